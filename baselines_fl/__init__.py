@@ -1,0 +1,1 @@
+"""Methods that train: the Flower app, its engines and its models."""

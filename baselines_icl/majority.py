@@ -1,0 +1,24 @@
+"""The commonest training label: everyone's, or the user's own."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from leaf_data.access import Access
+from silo_core.outcome import Outcome
+
+
+def commonest(labels: Sequence[str], classes: Sequence[str]) -> str:
+    """Ties go to the first class. So does a user without labels: others' data would be no secret fallback."""
+    counts = Counter(labels)
+    return max(classes or sorted(counts) or [""], key=counts.__getitem__)
+
+
+def of_everyone(access: Access) -> Outcome:
+    return Outcome([commonest(access.pool().labels, access.classes)] * len(access.test_inputs()))
+
+
+def of_each_user(access: Access) -> Outcome:
+    predictions = []
+    for silo in access.silos():
+        predictions += [commonest(silo.train.labels, access.classes)] * len(silo.test)
+    return Outcome(predictions)

@@ -1,0 +1,31 @@
+"""The `run` command as a function."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from benchmarks.plan import plan
+from benchmarks.runner import carry_out
+from benchmarks.settings import resolve
+from reports.run import Run
+
+
+def run(
+    task: str | Path | None = None,
+    *,
+    methods: Sequence[str] | None = None,
+    options: Mapping[str, Mapping[str, Any]] | None = None,
+    config: str | Path | None = None,
+    out: str | Path | None = None,
+    no_cache: bool = False,
+    offline: bool = False,
+    **settings: Any,
+) -> Run:
+    """Run methods on a task's users, write the run folder and return it.
+
+    `options` is `--set`, as `{"few-shot": {"shots": 5}}`. Every other flag is a keyword of the same name:
+    `seed=1`, `data="demo"`, `test_fraction=0.1`. Bad input raises `InputError`. A method that fails does
+    not raise; it is named in the run's `failures`.
+    """
+    resolved = resolve(task, methods=methods, options=options or {}, config=config, given=settings)
+    return carry_out(plan(resolved, out, offline=offline), use_cache=not no_cache)

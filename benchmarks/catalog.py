@@ -1,0 +1,26 @@
+"""Every task and method, by name."""
+
+import importlib
+import pkgutil
+from functools import cache
+from typing import Any
+
+from benchmarks.declarations import Method, Task
+
+
+@cache
+def tasks() -> dict[str, Task]:
+    return _declared("benchmarks.tasks", Task)
+
+
+@cache
+def methods() -> dict[str, Method]:
+    return _declared("benchmarks.methods", Method)
+
+
+def _declared(package: str, kind: type[Task] | type[Method]) -> dict[str, Any]:
+    files = pkgutil.iter_modules(importlib.import_module(package).__path__)
+    modules = [importlib.import_module(f"{package}.{file.name}") for file in files]
+    return {
+        value.name: value for module in modules for value in vars(module).values() if isinstance(value, kind)
+    }

@@ -1,0 +1,67 @@
+"""Run methods on a task's users, print their table and write the run folder."""
+
+from argparse import Namespace
+from pathlib import Path
+
+from benchmarks.cli.parsing import Parser, add_flags, add_methods, add_task, given, method_options
+from benchmarks.run_options import RunOptions
+from benchmarks.settings import Settings, resolve
+from leaf_data.options import DataOptions
+from silo_core.errors import InputError
+
+
+def declare(parser: Parser) -> None:
+    add_task(parser)
+    add_methods(parser)
+    parser.add_argument(
+        "--out", metavar="DIR", help="A new folder, or one with this same run, to resume or extend."
+    )
+    parser.add_argument(
+        "--seeds", metavar="0,1,2", help="A run for each seed, in the folders seed-N of --out."
+    )
+    parser.add_argument("--no-cache", action="store_true", help="Use and store no embeddings or answers.")
+    parser.add_argument("--offline", action="store_true", help="Download nothing.")
+    add_flags(parser, "run options", RunOptions)
+    add_flags(parser, "data options", DataOptions)
+
+
+def execute(arguments: Namespace) -> int:
+    runs = [_settings(arguments, seed) for seed in _seeds(arguments)]
+
+    from benchmarks.plan import plan
+    from benchmarks.runner import carry_out
+    from reports.run import results_of
+    from reports.run_folder import check_parent
+    from reports.summary import summarise
+    from reports.terminal import render
+
+    outs = [arguments.out] * len(runs)
+    if arguments.seeds is not None and arguments.out is not None:
+        check_parent(Path(arguments.out).expanduser(), "seed-")
+        outs = [Path(arguments.out) / f"seed-{settings.run.seed}" for settings in runs]
+    failed = False
+    for planned in [
+        plan(settings, out, offline=arguments.offline) for settings, out in zip(runs, outs, strict=True)
+    ]:
+        run = carry_out(planned, use_cache=not arguments.no_cache)
+        print(f"\n{render(summarise(results_of(run)))}\n\nReport: {run.folder / 'report.html'}")
+        failed |= bool(run.failures)
+    return 3 if failed else 0
+
+
+def _seeds(arguments: Namespace) -> list[str | None]:
+    if arguments.seeds is None:
+        return [arguments.seed]
+    if arguments.seed is not None:
+        raise InputError("Give --seed or --seeds, not both.")
+    return list(dict.fromkeys(seed.strip() for seed in arguments.seeds.split(",")))
+
+
+def _settings(arguments: Namespace, seed: str | None) -> Settings:
+    return resolve(
+        arguments.task,
+        methods=arguments.methods,
+        options=method_options(arguments.set),
+        config=arguments.config,
+        given=given(arguments, RunOptions, DataOptions) | {"seed": seed},
+    )

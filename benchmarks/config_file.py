@@ -1,0 +1,63 @@
+"""Settings as TOML: what `--config` reads, and what `run.toml` is."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from benchmarks.run_options import RunOptions
+from leaf_data.options import DEMO
+from silo_core.errors import InputError, unknown
+from silo_core.files import write_text
+from silo_core.toml_files import read_toml
+
+_TOP_LEVEL = ["task", "fingerprint", "data", "methods", *RunOptions.model_fields]
+
+
+@dataclass(frozen=True)
+class Config:
+    task: str | None = None
+    run: dict[str, Any] = field(default_factory=dict)
+    data: dict[str, Any] = field(default_factory=dict)
+    methods: dict[str, dict[str, Any]] = field(default_factory=dict)
+    fingerprint: str | None = None
+
+
+def read_config(path: Path) -> Config:
+    values = read_toml(path)
+    for name in values.keys() - set(_TOP_LEVEL):
+        raise InputError(f"{path}: {unknown('setting', name, _TOP_LEVEL)}")
+    task, fingerprint = values.pop("task", None), values.pop("fingerprint", None)
+    data, methods = values.pop("data", {}), values.pop("methods", {})
+    if isinstance(data, str):
+        data = {"data": data}
+    if isinstance(methods, list) and all(isinstance(name, str) for name in methods):
+        methods = {name: {} for name in methods}
+    if not isinstance(task, str | None) or not isinstance(fingerprint, str | None):
+        raise InputError(f"{path}: task and fingerprint must be text in quotes.")
+    if not isinstance(data, dict):
+        raise InputError(f"{path}: the data options belong in a table [data].")
+    if not isinstance(methods, dict) or not all(isinstance(options, dict) for options in methods.values()):
+        raise InputError(f"{path}: methods must be a list of names, or a table [methods.NAME] for each.")
+    # A path in a file is meant from where the file lies.
+    if isinstance(named := data.get("data"), str) and named != DEMO and (path.parent / named).exists():
+        data["data"] = str(path.parent / named)
+    return Config(task, values, data, methods, fingerprint)
+
+
+def write_config(config: Config, path: Path) -> None:
+    import tomli_w
+
+    content = {
+        "task": config.task,
+        **config.run,
+        "fingerprint": config.fingerprint,
+        "data": _set(config.data),
+    }
+    methods = {name: _set(options) for name, options in config.methods.items()}
+    heading = "# Every setting of this run. `python -m benchmarks run --config run.toml` repeats it.\n"
+    write_text(path, heading + tomli_w.dumps(_set(content) | {"methods": methods}))
+
+
+def _set(values: dict[str, Any]) -> dict[str, Any]:
+    """TOML has no null."""
+    return {name: value for name, value in values.items() if value is not None}

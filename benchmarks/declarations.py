@@ -1,0 +1,72 @@
+"""What a task and a method are. Each is one short file in `tasks/` or `methods/`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from leaf_data.kinds import Kind
+from silo_core.options import Options
+
+if TYPE_CHECKING:
+    from leaf_data.access import Access
+    from prompts.template import Template
+    from silo_core.context import Context
+    from silo_core.outcome import Outcome
+
+
+@dataclass(frozen=True)
+class Preset:
+    """Only defaults: any option overrides them."""
+
+    data: Mapping[str, Any]
+    methods: tuple[str, ...]
+    options: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Task:
+    name: str
+    summary: str
+    kind: Kind
+    source: str
+    """The import path of its `Source`, which is imported only when data is read."""
+    template: str
+    """Its file in `prompts/templates/`."""
+    quick: Preset
+    paper: Preset
+    metric: str = "accuracy"
+    demo_options: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    """Defaults that suit the small demo data better than those of `quick`."""
+
+
+@dataclass(frozen=True)
+class Assignment:
+    """All that a method is given."""
+
+    access: Access
+    template: Template
+    options: Any
+    model: Path | None
+    """The folder of the pretrained model that the method asked for."""
+    context: Context
+
+    @property
+    def model_folder(self) -> Path:
+        assert self.model is not None, "the method declared no pretrained model"
+        return self.model
+
+
+@dataclass(frozen=True)
+class Method:
+    name: str
+    summary: str
+    kinds: Collection[Kind]
+    run: Callable[[Assignment], Outcome]
+    options: type[Options] = Options
+    pretrained: Callable[[Any], str | None] = lambda options: None
+    """The model that must be at hand before any method starts."""
+    federated: bool = False
+    """Whether it runs on an engine."""

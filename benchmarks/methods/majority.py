@@ -1,0 +1,23 @@
+"""The baselines that read no input."""
+
+from benchmarks.declarations import Assignment, Method
+from leaf_data.kinds import CLASSIFICATION
+from silo_core.outcome import Outcome
+
+
+def _of_everyone(given: Assignment) -> Outcome:
+    from baselines_icl.majority import of_everyone
+
+    return of_everyone(given.access)
+
+
+def _of_each_user(given: Assignment) -> Outcome:
+    from baselines_icl.majority import of_each_user
+
+    return of_each_user(given.access)
+
+
+MAJORITY = Method("majority", "The commonest label in everyone's training data", CLASSIFICATION, _of_everyone)
+USER_MAJORITY = Method(
+    "user-majority", "The user's own commonest training label", CLASSIFICATION, _of_each_user
+)

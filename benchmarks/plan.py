@@ -1,0 +1,91 @@
+"""Everything that can be refused, found out before any long work starts."""
+
+import importlib.metadata
+import importlib.util
+import platform
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from benchmarks import task_data
+from benchmarks.config_file import Config
+from benchmarks.settings import Settings
+from benchmarks.task_data import TaskData
+from foundation_models.devices import choose_device
+from leaf_data.grouping import Indices
+from reports import run_folder
+from reports.results import Results
+from silo_core.cache import digest
+from silo_core.errors import InputError, unknown
+from silo_core.metrics import METRICS
+from silo_core.options import Options
+from silo_core.progress import notice
+
+_LIBRARIES = ["silobench", "torch", "transformers", "sentence-transformers", "flwr", "numpy", "pyarrow"]
+
+
+@dataclass(frozen=True)
+class Plan:
+    settings: Settings
+    data: TaskData
+    scored: Indices
+    options: dict[str, Options]
+    config: Config
+    results: Results
+    """Without any method yet."""
+    device: str
+    folder: Path
+    offline: bool
+
+
+def plan(settings: Settings, out: str | Path | None, *, offline: bool) -> Plan:
+    folder = None if out is None else Path(out).expanduser()
+    stored = run_folder.stored_results(folder) if folder else None
+    metric = settings.run.metric or settings.task.metric
+    if metric not in METRICS:
+        raise unknown("metric", metric, METRICS)
+    if settings.run.engine == "ray" and not importlib.util.find_spec("ray"):
+        raise InputError('--engine ray needs Ray. In the project\'s folder, run: pip install ".[ray]"')
+    data = task_data.load(settings, offline=offline, demo_allowed=not stored or stored.data.demo)
+    scored = data.federation.scored_users(data.options)
+    if settings.fingerprint not in {None, data.federation.fingerprint}:
+        notice("The data or its split is not the one that this configuration was first run on.")
+    options = {variant.name: _anchored(settings.options(variant, data.demo)) for variant in settings.variants}
+    config = Config(
+        task=settings.task.name,
+        run=settings.run.model_dump() | {"metric": metric},
+        data=data.options.model_dump(),
+        methods={
+            v.name: {"method": v.method.name, **options[v.name].model_dump()} for v in settings.variants
+        },
+        fingerprint=data.federation.fingerprint,
+    )
+    results = Results(
+        task=settings.task.name,
+        seed=settings.run.seed,
+        metric=metric,
+        classes=data.federation.classes,
+        data=data.facts(scored),
+        versions=_versions(),
+    )
+    folder = folder or Path("runs") / f"{results.task}-{digest(vars(config))[:8]}"
+    run_folder.check(folder, results)
+    needs_torch = any(v.method.federated or v.method.pretrained(options[v.name]) for v in settings.variants)
+    device = choose_device(settings.run.device) if needs_torch or settings.run.device != "auto" else "cpu"
+    return Plan(settings, data, scored, options, config, results, device, folder, offline)
+
+
+def _anchored(options: Options) -> Options:
+    """A model's folder by its full path, so that `run.toml` works from anywhere."""
+    model = getattr(options, "model", None)
+    if isinstance(model, str) and "model" in options.model_fields_set and Path(model).expanduser().is_dir():
+        return options.model_copy(update={"model": str(Path(model).expanduser().resolve())})
+    return options
+
+
+def _versions() -> dict[str, str]:
+    versions = {"python": platform.python_version()}
+    for name in _LIBRARIES:
+        with suppress(importlib.metadata.PackageNotFoundError):
+            versions[name] = importlib.metadata.version(name)
+    return versions

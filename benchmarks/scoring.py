@@ -1,0 +1,83 @@
+"""Compare a method's predictions with the test labels, which only this module sees."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from leaf_data.examples import Examples
+from leaf_data.federation import Federation
+from leaf_data.grouping import Indices
+from leaf_data.skew import label_entropies
+from reports.results import CurvePoint
+from reports.scores import tallies
+from reports.statistics import mean_interval
+from silo_core.errors import MethodError
+from silo_core.metrics import Floats, Metric
+from silo_core.outcome import Outcome
+
+
+@dataclass(frozen=True)
+class Scored:
+    predictions: pd.DataFrame
+    figures: dict[str, Any]
+    """Fields of a `MethodResult`."""
+
+
+def describe_users(federation: Federation, scored: Indices) -> pd.DataFrame:
+    train, test = federation.train_sizes[scored], federation.test_sizes[scored]
+    return pd.DataFrame(
+        {
+            "user": federation.names(scored),
+            "examples": train + test,
+            "train_examples": train,
+            "test_examples": test,
+            "label_entropy": label_entropies(federation, scored),
+        }
+    )
+
+
+def score(name: str, outcome: Outcome, federation: Federation, scored: Indices, metric: Metric) -> Scored:
+    test = federation.test(scored)
+    if len(outcome.predictions) != len(test):
+        raise MethodError(f"it gave {len(outcome.predictions):,} predictions for {len(test):,} test examples")
+    rows = pd.DataFrame({"method": name, "user": test.users, "example": test.ids, "label": test.labels})
+    rows["prediction"], rows["score"] = outcome.predictions, _marks(test, outcome.predictions)
+    if outcome.label_scores is not None:
+        rows["label_scores"] = list(outcome.label_scores.astype(np.float64))
+    if outcome.prompts is not None:
+        rows["prompt"] = outcome.prompts
+    sums = tallies(rows, metric)[1]
+    by_user, overall = metric.score(sums), _overall(test, outcome.predictions, metric)
+    figures = {
+        "score": overall,
+        "user_mean": float(by_user.mean()),
+        "ci95": mean_interval(by_user),
+        "costs": {cost: float(np.mean(paid)) for cost, paid in outcome.user_costs.items()},
+        "curve": [
+            CurvePoint(round=n, score=_overall(test, seen, metric)) for n, seen in outcome.curve.items()
+        ],
+        "warnings": _unlearnt(federation, test, overall, metric) if outcome.curve else [],
+    }
+    return Scored(rows, figures)
+
+
+def _marks(test: Examples, predictions: Sequence[str]) -> Floats:
+    return np.array(
+        [guess == label for guess, label in zip(predictions, test.labels, strict=True)], np.float64
+    )
+
+
+def _overall(test: Examples, predictions: Sequence[str], metric: Metric) -> float:
+    return metric.overall(test.labels, predictions, _marks(test, predictions))
+
+
+def _unlearnt(federation: Federation, test: Examples, overall: float, metric: Metric) -> list[str]:
+    """Federated baselines that stay at chance have been published before."""
+    ((commonest, _),) = Counter(federation.train(np.arange(len(federation))).labels).most_common(1)
+    if overall > _overall(test, [commonest] * len(test), metric):
+        return []
+    return ["it ended no better than the commonest label, so try more rounds or another learning_rate"]

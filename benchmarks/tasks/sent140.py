@@ -1,0 +1,28 @@
+"""Sentiment140: is a tweet positive or negative? A user is a Twitter account."""
+
+from benchmarks.declarations import Preset, Task
+from leaf_data.kinds import Kind
+
+_METHODS = ("majority", "user-majority", "similarity", "zero-shot", "few-shot", "fedavg")
+_GPT_NEO = {"model": "EleutherAI/gpt-neo-1.3B"}
+
+SENT140 = Task(
+    name="sent140",
+    summary="Sentiment of tweets; a user is an account",
+    kind=Kind.TEXT_CLASS,
+    source="leaf_data.origins.sent140:SOURCE",
+    template="sent140",
+    # LEAF's split leaves most users one test tweet, of which no violin can be drawn.
+    quick=Preset(data={"test_fraction": 0.5, "users": 150, "min_test_examples": 5}, methods=_METHODS),
+    # The paper scores 2.5% of the users who have a test tweet.
+    paper=Preset(
+        data={"test_fraction": 0.1, "users": 6400},
+        methods=_METHODS,
+        options={
+            "similarity": {"model": "sentence-transformers/multi-qa-mpnet-base-dot-v1"},
+            "zero-shot": _GPT_NEO,
+            "few-shot": _GPT_NEO,
+        },
+    ),
+    demo_options={"fedavg": {"rounds": 400}},
+)

@@ -1,0 +1,1 @@
+"""Language models. Every back end is the few calls of `interface.LanguageModel`."""

@@ -1,0 +1,25 @@
+"""What methods may ask of a language model."""
+
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol
+
+
+class Request(NamedTuple):
+    prompt: str
+    continuations: tuple[str, ...]
+
+
+class LanguageModel(Protocol):
+    identity: tuple[object, ...]
+    """All that decides an answer besides the request."""
+    window: int
+    """How many tokens a prompt and its answer may have together."""
+
+    def count(self, text: str) -> int:
+        """The number of tokens in the text."""
+
+    def clip(self, text: str, most: int) -> str:
+        """The start of the text, at most this many tokens of it."""
+
+    def score(self, requests: Sequence[Request]) -> list[list[float]]:
+        """For each continuation, the log-probability that it follows and no longer one of the request does."""

@@ -1,0 +1,40 @@
+"""Keep one model in memory at a time, and load it off the clock."""
+
+import gc
+from collections.abc import Callable, Hashable
+from typing import Any, TypeVar
+
+from silo_core.clock import untimed
+from silo_core.errors import MethodError, first_line
+
+Model = TypeVar("Model")
+
+_resident: dict[Hashable, Any] = {}
+
+
+def resident(key: Hashable, name: str, load: Callable[[], Model]) -> Model:
+    """The model for this key. Methods that follow each other share it."""
+    if key not in _resident:
+        with untimed():
+            release()
+            _silence_transformers()
+            try:
+                _resident[key] = load()
+            except MethodError:
+                raise
+            except Exception as error:
+                raise MethodError(f"the model {name} does not load: {first_line(error)}") from error
+    return _resident[key]
+
+
+def release() -> None:
+    if _resident:
+        _resident.clear()
+        gc.collect()
+
+
+def _silence_transformers() -> None:
+    from transformers.utils import logging
+
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()

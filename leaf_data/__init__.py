@@ -1,0 +1,1 @@
+"""Users and their examples: readers, sources, splits, partitions and demo data."""

@@ -1,0 +1,9 @@
+"""How large input may be. Each limit lies well above real data, and stops a wrong file quickly."""
+
+EXAMPLE_CHARACTERS = 1_000_000
+LINE_CHARACTERS = 16_000_000
+JSON_DEPTH = 32
+
+# A compressed file may expand to this many times its size, and always to the floor.
+EXPANSION_RATIO = 200
+EXPANSION_FLOOR_BYTES = 256 * 2**20

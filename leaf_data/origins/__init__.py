@@ -1,0 +1,1 @@
+"""The public data sets, a file each: reader, home and demo, joined in a `Source`."""

@@ -1,0 +1,1 @@
+"""Readers, one for each file format. Each hands its examples to a `CorpusWriter`."""

@@ -1,0 +1,165 @@
+"""The files in a path, be it a file, a folder or an archive, compressed or not.
+
+Archives are read in place. Nothing is extracted, so no member's name can lead anywhere.
+"""
+
+import bz2
+import gzip
+import io
+import lzma
+import os
+import tarfile
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path, PurePosixPath
+from typing import IO, Any
+
+from leaf_data import limits
+from silo_core.errors import InputError, first_line
+
+Opener = Callable[[], AbstractContextManager[Any]]
+
+_DECOMPRESSORS: dict[tuple[bytes, ...], Callable[[Any], Any]] = {
+    (b"\x1f\x8b",): gzip.open,
+    tuple(b"BZh%d1AY&SY" % level for level in range(1, 10)): bz2.open,
+    (b"\xfd7zXZ\x00",): lzma.open,
+}
+_COMPRESSED_SUFFIXES = {".gz", ".bz2", ".xz"}
+_TAR_SUFFIXES = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
+_DAMAGE = (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, tarfile.TarError)
+
+
+@dataclass(frozen=True)
+class DataFile:
+    shown: str
+    """The name for messages."""
+    parts: tuple[str, ...]
+    """Its folders below the path that the user named, and its name."""
+    _opener: Opener
+    _most_bytes: int
+
+    @property
+    def name(self) -> str:
+        """In lower case, without a suffix for compression."""
+        name = PurePosixPath(self.parts[-1].lower())
+        return name.stem if name.suffix in _COMPRESSED_SUFFIXES else name.name
+
+    @property
+    def suffix(self) -> str:
+        return PurePosixPath(self.name).suffix
+
+    @contextmanager
+    def open(self) -> Iterator[io.BufferedReader]:
+        """The content, decompressed."""
+        with _readable(self.shown), ExitStack() as stack:
+            stream = stack.enter_context(self._opener())
+            head = stream.peek(10)
+            for magic, decompress in _DECOMPRESSORS.items():
+                if head.startswith(magic):
+                    stream = stack.enter_context(decompress(stream))
+            yield io.BufferedReader(_Limited(stream, self._most_bytes, self.shown), 2**16)
+
+
+@contextmanager
+def data_files(path: Path) -> Iterator[list[DataFile]]:
+    """Every file in `path`. A compressed tar is quick only if read in the order given here."""
+    with ExitStack() as archives:
+        found: list[DataFile] = []
+        for file in visible_files(path):
+            parts = file.relative_to(path).parts or (file.name,)
+            with _readable(str(file)):
+                found += _expand(file, parts, archives)
+        yield found
+
+
+def visible_files(path: Path) -> list[Path]:
+    if not path.is_dir():
+        return [path]
+
+    def refuse(error: OSError) -> None:
+        raise InputError(f"Cannot read {error.filename}: {error.strerror}.")
+
+    found: list[Path] = []
+    seen: set[str] = set()
+    for folder, folders, files in os.walk(path, onerror=refuse, followlinks=True):
+        if (real := os.path.realpath(folder)) in seen:
+            folders.clear()
+            continue
+        seen.add(real)
+        folders[:] = sorted(name for name in folders if not _litter(name))
+        found += [Path(folder, name) for name in sorted(files) if not _litter(name)]
+    for file in found:
+        if not file.exists():
+            raise InputError(f"{file} is a link to nothing. Mend or remove it.")
+    return found
+
+
+def _litter(name: str) -> bool:
+    """What desktops and office programs leave beside people's files."""
+    return name.startswith((".", "~$")) or name.lower() in {"__macosx", "thumbs.db", "desktop.ini"}
+
+
+def _expand(file: Path, parts: tuple[str, ...], archives: ExitStack) -> Iterator[DataFile]:
+    most = max(limits.EXPANSION_FLOOR_BYTES, limits.EXPANSION_RATIO * file.stat().st_size)
+    members: Iterator[tuple[str, int, Opener]]
+    if file.name.lower().endswith(".zip"):
+        members = _zip_members(archives.enter_context(zipfile.ZipFile(file)), file)
+    elif file.name.lower().endswith(_TAR_SUFFIXES):
+        tar = archives.enter_context(tarfile.open(file))  # noqa: SIM115
+        members = ((m.name, m.size, partial(tar.extractfile, m)) for m in tar if m.isfile())  # type: ignore[misc]
+    else:
+        yield DataFile(str(file), parts, partial(file.open, "rb"), most)
+        return
+    total = 0
+    for name, size, opener in members:
+        total += size
+        if total > most:
+            raise _too_large(str(file), most)
+        inside = tuple(part for part in name.replace("\\", "/").split("/") if part not in {"", ".", ".."})
+        if inside and not any(map(_litter, inside)):
+            yield DataFile(f"{file}:{name}", parts[:-1] + inside, opener, most)
+
+
+def _zip_members(archive: zipfile.ZipFile, file: Path) -> Iterator[tuple[str, int, Opener]]:
+    for member in archive.infolist():
+        if member.flag_bits & 1:
+            raise InputError(f"{file} is protected by a password. Unpack it, and name the result.")
+        if not member.is_dir():
+            yield member.filename, member.file_size, partial(archive.open, member)
+
+
+@contextmanager
+def _readable(shown: str) -> Iterator[None]:
+    try:
+        yield
+    except (*_DAMAGE, NotImplementedError) as error:
+        reason = getattr(error, "strerror", None) or f"it is damaged or cut off ({first_line(error)})"
+        raise InputError(f"Cannot read {shown}: {reason}.") from error
+
+
+def _too_large(shown: str, most: int) -> InputError:
+    return InputError(
+        f"{shown} expands to more than {most:,} bytes, the limit for a file of its size. "
+        "If it is real data, unpack it and name the result."
+    )
+
+
+class _Limited(io.RawIOBase):
+    def __init__(self, stream: IO[bytes], most: int, shown: str) -> None:
+        self._stream, self._most, self._shown = stream, most, shown
+        self._given = 0
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        block = self._stream.read(len(buffer))
+        self._given += len(block)
+        if self._given > self._most:
+            raise _too_large(self._shown, self._most)
+        buffer[: len(block)] = block
+        return len(block)

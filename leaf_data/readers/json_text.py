@@ -1,0 +1,44 @@
+"""JSON files, with faults named by line."""
+
+import json
+import sys
+from typing import Any
+
+from leaf_data import limits
+from leaf_data.readers.files import DataFile
+from leaf_data.readers.text import at, lines
+from silo_core.errors import InputError
+
+
+def document(file: DataFile) -> Any:
+    """A whole file as one value. It is often a single line, so the limit on lines does not hold."""
+    return parse("".join(lines(file, sys.maxsize - 1)), file, 1)
+
+
+def parse(text: str, file: DataFile, line: int) -> Any:
+    too_deep = f"the JSON is nested deeper than the limit of {limits.JSON_DEPTH}"
+    try:
+        value = json.loads(text, strict=False)
+    except json.JSONDecodeError as error:
+        raise at(
+            file, line + error.lineno - 1, f"not valid JSON at column {error.colno} ({error.msg})"
+        ) from error
+    except RecursionError:
+        raise at(file, line, too_deep) from None
+    except ValueError as error:
+        raise InputError(f"{file.shown} holds a number that is too long to read.") from error
+    if text.count("[") + text.count("{") > limits.JSON_DEPTH and _too_deep(value):
+        raise at(file, line, too_deep)
+    return value
+
+
+def _too_deep(value: Any) -> bool:
+    level = [value] if isinstance(value, list | dict) else []
+    for _ in range(limits.JSON_DEPTH):
+        level = [
+            child
+            for parent in level
+            for child in (parent.values() if type(parent) is dict else parent)
+            if type(child) is list or type(child) is dict
+        ]
+    return bool(level)

@@ -1,0 +1,1 @@
+"""Text only: templates, class descriptions and public demonstrations."""

@@ -1,0 +1,74 @@
+"""A task's wording, and the prompts made from it.
+
+Templates are data. Placeholders are filled in one pass, so braces in users' text stay text.
+"""
+
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Self
+
+from pydantic import Field, model_validator
+
+from silo_core.options import Options
+from silo_core.toml_files import read_toml
+
+_PLACEHOLDER = re.compile(r"\{(\w+)\}")
+
+
+class Shot(Options):
+    """What is shown of one example."""
+
+    text: str
+    label: str = ""
+
+
+class Template(Options):
+    instruction: str = Field("", description="Stands first. {classes} lists the class descriptions.")
+    example: str = Field("Text: {text}\nLabel: {label}", description="How one example is written.")
+    separator: str = Field("\n\n", description="Stands between the instruction and the examples.")
+    classes: dict[str, str] = Field({}, description="For each class, the words that describe it to a model.")
+
+    @model_validator(mode="after")
+    def _label_comes_last(self) -> Self:
+        before, found, _ = self.example.partition("{label}")
+        if not found or "{text}" not in before:
+            raise ValueError("example must hold {text} and, after it, {label}")
+        return self
+
+    def describe(self, label: str) -> str:
+        return self.classes.get(label, label)
+
+    def prompt(self, shots: Sequence[Shot], query: Shot, classes: Sequence[str]) -> str:
+        """The text up to where the answer begins. A space before the answer belongs to the answer."""
+        instruction = _fill(self.instruction, {"classes": _listed([self.describe(name) for name in classes])})
+        shown = [self._write(self.example, shot) for shot in shots]
+        cue = self._write(self._head, query).rstrip(" ")
+        return self.separator.join([instruction] * bool(instruction) + shown + [cue])
+
+    def continuation(self, label: str) -> str:
+        return " " * self._head.endswith(" ") + one_line(self.describe(label))
+
+    @property
+    def _head(self) -> str:
+        return self.example.partition("{label}")[0]
+
+    def _write(self, form: str, shot: Shot) -> str:
+        return _fill(form, {"text": one_line(shot.text), "label": one_line(self.describe(shot.label))})
+
+
+def shipped(name: str) -> Template:
+    return Template.parse(read_toml(Path(__file__).parent / "templates" / f"{name}.toml"), name)
+
+
+def one_line(text: str) -> str:
+    """Without line breaks, a user's text cannot pass for a part of the template."""
+    return " ".join(text.split())
+
+
+def _fill(form: str, values: Mapping[str, str]) -> str:
+    return _PLACEHOLDER.sub(lambda match: values.get(match[1], match[0]), form)
+
+
+def _listed(names: Sequence[str]) -> str:
+    return " or ".join(names) if len(names) < 3 else f"{', '.join(names[:-1])}, or {names[-1]}"

@@ -1,0 +1,1 @@
+"""The report's plots, a file each."""

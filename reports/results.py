@@ -1,0 +1,109 @@
+"""`results.json`, format 1."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from silo_core.errors import InputError, first_line
+
+FORMAT = 1
+Interval = tuple[float, float]
+
+
+class Record(BaseModel):
+    # Fields that a later release adds within a format survive a rewrite by this one.
+    model_config = ConfigDict(extra="allow")
+
+
+class DataFacts(Record):
+    source: str
+    demo: bool
+    fingerprint: str
+    users: int
+    train_examples: int
+    scored_users: int
+    test_examples: int
+    scored_fingerprint: str = ""
+    dropped: dict[str, int] = {}
+    notes: list[str] = []
+
+
+class Difference(Record):
+    """A method's mean over users minus the baseline's, on the same users."""
+
+    baseline: str
+    user_mean: float
+    ci95: Interval | None
+
+
+class CurvePoint(Record):
+    round: int
+    score: float
+
+
+class MethodResult(Record):
+    name: str
+    method: str
+    privacy: str
+    options: dict[str, Any]
+    score: float
+    user_mean: float
+    ci95: Interval | None
+    difference: Difference | None = None
+    seconds: float
+    cached: bool = False
+    client_updates: int | None = None
+    epsilon: float | None = None
+    costs: dict[str, float] = {}
+    details: dict[str, Any] = {}
+    curve: list[CurvePoint] = []
+    warnings: list[str] = []
+    signature: str = ""
+    """A digest of all that decided this result, to tell whether it is still the one asked for."""
+
+
+class Failure(Record):
+    name: str
+    error: str
+
+
+class Results(Record):
+    format: int = FORMAT
+    task: str
+    seed: int
+    metric: str
+    classes: list[str]
+    data: DataFacts
+    methods: list[MethodResult] = []
+    failures: list[Failure] = []
+    versions: dict[str, str] = {}
+
+    def identity(self) -> dict[str, object]:
+        """What two runs must share for their methods to stand in one table."""
+        return {
+            "task": self.task,
+            "data or split": self.data.fingerprint,
+            "set of scored users": self.data.scored_fingerprint,
+            "seed": self.seed,
+            "metric": self.metric,
+        }
+
+
+def read_results(path: Path) -> Results:
+    try:
+        content = json.loads(path.read_bytes())
+        version = content.get("format") if isinstance(content, dict) else None
+        if isinstance(version, int) and version > FORMAT:
+            raise InputError(
+                f"{path} has format {version}, and this Silobench reads up to {FORMAT}. Upgrade it."
+            )
+        return Results.model_validate(content)
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}. Name a folder that `run` wrote.") from error
+    except InputError:
+        raise
+    except (ValueError, RecursionError) as error:
+        reason = "fields are missing or wrong" if isinstance(error, ValidationError) else first_line(error)
+        raise InputError(f"{path} is damaged, or is not Silobench's: {reason}.") from error

@@ -1,0 +1,93 @@
+"""A finished run, as Python users get it."""
+
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from reports import scores
+from reports.results import Results, read_results
+from silo_core.errors import InputError, first_line
+from silo_core.metrics import METRICS
+
+RESULTS, PREDICTIONS, USERS, SETTINGS = "results.json", "predictions.parquet", "users.parquet", "run.toml"
+
+
+class Run:
+    """A run folder, opened. Tables are read when first used."""
+
+    def __init__(self, folder: str | Path) -> None:
+        self.folder = Path(folder).expanduser()
+        self._results = read_results(self.folder / RESULTS)
+
+    def __repr__(self) -> str:
+        return f"Run({str(self.folder)!r})"
+
+    @property
+    def results(self) -> dict[str, Any]:
+        """The content of `results.json`."""
+        return self._results.model_dump(mode="json")
+
+    @property
+    def failures(self) -> dict[str, str]:
+        """For each method that failed, why."""
+        return {failure.name: failure.error for failure in self._results.failures}
+
+    @property
+    def table(self) -> pd.DataFrame:
+        """A row for each method, with the figures of the printed table as fractions."""
+        columns = ["method", "privacy", "score", "user_mean", "ci95_low", "ci95_high"]
+        columns += ["difference", "difference_low", "difference_high", "seconds", "synthetic"]
+        rows = []
+        for method in self._results.methods:
+            gap = method.difference
+            row = [
+                method.name,
+                method.privacy,
+                method.score,
+                method.user_mean,
+                *(method.ci95 or (None, None)),
+            ]
+            row += [gap.user_mean, *(gap.ci95 or (None, None))] if gap else [None] * 3
+            rows.append([*row, method.seconds, self._results.data.demo])
+        return pd.DataFrame(rows, columns=columns).astype(dict.fromkeys(columns[2:-1], float))
+
+    @cached_property
+    def predictions(self) -> pd.DataFrame:
+        """A row for each method and test example."""
+        table = self._read(PREDICTIONS, {"method", "user", "example", "label", "prediction", "score"})
+        counts = table["method"].value_counts()
+        for name in self._names:
+            if counts.get(name, 0) != self._results.data.test_examples:
+                raise InputError(f"{self.folder / PREDICTIONS} lacks predictions of {name}. Repeat the run.")
+        # A run that was killed between two files may have left rows that results.json does not vouch for.
+        return table[table["method"].isin(self._names)].reset_index(drop=True)
+
+    @cached_property
+    def users(self) -> pd.DataFrame:
+        """A row for each scored user: examples, label entropy, and what each method cost them."""
+        return self._read(USERS, {"user"})
+
+    @cached_property
+    def user_scores(self) -> pd.DataFrame:
+        """The metric for each user (rows) and method (columns)."""
+        return scores.by_user(self.predictions, METRICS[self._results.metric], self._names)
+
+    @property
+    def _names(self) -> list[str]:
+        return [method.name for method in self._results.methods]
+
+    def _read(self, name: str, columns: set[str]) -> pd.DataFrame:
+        try:
+            table = pd.read_parquet(self.folder / name)
+        except (OSError, ValueError) as error:
+            raise InputError(f"Cannot read {self.folder / name}: {first_line(error)}") from error
+        if missing := columns - set(table):
+            raise InputError(f"{self.folder / name} lacks the column {min(missing)}.")
+        return table
+
+
+def results_of(run: Run) -> Results:
+    """The typed form of `Run.results`, which is not part of the public surface."""
+    return run._results

@@ -1,0 +1,45 @@
+"""Intervals that resample users, since one user's examples are not independent.
+
+They are percentile bootstrap intervals, widened for small samples as in Hesterberg (2015), "What teachers
+should know about the bootstrap". Every method meets the same resamples, which makes differences paired.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+from scipy.special import ndtr, stdtrit
+
+from reports.results import Interval
+from silo_core.metrics import Floats
+from silo_core.seeds import generator
+
+RESAMPLES = 2000
+RELIABLE_USERS = 30
+_CELLS_AT_ONCE = 4_000_000
+
+
+def resampled_sums(values: Floats) -> Floats:
+    """For a table with a row for each user, its column sums in each resample of the users."""
+    return np.concatenate([counts @ values for counts in _counts(len(values))])
+
+
+def interval(resampled: Floats, users: int, level: float = 0.95) -> Interval | None:
+    if users < 2:
+        return None
+    tail = ndtr(np.sqrt(users / (users - 1)) * stdtrit(users - 1, (1 - level) / 2))
+    low, high = np.quantile(resampled, [tail, 1 - tail]).round(10)
+    return float(low), float(high)
+
+
+def mean_interval(values: Floats) -> Interval | None:
+    """The 95% interval of the mean of one value for each user."""
+    return interval(resampled_sums(values) / len(values), len(values))
+
+
+def _counts(users: int) -> Iterator[Floats]:
+    """How often each user is drawn, a row for each resample."""
+    random = generator(0, "bootstrap")
+    step = max(1, _CELLS_AT_ONCE // users)
+    for first in range(0, RESAMPLES, step):
+        draws = (random.integers(users, size=users) for _ in range(min(step, RESAMPLES - first)))
+        yield np.array([np.bincount(draw, minlength=users) for draw in draws], np.float64)

@@ -1,0 +1,77 @@
+"""The table of a run and the words around it, the same for the terminal and the page."""
+
+from dataclasses import dataclass
+
+from reports.results import Interval, MethodResult, Results
+from reports.statistics import RELIABLE_USERS
+from silo_core.metrics import METRICS
+
+
+@dataclass(frozen=True)
+class Summary:
+    title: str
+    scope: str
+    header: list[str]
+    rows: list[list[str]]
+    notes: list[str]
+
+
+def summarise(results: Results) -> Summary:
+    data, metric = results.data, METRICS[results.metric].title
+    baseline = next((method.difference.baseline for method in results.methods if method.difference), None)
+    header = ["method", "privacy", f"{metric} %", "user mean % [95% CI]"]
+    header += [f"minus {baseline} [95% CI]"] * bool(baseline) + ["seconds"]
+    return Summary(
+        title=f"{results.task}{' on synthetic demo data' * data.demo}, seed {results.seed}",
+        scope=f"{data.scored_users:,} of {data.users:,} users scored on {data.test_examples:,} test examples; "
+        f"{data.train_examples:,} training examples in all.",
+        header=header,
+        rows=[_row(method, baseline) for method in results.methods],
+        notes=_notes(results),
+    )
+
+
+def _row(method: MethodResult, baseline: str | None) -> list[str]:
+    cells = [
+        method.name,
+        method.privacy,
+        percent(method.score),
+        _with_interval(method.user_mean, method.ci95),
+    ]
+    if baseline:
+        gap = method.difference
+        cells.append(_with_interval(gap.user_mean, gap.ci95, "+") if gap else "baseline")
+    return [*cells, f"{method.seconds:.1f}{'*' * method.cached}"]
+
+
+def percent(value: float, sign: str = "") -> str:
+    return f"{100 * value:{sign}z.1f}"
+
+
+def _with_interval(value: float, interval: Interval | None, sign: str = "") -> str:
+    ends = f"[{percent(interval[0], sign)}, {percent(interval[1], sign)}]" if interval else "[none]"
+    return f"{percent(value, sign)} {ends}"
+
+
+def _notes(results: Results) -> list[str]:
+    notes = ["* Stored embeddings or answers saved some of this time."] * any(
+        m.cached for m in results.methods
+    )
+    notes += results.data.notes
+    if results.data.scored_users < RELIABLE_USERS:
+        notes.append(f"With fewer than {RELIABLE_USERS} scored users, the intervals are unreliable.")
+    for method in results.methods:
+        remarks = _remarks(method, results.data.test_examples) + method.warnings
+        notes += [f"{method.name}: {'; '.join(remarks)}."] * bool(remarks)
+    return notes + [f"{failure.name} failed: {failure.error}." for failure in results.failures]
+
+
+def _remarks(method: MethodResult, examples: int) -> list[str]:
+    details, remarks = method.details, []
+    if method.options.get("shots") and "mean_shots" in details:
+        remarks.append(f"{details['mean_shots']:.1f} demonstrations in a prompt on average")
+    if dropped := details.get("dropped_shots"):
+        remarks.append(f"{dropped:,} demonstrations found no room")
+    if truncated := details.get("truncated_inputs"):
+        remarks.append(f"{truncated:,} of {examples:,} inputs were cut")
+    return remarks

@@ -1,0 +1,14 @@
+"""How a run is carried out, as plain settings that can be sent to another process."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Context:
+    name: str = ""
+    """The method's name in this run, for its progress bars."""
+    seed: int = 0
+    device: str = "cpu"
+    engine: str = "local"
+    use_cache: bool = True
+    keep_prompts: bool = False

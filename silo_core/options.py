@@ -1,0 +1,43 @@
+"""The base of every group of settings. A field's description is its help, everywhere."""
+
+from collections.abc import Mapping
+from typing import Any, Self
+
+from pydantic import BaseModel, ConfigDict, ValidationError, field_validator
+
+from silo_core.errors import InputError, quoted, unknown
+
+
+class Options(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _true_is_no_number(cls, value: Any, info: Any) -> Any:
+        if isinstance(value, bool) and cls.model_fields[info.field_name].annotation is not bool:
+            raise ValueError("it is not a switch")
+        return value
+
+    @classmethod
+    def parse(cls, values: Mapping[str, Any], owner: str) -> Self:
+        """Check what a user gave for `owner`, and say the first fault in one line."""
+        for name in values:
+            if name not in cls.model_fields:
+                raise unknown(f"option of {owner}", name, cls.model_fields)
+        try:
+            return cls.model_validate(dict(values))
+        except ValidationError as error:
+            faults = error.errors()
+            place = faults[0]["loc"][:1]
+            reasons = dict.fromkeys(
+                fault["msg"].removeprefix("Value error, ").replace("Input should", "it should")
+                for fault in faults
+                if fault["loc"][:1] == place
+            )
+            reason = ", or ".join(reasons)
+            if not place:
+                raise InputError(f"Bad settings for {owner}: {reason}.") from None
+            name = str(place[0])
+            if name not in values:
+                raise InputError(f"{owner} needs a value for {name}.") from None
+            raise InputError(f"Bad value {quoted(values[name])} for {name} of {owner}: {reason}.") from None

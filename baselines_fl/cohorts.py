@@ -15,7 +15,5 @@ class Cohorts:
         self.size, self._seed = min(size, len(self.population)), seed
 
     def __call__(self, round_number: int) -> list[int]:
-        drawn = generator(self._seed, "cohort", round_number).choice(
-            len(self.population), self.size, replace=False
-        )
+        drawn = generator(self._seed, "cohort", round_number).choice(len(self.population), self.size, replace=False)
         return sorted(self.population[drawn].tolist())

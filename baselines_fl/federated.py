@@ -27,9 +27,7 @@ def run(access: Access, options: TrainingOptions, context: Context) -> Outcome:
     """The last round's model is the result. The curve is only shown, since it rests on test examples."""
     trainer = Trainer(Job(federation=access.federate(), options=options, context=context))
     learner, inputs = trainer.learner, access.test_inputs()
-    shown = set(np.linspace(0, options.rounds, CURVE_POINTS + 1).round().astype(int).tolist()) - {
-        options.rounds
-    }
+    shown = set(np.linspace(0, options.rounds, CURVE_POINTS + 1).round().astype(int).tolist()) - {options.rounds}
     curve = {0: predict(learner, inputs)[0]}
     rounds_joined = np.zeros(len(trainer.federation), np.int64)
     with progress(context.name, options.rounds, "rounds") as advance:

@@ -17,8 +17,4 @@ class Job(BaseModel, frozen=True):
     def learning_rate(self, round_number: int) -> float:
         if self.options.schedule == "constant":
             return self.options.learning_rate
-        return (
-            self.options.learning_rate
-            * (1 + math.cos(math.pi * (round_number - 1) / self.options.rounds))
-            / 2
-        )
+        return self.options.learning_rate * (1 + math.cos(math.pi * (round_number - 1) / self.options.rounds)) / 2

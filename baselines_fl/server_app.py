@@ -29,7 +29,5 @@ def serve(trainer: Trainer, exchange: Exchange, observe: Observer) -> Weights:
         grid.begin(number + 1)
 
     strategy = FedAvg(fraction_evaluate=0.0, min_train_nodes=1, min_available_nodes=1)
-    result = strategy.start(
-        grid, to_record(trainer.learner.weights()), job.options.rounds, evaluate_fn=after_round
-    )
+    result = strategy.start(grid, to_record(trainer.learner.weights()), job.options.rounds, evaluate_fn=after_round)
     return to_weights(result.arrays, device)

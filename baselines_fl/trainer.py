@@ -38,9 +38,7 @@ class Trainer:
                 order = random.permutation(len(examples))
                 for first in range(0, len(order), options.batch_size):
                     self.learner.zero_grad()
-                    self.learner.losses(
-                        examples.take(order[first : first + options.batch_size])
-                    ).mean().backward()
+                    self.learner.losses(examples.take(order[first : first + options.batch_size])).mean().backward()
                     self._step(rate)
             weights = self.learner.weights()
             if not finite(weights):
@@ -60,9 +58,7 @@ class Trainer:
         for first in range(0, len(examples), step):
             self.learner.losses(examples.slice(first, first + step)).sum().backward()
         rate = self.job.learning_rate(round_number)
-        gradients = {
-            name: value.grad for name, value in self.learner.named_parameters() if value.grad is not None
-        }
+        gradients = {name: value.grad for name, value in self.learner.named_parameters() if value.grad is not None}
         self.learner.zero_grad()
         return {name: gradient.mul_(-rate) for name, gradient in gradients.items()}
 
@@ -78,9 +74,7 @@ def finite(weights: dict[str, Tensor]) -> bool:
 
 
 def _mixes_or_draws(module: nn.Module) -> bool:
-    return isinstance(module, nn.modules.batchnorm._BatchNorm) or (
-        isinstance(module, nn.Dropout) and module.p > 0
-    )
+    return isinstance(module, nn.modules.batchnorm._BatchNorm) or (isinstance(module, nn.Dropout) and module.p > 0)
 
 
 @contextmanager

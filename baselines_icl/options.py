@@ -22,9 +22,7 @@ class PromptOptions(Options):
         min_length=1,
         description="Language model: a hub name or a folder.",
     )
-    max_tokens: PositiveInt = Field(
-        128, description="Longest input or demonstration; the rest is cut, and counted."
-    )
+    max_tokens: PositiveInt = Field(128, description="Longest input or demonstration; the rest is cut, and counted.")
     shots: NonNegativeInt = Field(0, description="Demonstrations in each prompt, at most.")
     demos: Literal["own", "pooled"] = Field(
         "own", description="Whose training examples are shown: the user's own, or as many of everyone's."

@@ -10,9 +10,7 @@ from silo_core.context import Context
 from silo_core.outcome import Outcome
 
 
-def predict(
-    access: Access, template: Template, model: Path, options: SimilarityOptions, context: Context
-) -> Outcome:
+def predict(access: Access, template: Template, model: Path, options: SimilarityOptions, context: Context) -> Outcome:
     encoder = TextEncoder(model, options.max_tokens, context)
     descriptions = [template.describe(name) for name in access.classes]
     vectors, clipped = encoder.embed(descriptions + access.test_inputs().texts, "inputs")

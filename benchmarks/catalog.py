@@ -21,6 +21,4 @@ def methods() -> dict[str, Method]:
 def _declared(package: str, kind: type[Task] | type[Method]) -> dict[str, Any]:
     files = pkgutil.iter_modules(importlib.import_module(package).__path__)
     modules = [importlib.import_module(f"{package}.{file.name}") for file in files]
-    return {
-        value.name: value for module in modules for value in vars(module).values() if isinstance(value, kind)
-    }
+    return {value.name: value for module in modules for value in vars(module).values() if isinstance(value, kind)}

@@ -42,9 +42,7 @@ def render(facts: dict[str, Any]) -> str:
         "a user's examples": f"{sizes['min']:,} to {sizes['max']:,}, median {sizes['median']:,g}",
     }
     if entropy := facts.get("label_entropy"):
-        lines["label skew"] = (
-            f"entropy {entropy['overall']:.2f} bits overall, {entropy['user_mean']:.2f} within a user"
-        )
+        lines["label skew"] = f"entropy {entropy['overall']:.2f} bits overall, {entropy['user_mean']:.2f} within a user"
     width = max(map(len, facts["classes"]), default=0)
     classes = [f"  {name:<{width}} {n:>9,} {n / total:>6.1%}" for name, n in facts["class_counts"].items()]
     table = [f"{name:<19}{value}" for name, value in lines.items()]

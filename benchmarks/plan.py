@@ -46,6 +46,8 @@ def plan(settings: Settings, out: str | Path | None, *, offline: bool) -> Plan:
         raise unknown("metric", metric, METRICS)
     if settings.run.engine == "ray" and not importlib.util.find_spec("ray"):
         raise InputError('--engine ray needs Ray. In the project\'s folder, run: pip install ".[ray]"')
+    needs_torch = any(v.method.federated or v.method.pretrained(settings.options(v)) for v in settings.variants)
+    device = choose_device(settings.run.device) if needs_torch or settings.run.device != "auto" else "cpu"
     data = task_data.load(settings, offline=offline, demo_allowed=not stored or stored.data.demo)
     scored = data.federation.scored_users(data.options)
     if settings.fingerprint not in {None, data.federation.fingerprint}:
@@ -55,9 +57,7 @@ def plan(settings: Settings, out: str | Path | None, *, offline: bool) -> Plan:
         task=settings.task.name,
         run=settings.run.model_dump() | {"metric": metric},
         data=data.options.model_dump(),
-        methods={
-            v.name: {"method": v.method.name, **options[v.name].model_dump()} for v in settings.variants
-        },
+        methods={v.name: {"method": v.method.name, **options[v.name].model_dump()} for v in settings.variants},
         fingerprint=data.federation.fingerprint,
     )
     results = Results(
@@ -70,8 +70,6 @@ def plan(settings: Settings, out: str | Path | None, *, offline: bool) -> Plan:
     )
     folder = folder or Path("runs") / f"{results.task}-{digest(vars(config))[:8]}"
     run_folder.check(folder, results)
-    needs_torch = any(v.method.federated or v.method.pretrained(options[v.name]) for v in settings.variants)
-    device = choose_device(settings.run.device) if needs_torch or settings.run.device != "auto" else "cpu"
     return Plan(settings, data, scored, options, config, results, device, folder, offline)
 
 

@@ -10,9 +10,7 @@ from silo_core.options import Options
 from silo_core.progress import notice
 
 
-def gather(
-    settings: Settings, options: Mapping[str, Options], *, offline: bool
-) -> dict[str, Path | MethodError]:
+def gather(settings: Settings, options: Mapping[str, Options], *, offline: bool) -> dict[str, Path | MethodError]:
     """For each method that needs a model, its folder or why there is none."""
     users: dict[str, list[str]] = {}
     for variant in settings.variants:

@@ -8,9 +8,7 @@ from silo_core.options import Options
 
 
 class RunOptions(Options):
-    preset: Literal["quick", "paper"] = Field(
-        "quick", description="Defaults: sized for a laptop, or the paper's."
-    )
+    preset: Literal["quick", "paper"] = Field("quick", description="Defaults: sized for a laptop, or the paper's.")
     seed: int = Field(0, ge=0, lt=2**63, description="Fixes the methods. The split has a seed of its own.")
     metric: str | None = Field(None, description="What is scored; by default the task's own metric.")
     engine: Literal["local", "ray"] = Field(
@@ -18,6 +16,4 @@ class RunOptions(Options):
         description="Where federated methods run: in this process, or on Flower's simulation runtime.",
     )
     device: str = Field("auto", min_length=1, description="auto, cpu, cuda, cuda:N or mps.")
-    keep_prompts: bool = Field(
-        False, description="Store each prompt, with users' text, in predictions.parquet."
-    )
+    keep_prompts: bool = Field(False, description="Store each prompt, with users' text, in predictions.parquet.")

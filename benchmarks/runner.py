@@ -28,9 +28,7 @@ from silo_core.progress import notice
 def carry_out(plan: Plan, *, use_cache: bool) -> Run:
     users = scoring.describe_users(plan.data.federation, plan.scored)
     with run_folder.writing(plan.folder, plan.results, users) as folder:
-        earlier = {
-            result.name: {"method": result.method, **result.options} for result in folder.results.methods
-        }
+        earlier = {result.name: {"method": result.method, **result.options} for result in folder.results.methods}
         config = replace(plan.config, methods=earlier | plan.config.methods)
         write_config(config, plan.folder / SETTINGS)
         models = pretrained.gather(plan.settings, plan.options, offline=plan.offline)
@@ -64,9 +62,7 @@ def _attempt(
     try:
         outcome = method.run(Assignment(access, plan.data.template, options, model, context))
         seconds = stopwatch.seconds
-        scored = scoring.score(
-            variant.name, outcome, plan.data.federation, plan.scored, METRICS[plan.results.metric]
-        )
+        scored = scoring.score(variant.name, outcome, plan.data.federation, plan.scored, METRICS[plan.results.metric])
     except Exception as error:  # one method's fault must not cost the others' results
         if os.environ.get("SILOBENCH_DEBUG"):
             traceback.print_exc()

@@ -57,18 +57,14 @@ def score(name: str, outcome: Outcome, federation: Federation, scored: Indices, 
         "user_mean": float(by_user.mean()),
         "ci95": mean_interval(by_user),
         "costs": {cost: float(np.mean(paid)) for cost, paid in outcome.user_costs.items()},
-        "curve": [
-            CurvePoint(round=n, score=_overall(test, seen, metric)) for n, seen in outcome.curve.items()
-        ],
+        "curve": [CurvePoint(round=n, score=_overall(test, seen, metric)) for n, seen in outcome.curve.items()],
         "warnings": _unlearnt(federation, test, overall, metric) if outcome.curve else [],
     }
     return Scored(rows, figures)
 
 
 def _marks(test: Examples, predictions: Sequence[str]) -> Floats:
-    return np.array(
-        [guess == label for guess, label in zip(predictions, test.labels, strict=True)], np.float64
-    )
+    return np.array([guess == label for guess, label in zip(predictions, test.labels, strict=True)], np.float64)
 
 
 def _overall(test: Examples, predictions: Sequence[str], metric: Metric) -> float:

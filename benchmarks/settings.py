@@ -70,12 +70,9 @@ def resolve(
     preset = chosen.quick if run.preset == "quick" else chosen.paper
     names = _names(methods if methods is not None else list(file.methods) or preset.methods)
     for name in options.keys() - set(names):
-        raise InputError(
-            f"Options are set for {quoted(name)}, which is not among this run's: {', '.join(names)}."
-        )
+        raise InputError(f"Options are set for {quoted(name)}, which is not among this run's: {', '.join(names)}.")
     variants = [
-        _variant(name, {**file.methods.get(name, {}), **_plain(options.get(name, {}))}, chosen)
-        for name in names
+        _variant(name, {**file.methods.get(name, {}), **_plain(options.get(name, {}))}, chosen) for name in names
     ]
     settings = Settings(chosen, run, file.data | _among(given, DataOptions), variants, file.fingerprint)
     settings.data_options()
@@ -86,9 +83,7 @@ def resolve(
 
 def _task(name: str | None) -> Task:
     if name is None:
-        raise InputError(
-            f"Name a task, or give --config a file that does. Tasks: {', '.join(catalog.tasks())}."
-        )
+        raise InputError(f"Name a task, or give --config a file that does. Tasks: {', '.join(catalog.tasks())}.")
     if name not in catalog.tasks():
         raise unknown("task", name, catalog.tasks())
     return catalog.tasks()[name]

@@ -43,8 +43,7 @@ class TaskData:
             test_examples=int(federation.test_sizes[scored].sum()),
             scored_fingerprint=digest(scored.tolist())[:16],
             dropped=federation.dropped,
-            notes=notes
-            + [f"Rows dropped: {describe_dropped(federation.dropped)}."] * bool(federation.dropped),
+            notes=notes + [f"Rows dropped: {describe_dropped(federation.dropped)}."] * bool(federation.dropped),
         )
 
 

@@ -14,7 +14,5 @@ def choose_device(named: str) -> str:
     try:
         torch.ones(1, device=named).item()
     except Exception as error:  # PyTorch has another kind of error for each kind of missing device
-        raise InputError(
-            f"Cannot use --device {named}: {first_line(error)[:120]}. Try auto or cpu."
-        ) from error
+        raise InputError(f"Cannot use --device {named}: {first_line(error)[:120]}. Try auto or cpu.") from error
     return named

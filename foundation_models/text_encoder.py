@@ -44,15 +44,16 @@ class TextEncoder:
         model = resident(self._identity, str(self._folder), self._load)
         vectors = model.encode(texts, batch_size=_BATCH, normalize_embeddings=True, show_progress_bar=False)
         # sentence-transformers cuts long texts without a word.
-        clipped = [
-            len(ids) > model.max_seq_length for ids in model.tokenizer(texts, verbose=False)["input_ids"]
-        ]
+        clipped = [len(ids) > model.max_seq_length for ids in model.tokenizer(texts, verbose=False)["input_ids"]]
         return [row.tobytes() for row in np.column_stack([vectors, clipped]).astype("<f4")]
 
     def _load(self) -> Any:
         from sentence_transformers import SentenceTransformer
 
+        from foundation_models.cpu_linear import pack_linear_layers
+
         model = SentenceTransformer(str(self._folder), device=self._context.device, local_files_only=True)
         model.max_seq_length = min(self._max_tokens, model.max_seq_length or self._max_tokens)
         model.tokenizer.split_special_tokens = True
+        pack_linear_layers(model)
         return model

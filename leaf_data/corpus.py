@@ -34,9 +34,7 @@ class CorpusWriter:
     def add(self, user: str, text: str, label: str, **more: Any) -> None:
         """Take one example; `more` has values for `OPTIONAL_COLUMNS`. A fault is an `InputError`."""
         if len(text) > limits.EXAMPLE_CHARACTERS:
-            raise InputError(
-                f"the text has {len(text):,} characters, above the limit of {limits.EXAMPLE_CHARACTERS:,}"
-            )
+            raise InputError(f"the text has {len(text):,} characters, above the limit of {limits.EXAMPLE_CHARACTERS:,}")
         self._rows.append((user, text, label, more))
         if len(self._rows) >= _BATCH_ROWS:
             self._flush()

@@ -46,6 +46,4 @@ class Examples:
 
     def inputs(self) -> "Examples":
         """The same examples without anything that gives their answer away."""
-        return Examples(
-            self.table.select([name for name in _INPUT_COLUMNS if name in self.table.column_names])
-        )
+        return Examples(self.table.select([name for name in _INPUT_COLUMNS if name in self.table.column_names]))

@@ -66,24 +66,18 @@ class Federation:
         eligible = np.flatnonzero(self.test_sizes >= least)
         if not len(eligible):
             most = int(self.test_sizes.max())
-            fix = (
-                f"Give --min-test-examples {most} or less." if most else "A user needs two examples for one."
-            )
+            fix = f"Give --min-test-examples {most} or less." if most else "A user needs two examples for one."
             raise InputError(f"No user has {least} or more test examples; the most is {most}. {fix}")
         if options.users == "all" or options.users == len(eligible):
             return eligible
         if options.users > len(eligible):
-            notice(
-                f"Scoring all {len(eligible):,} users with {least} or more test examples, not {options.users:,}."
-            )
+            notice(f"Scoring all {len(eligible):,} users with {least} or more test examples, not {options.users:,}.")
             return eligible
         draw = tickets(options.split_seed, "scored users", self.names(eligible))
         return np.sort(eligible[np.argsort(draw, kind="stable")[: options.users]])
 
 
-def write_federation(
-    corpus: Corpus, kind: Kind, classes: Sequence[str], options: DataOptions, folder: Path
-) -> None:
+def write_federation(corpus: Corpus, kind: Kind, classes: Sequence[str], options: DataOptions, folder: Path) -> None:
     dropped = Counter(corpus.dropped)
     table = split(corpus.table, options, dropped)
     starts = run_starts(table["user"])

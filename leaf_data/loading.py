@@ -34,9 +34,7 @@ def load_corpus(source: Source, path: Path | None) -> Corpus:
 def load_federation(corpus: Corpus, kind: Kind, classes: Sequence[str], options: DataOptions) -> Federation:
     key = [corpus.folder.name, kind, list(classes), options.model_dump(exclude=_SCORING_OPTIONS)]
     return Federation(
-        cached_folder(
-            "federations", key, lambda folder: write_federation(corpus, kind, classes, options, folder)
-        )
+        cached_folder("federations", key, lambda folder: write_federation(corpus, kind, classes, options, folder))
     )
 
 

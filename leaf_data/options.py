@@ -21,9 +21,7 @@ class DataOptions(Options):
         description="Share of each user's examples to test on. It replaces a split that the files bring.",
     )
     min_examples: PositiveInt = Field(1, description="Drop users with fewer examples.")
-    max_examples: PositiveInt | Literal["all"] = Field(
-        "all", description="Keep at most this many examples of a user."
-    )
+    max_examples: PositiveInt | Literal["all"] = Field("all", description="Keep at most this many examples of a user.")
     users: PositiveInt | Literal["all"] = Field(
         "all", description="How many users to score, or 'all'. Training still draws on every user."
     )

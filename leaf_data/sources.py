@@ -39,8 +39,7 @@ def locate(source: Source, named: str | None, *, offline: bool, demo_allowed: bo
         return cached
     if offline:
         raise InputError(
-            f"The {source.name} data is not on this machine, and --offline forbids a download. "
-            f"{source.how_to_get()}"
+            f"The {source.name} data is not on this machine, and --offline forbids a download. {source.how_to_get()}"
         )
     try:
         return source.home.fetch(source.name)

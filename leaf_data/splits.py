@@ -26,9 +26,7 @@ def split(table: pa.Table, options: DataOptions, dropped: Counter[str]) -> pa.Ta
     starts = run_starts(table["user"])
     wanted = count_test_examples(np.diff(starts), options.test_fraction)[owners(starts)]
     test = _shuffled_places(table, options.split_seed, "split") < wanted
-    return table.select([name for name in table.column_names if name != "test"]).append_column(
-        "test", pa.array(test)
-    )
+    return table.select([name for name in table.column_names if name != "test"]).append_column("test", pa.array(test))
 
 
 def count_test_examples(sizes: Indices, fraction: float) -> Indices:

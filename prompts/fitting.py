@@ -44,8 +44,6 @@ def fit(
             continue
         longest_text = min(longest_text, tokens.count(shown.text)) - excess
         if longest_text < 1:
-            raise MethodError(
-                "the instruction leaves no room for the input in the model's window. Shorten it"
-            )
+            raise MethodError("the instruction leaves no room for the input in the model's window. Shorten it")
         shown = clip(query, tokens, longest_text)
     return Fitted(prompt, kept, shown.text != one_line(query.text))

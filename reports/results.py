@@ -96,9 +96,7 @@ def read_results(path: Path) -> Results:
         content = json.loads(path.read_bytes())
         version = content.get("format") if isinstance(content, dict) else None
         if isinstance(version, int) and version > FORMAT:
-            raise InputError(
-                f"{path} has format {version}, and this Silobench reads up to {FORMAT}. Upgrade it."
-            )
+            raise InputError(f"{path} has format {version}, and this Silobench reads up to {FORMAT}. Upgrade it.")
         return Results.model_validate(content)
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Name a folder that `run` wrote.") from error

@@ -20,9 +20,7 @@ from silo_core.progress import notice
 
 _LOCK = ".lock"
 _LITTER = {_LOCK, ".DS_Store", "Thumbs.db", "desktop.ini"}
-_NO_PREDICTIONS = dict.fromkeys(["method", "user", "example", "label", "prediction"], "str") | {
-    "score": "float"
-}
+_NO_PREDICTIONS = dict.fromkeys(["method", "user", "example", "label", "prediction"], "str") | {"score": "float"}
 
 
 def is_vacant(folder: Path) -> bool:
@@ -40,9 +38,7 @@ def check_parent(folder: Path, prefix: str) -> None:
     if not is_vacant(folder):
         for entry in folder.iterdir():
             if entry.name not in _LITTER and not (entry.is_dir() and entry.name.startswith(prefix)):
-                raise InputError(
-                    f"{folder} holds {entry.name}, not only {prefix}* runs. Name a new folder with --out."
-                )
+                raise InputError(f"{folder} holds {entry.name}, not only {prefix}* runs. Name a new folder with --out.")
 
 
 def stored_results(folder: Path) -> Results | None:
@@ -71,9 +67,7 @@ def writing(folder: Path, wanted: Results, users: pd.DataFrame) -> Iterator["Run
     except Timeout:
         raise InputError(f"Another run is writing {folder}. Wait for it, or name another --out.") from None
     except OSError as error:
-        raise InputError(
-            f"Cannot write {folder}: {error.strerror}. Name another folder with --out."
-        ) from error
+        raise InputError(f"Cannot write {folder}: {error.strerror}. Name another folder with --out.") from error
     with lock:
         check(folder, wanted)
         yield RunFolder(folder, wanted, users)
@@ -97,14 +91,10 @@ class RunFolder:
     def holds(self, name: str, signature: str) -> bool:
         return any((method.name, method.signature) == (name, signature) for method in self.results.methods)
 
-    def add(
-        self, result: MethodResult, predictions: pd.DataFrame, user_costs: dict[str, list[float]]
-    ) -> None:
+    def add(self, result: MethodResult, predictions: pd.DataFrame, user_costs: dict[str, list[float]]) -> None:
         self._set_aside(result.name)
         self._predictions = pd.concat([self._predictions, predictions], ignore_index=True)
-        self._users = self._users.assign(
-            **{f"{result.name}.{cost}": paid for cost, paid in user_costs.items()}
-        )
+        self._users = self._users.assign(**{f"{result.name}.{cost}": paid for cost, paid in user_costs.items()})
         self._write_tables()
         self.results.methods.append(result)
         self._write_results()

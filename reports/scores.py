@@ -13,9 +13,7 @@ from silo_core.metrics import Floats, Metric
 def tallies(rows: pd.DataFrame, metric: Metric) -> tuple[pd.Index, Floats]:
     """One method's users, in the order of their ids, and the metric's sums for each."""
     groups, users = pd.factorize(rows["user"], sort=True)
-    return users, metric.tally(
-        rows["label"].tolist(), rows["prediction"].tolist(), rows["score"].to_numpy(), groups
-    )
+    return users, metric.tally(rows["label"].tolist(), rows["prediction"].tolist(), rows["score"].to_numpy(), groups)
 
 
 def by_user(predictions: pd.DataFrame, metric: Metric, methods: Sequence[str]) -> pd.DataFrame:

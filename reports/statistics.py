@@ -41,5 +41,6 @@ def _counts(users: int) -> Iterator[Floats]:
     random = generator(0, "bootstrap")
     step = max(1, _CELLS_AT_ONCE // users)
     for first in range(0, RESAMPLES, step):
-        draws = (random.integers(users, size=users) for _ in range(min(step, RESAMPLES - first)))
-        yield np.array([np.bincount(draw, minlength=users) for draw in draws], np.float64)
+        draws = random.integers(users, size=(min(step, RESAMPLES - first), users))
+        cells = draws + users * np.arange(len(draws))[:, None]
+        yield np.bincount(cells.ravel(), minlength=draws.size).reshape(draws.shape).astype(np.float64)

@@ -54,9 +54,7 @@ def _with_interval(value: float, interval: Interval | None, sign: str = "") -> s
 
 
 def _notes(results: Results) -> list[str]:
-    notes = ["* Stored embeddings or answers saved some of this time."] * any(
-        m.cached for m in results.methods
-    )
+    notes = ["* Stored embeddings or answers saved some of this time."] * any(m.cached for m in results.methods)
     notes += results.data.notes
     if results.data.scored_users < RELIABLE_USERS:
         notes.append(f"With fewer than {RELIABLE_USERS} scored users, the intervals are unreliable.")

@@ -23,9 +23,7 @@ class Memo:
         self.served = False
         """Whether work done before this object existed has been used."""
 
-    def through(
-        self, inputs: Sequence[object], compute: Callable[[list[int]], Sequence[bytes]]
-    ) -> list[bytes]:
+    def through(self, inputs: Sequence[object], compute: Callable[[list[int]], Sequence[bytes]]) -> list[bytes]:
         """A result for each input. `compute` gets the places of those that are new, each once."""
         keys = [hashlib.sha256(json.dumps(value).encode()).digest() for value in inputs]
         known = self._read(keys)
@@ -52,9 +50,7 @@ class Memo:
             return {}
         try:
             with closing(self._connect()) as store:
-                rows = (
-                    store.execute("SELECT * FROM results WHERE key = ?", [key]).fetchone() for key in keys
-                )
+                rows = (store.execute("SELECT * FROM results WHERE key = ?", [key]).fetchone() for key in keys)
                 return dict(row for row in rows if row)
         except sqlite3.DatabaseError as error:
             if error.sqlite_errorcode not in {sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_CORRUPT}:

@@ -15,9 +15,7 @@ def execute(arguments: Namespace) -> int:
     print("Tasks")
     for task in catalog.tasks().values():
         print(f"  {task.name:<15}{task.summary}\n  {'':<15}runs {', '.join(task.quick.methods)}")
-    print(
-        "\nMethods, with the options of --set METHOD.OPTION=VALUE. A task's preset may have other defaults."
-    )
+    print("\nMethods, with the options of --set METHOD.OPTION=VALUE. A task's preset may have other defaults.")
     for method in catalog.methods().values():
         print(f"\n  {method.name:<15}{method.summary}")
         for line in _describe(method.options):

@@ -26,16 +26,12 @@ class Parser(argparse.ArgumentParser):
         return parsed, rest
 
 
-def add_flags(
-    parser: Parser, title: str, options: type[Options], only: Collection[str] | None = None
-) -> None:
+def add_flags(parser: Parser, title: str, options: type[Options], only: Collection[str] | None = None) -> None:
     """Values stay text here. The declaration checks them, as it does those from TOML and Python."""
     group = parser.add_argument_group(title)
     for name, field in options.model_fields.items():
         if only is None or name in only:
-            switch: dict[str, Any] = (
-                {"action": "store_true"} if field.annotation is bool else {"metavar": "X"}
-            )
+            switch: dict[str, Any] = {"action": "store_true"} if field.annotation is bool else {"metavar": "X"}
             flag, text = "--" + name.replace("_", "-"), (field.description or "").replace("%", "%%")
             group.add_argument(flag, default=None, help=text, **switch)
 
@@ -66,8 +62,6 @@ def method_options(assignments: list[str]) -> dict[str, dict[str, str]]:
         target, equals, value = assignment.partition("=")
         method, dot, option = target.strip().partition(".")
         if not (equals and dot):
-            raise InputError(
-                f"--set {quoted(assignment)} is not METHOD.OPTION=VALUE, such as few-shot.shots=5."
-            )
+            raise InputError(f"--set {quoted(assignment)} is not METHOD.OPTION=VALUE, such as few-shot.shots=5.")
         options.setdefault(method, {})[option.replace("-", "_")] = value
     return options

@@ -9,9 +9,7 @@ from silo_core.errors import InputError
 
 def declare(parser: Parser) -> None:
     parser.add_argument("run", metavar="RUN", help="A run folder.")
-    parser.add_argument(
-        "--out", metavar="FILE.html", help="Write the page here, and leave the folder as it is."
-    )
+    parser.add_argument("--out", metavar="FILE.html", help="Write the page here, and leave the folder as it is.")
 
 
 def execute(arguments: Namespace) -> int:

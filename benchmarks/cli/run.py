@@ -13,12 +13,8 @@ from silo_core.errors import InputError
 def declare(parser: Parser) -> None:
     add_task(parser)
     add_methods(parser)
-    parser.add_argument(
-        "--out", metavar="DIR", help="A new folder, or one with this same run, to resume or extend."
-    )
-    parser.add_argument(
-        "--seeds", metavar="0,1,2", help="A run for each seed, in the folders seed-N of --out."
-    )
+    parser.add_argument("--out", metavar="DIR", help="A new folder, or one with this same run, to resume or extend.")
+    parser.add_argument("--seeds", metavar="0,1,2", help="A run for each seed, in the folders seed-N of --out.")
     parser.add_argument("--no-cache", action="store_true", help="Use and store no embeddings or answers.")
     parser.add_argument("--offline", action="store_true", help="Download nothing.")
     add_flags(parser, "run options", RunOptions)
@@ -40,9 +36,7 @@ def execute(arguments: Namespace) -> int:
         check_parent(Path(arguments.out).expanduser(), "seed-")
         outs = [Path(arguments.out) / f"seed-{settings.run.seed}" for settings in runs]
     failed = False
-    for planned in [
-        plan(settings, out, offline=arguments.offline) for settings, out in zip(runs, outs, strict=True)
-    ]:
+    for planned in [plan(settings, out, offline=arguments.offline) for settings, out in zip(runs, outs, strict=True)]:
         run = carry_out(planned, use_cache=not arguments.no_cache)
         print(f"\n{render(summarise(results_of(run)))}\n\nReport: {run.folder / 'report.html'}")
         failed |= bool(run.failures)

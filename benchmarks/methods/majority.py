@@ -18,6 +18,4 @@ def _of_each_user(given: Assignment) -> Outcome:
 
 
 MAJORITY = Method("majority", "The commonest label in everyone's training data", CLASSIFICATION, _of_everyone)
-USER_MAJORITY = Method(
-    "user-majority", "The user's own commonest training label", CLASSIFICATION, _of_each_user
-)
+USER_MAJORITY = Method("user-majority", "The user's own commonest training label", CLASSIFICATION, _of_each_user)

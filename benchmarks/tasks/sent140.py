@@ -24,5 +24,5 @@ SENT140 = Task(
             "few-shot": _GPT_NEO,
         },
     ),
-    demo_options={"fedavg": {"rounds": 400}},
+    demo_options={"fedavg": {"rounds": 200}},
 )

@@ -43,9 +43,7 @@ def exclusive(scores: Sequence[float], tails: Sequence[Sequence[Hashable]]) -> l
     by_start: dict[Hashable, list[int]] = {}
     for label in sorted(range(len(tails)), key=lambda place: -len(tails[place])):
         tail, alike = tails[label], by_start.setdefault(tails[label][0], [])
-        longer = [
-            other for other in alike if len(tails[other]) > len(tail) and tails[other][: len(tail)] == tail
-        ]
+        longer = [other for other in alike if len(tails[other]) > len(tail) and tails[other][: len(tail)] == tail]
         if longer:
             taken = sum(math.exp(result[other] - scores[label]) for other in longer)
             result[label] += math.log(max(1 - taken, _SMALLEST_SHARE))

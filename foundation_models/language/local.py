@@ -6,6 +6,7 @@ from pathlib import Path
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
+from foundation_models.cpu_linear import pack_linear_layers
 from foundation_models.hub import revision
 from foundation_models.language.continuations import branch, exclusive
 from foundation_models.language.interface import Request
@@ -19,17 +20,14 @@ class LocalModel:
     def __init__(self, folder: Path, device: str) -> None:
         self.identity: tuple[object, ...] = ("transformers", revision(folder), "float32", device)
         # A user's text that spells a special token stays text.
-        self._tokenizer = AutoTokenizer.from_pretrained(
-            folder, local_files_only=True, split_special_tokens=True
-        )
+        self._tokenizer = AutoTokenizer.from_pretrained(folder, local_files_only=True, split_special_tokens=True)
         model, report = AutoModelForCausalLM.from_pretrained(
             folder, local_files_only=True, dtype=torch.float32, output_loading_info=True
         )
-        if report["missing_keys"] or (not getattr(model.config, "is_decoder", True) and _is_masked(model)):
-            raise MethodError(
-                f"{type(model).__name__} in {folder} is not a trained generative language model"
-            )
+        if report["missing_keys"] or _is_masked(model):
+            raise MethodError(f"{type(model).__name__} in {folder} is not a trained generative language model")
         self._model = model.to(device).eval()
+        pack_linear_layers(self._model)
         self.window: int = getattr(model.config, "max_position_embeddings", None) or _UNSTATED_WINDOW
         marked, start = self._tokenizer("a")["input_ids"], self._tokenizer.bos_token_id
         self._start: list[int] = [start] if marked[:1] == [start] else []

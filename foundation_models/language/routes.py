@@ -57,19 +57,17 @@ def forked(model: Any, request: Branches) -> list[float]:
     """The context once, then the longer continuations as a batch on copies of its cache."""
     from copy import deepcopy
 
-    start = model(
-        input_ids=torch.tensor([request.context], device=model.device), use_cache=True, logits_to_keep=1
-    )
+    start = model(input_ids=torch.tensor([request.context], device=model.device), use_cache=True, logits_to_keep=1)
     scores = [_total(start.logits[0, -1:], tail[:1]) for tail in request.tails]
     longer = [number for number, tail in enumerate(request.tails) if len(tail) > 1]
     for first in range(0, len(longer), _LABELS_AT_ONCE):
         tails = {number: request.tails[number] for number in longer[first : first + _LABELS_AT_ONCE]}
         width = max(map(len, tails.values()))
-        cache = deepcopy(start.past_key_values)
+        cache = deepcopy(start.cache)
         cache.batch_repeat_interleave(len(tails))
         # Padding on the right needs no mask: nothing that is read comes after it.
         padded = [tail[:-1] + (0,) * (width - len(tail)) for tail in tails.values()]
-        logits = model(input_ids=torch.tensor(padded, device=model.device), past_key_values=cache).logits
+        logits = model(input_ids=torch.tensor(padded, device=model.device), cache=cache).logits
         for row, (number, tail) in enumerate(tails.items()):
             scores[number] += _total(logits[row, : len(tail) - 1], tail[1:])
     return scores

@@ -88,15 +88,11 @@ class TreeScorer:
         scores: list[list[float]] = []
         tree = None
         for request in requests:
-            if tree and (
-                len(tree.tokens) >= full or len(tree.kept) + len(tree.tokens) + size(request) > self.span
-            ):
+            if tree and (len(tree.tokens) >= full or len(tree.kept) + len(tree.tokens) + size(request) > self.span):
                 scores += self._run(tree)
                 tree = None
             if tree is None:
-                tree = _Tree(
-                    self._kept[: min(common_length(self._kept, request.context), len(request.context) - 1)]
-                )
+                tree = _Tree(self._kept[: min(common_length(self._kept, request.context), len(request.context) - 1)])
             tree.add(request)
         return scores + (self._run(tree) if tree else [])
 
@@ -116,7 +112,7 @@ class TreeScorer:
             input_ids=tensor([tree.tokens]),
             position_ids=tensor([tree.depths]),
             attention_mask=mask[None, None],
-            past_key_values=cache,
+            cache=cache,
             use_cache=True,
             logits_to_keep=tensor(rows),
         ).logits[0]

@@ -34,7 +34,7 @@ def generate(writer: CorpusWriter) -> None:
         sarcasm = random.choice([0.03, 0.08, 0.3], p=[0.5, 0.35, 0.15])
         subjects = list(random.choice(phrases(_SUBJECTS), 8, replace=False))
         opener, closer = pick(random, phrases(_OPENERS)), pick(random, phrases(_CLOSERS))
-        style = [str, str, str.capitalize][random.integers(3)]
+        style = str.capitalize if random.integers(3) == 2 else str.strip
         # As on Twitter, most people write little.
         for _ in range(random.integers(9, 12) if number % 10 < 3 else random.integers(1, 4)):
             label = "positive" if random.random() < cheer else "negative"

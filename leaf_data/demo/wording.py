@@ -11,4 +11,4 @@ def phrases(listed: str) -> list[str]:
 
 
 def pick(random: np.random.Generator, choices: Sequence[str]) -> str:
-    return str(choices[random.integers(len(choices))])
+    return str(choices[int(random.integers(len(choices)))])

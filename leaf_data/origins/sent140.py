@@ -41,9 +41,7 @@ def _training_file(files: Sequence[DataFile], path: Path) -> DataFile:
     chosen = [file for file in files if file.name.startswith("training")] or files
     if len(chosen) != 1:
         names = ", ".join(file.parts[-1] for file in chosen[:5]) or "no file"
-        raise InputError(
-            f"{path} holds {names}. Name one Sentiment140 CSV file or a LEAF folder with --data."
-        )
+        raise InputError(f"{path} holds {names}. Name one Sentiment140 CSV file or a LEAF folder with --data.")
     return chosen[0]
 
 

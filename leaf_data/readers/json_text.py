@@ -20,9 +20,7 @@ def parse(text: str, file: DataFile, line: int) -> Any:
     try:
         value = json.loads(text, strict=False)
     except json.JSONDecodeError as error:
-        raise at(
-            file, line + error.lineno - 1, f"not valid JSON at column {error.colno} ({error.msg})"
-        ) from error
+        raise at(file, line + error.lineno - 1, f"not valid JSON at column {error.colno} ({error.msg})") from error
     except RecursionError:
         raise at(file, line, too_deep) from None
     except ValueError as error:

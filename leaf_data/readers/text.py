@@ -28,9 +28,7 @@ def lines(file: DataFile, longest: int = limits.LINE_CHARACTERS) -> Iterator[str
     """
     with file.open() as stream:
         encoding = _wide_encoding(stream.peek(64)[:64])
-        text = io.TextIOWrapper(
-            stream, encoding or "utf-8-sig", "strict" if encoding else "surrogateescape", ""
-        )
+        text = io.TextIOWrapper(stream, encoding or "utf-8-sig", "strict" if encoding else "surrogateescape", "")
         number = 0
         try:
             while line := text.readline(longest + 1):
@@ -41,9 +39,7 @@ def lines(file: DataFile, longest: int = limits.LINE_CHARACTERS) -> Iterator[str
                     line = line.encode("utf-8", "surrogateescape").decode("latin-1").translate(_WINDOWS_1252)
                 yield line
         except UnicodeError as error:
-            raise InputError(
-                f"{file.shown} starts as {encoding} text but is not. Save it as UTF-8."
-            ) from error
+            raise InputError(f"{file.shown} starts as {encoding} text but is not. Save it as UTF-8.") from error
 
 
 def at(file: DataFile, line: int, fault: object) -> InputError:

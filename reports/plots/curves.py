@@ -21,16 +21,10 @@ def learning(results: Results) -> Plot | None:
             [point.round for point in method.curve],
             [100 * point.score for point in method.curve],
         )
-        axes.plot(
-            rounds, scores, marker=marker, markersize=4, color=next(colours), label=method.name, zorder=3
-        )
-    flat = sorted(
-        (method for method in results.methods if not method.curve), key=lambda method: -method.score
-    )
+        axes.plot(rounds, scores, marker=marker, markersize=4, color=next(colours), label=method.name, zorder=3)
+    flat = sorted((method for method in results.methods if not method.curve), key=lambda method: -method.score)
     for method, style in zip(flat, cycle(["--", ":", "-."]), strict=False):
-        axes.axhline(
-            100 * method.score, color=next(colours), linestyle=style, linewidth=1.2, label=method.name
-        )
+        axes.axhline(100 * method.score, color=next(colours), linestyle=style, linewidth=1.2, label=method.name)
     axes.set(xlabel="round", ylabel=f"{METRICS[results.metric].title}, %")
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, steps=[1, 2, 5, 10]))
     axes.legend(loc="upper left", bbox_to_anchor=(1, 1))

@@ -69,9 +69,7 @@ def spreadsheet_safe_csv(table: pd.DataFrame, synthetic: bool) -> str:
     """A spreadsheet would run a text that starts like a formula."""
 
     def as_text(value: object) -> object:
-        return (
-            f"'{value}" if isinstance(value, str) and value.lstrip(" ").startswith(_FORMULA_STARTS) else value
-        )
+        return f"'{value}" if isinstance(value, str) and value.lstrip(" ").startswith(_FORMULA_STARTS) else value
 
     table = table.assign(data="synthetic") if synthetic else table
     return str(table.map(as_text).rename(columns=as_text).to_csv(index=False, lineterminator="\n"))

@@ -1,0 +1,92 @@
+import copy
+import subprocess
+
+import pytest
+import torch
+
+from baselines_fl.cohorts import Cohorts
+from baselines_fl.federated import train
+from baselines_fl.job import Job
+from baselines_fl.options import TrainingOptions
+from baselines_fl.trainer import Trainer
+from silo_core.context import Context
+from silo_core.errors import MethodError
+from silo_core.seeds import generator
+from tests.support import tweets
+
+
+@pytest.fixture
+def federation(tmp_path):
+    """With batches of 4, some users take one step and some take several."""
+    return tweets.load(tweets.write(tmp_path / "a.csv", tweets.rows(10, lambda user: 1 + 2 * user)))
+
+
+def trainer_for(federation, engine="local", **options):
+    settings = TrainingOptions(**{"rounds": 5, "cohort": 6, "batch_size": 4, "learning_rate": 0.5, **options})
+    return Trainer(Job(federation=federation.folder, options=settings, context=Context(seed=3, engine=engine)))
+
+
+def trained(trainer):
+    return train(trainer, lambda *round_facts: None)
+
+
+def plain_loop(trainer):
+    """FedAvg as McMahan et al. state it: a copy of the model and an optimiser for each user."""
+    federation, model = trainer.federation, copy.deepcopy(trainer.learner)
+    for number in range(1, 6):
+        states, sizes = [], []
+        for user in Cohorts(federation, 6, 3)(number):
+            own, examples = copy.deepcopy(model), federation.train([user])
+            optimiser = torch.optim.SGD(own.parameters(), trainer.job.learning_rate(number))
+            order = generator(3, "batches", number, examples.users[0]).permutation(len(examples))
+            for rows in torch.tensor(order).split(4):
+                batch = examples.take(rows.tolist())
+                targets = torch.tensor([label == "positive" for label in batch.labels]).long()
+                optimiser.zero_grad()
+                torch.nn.functional.cross_entropy(own.logits(batch), targets).backward()
+                optimiser.step()
+            states.append(own.state_dict())
+            sizes.append(len(examples))
+        model.load_state_dict(
+            {key: sum(n * s[key] for n, s in zip(sizes, states, strict=True)) / sum(sizes) for key in states[0]}
+        )
+    return model.state_dict()
+
+
+def ray_processes():
+    return subprocess.run(["pgrep", "-f", "raylet|gcs_server|ray::"], capture_output=True).stdout
+
+
+@pytest.mark.parametrize("engine", ["local", "ray"])
+def test_each_engine_ends_where_a_plain_loop_does(federation, engine):
+    if engine == "ray":
+        pytest.importorskip("ray")
+    trainer, running = trainer_for(federation, engine), ray_processes()
+    start, expected = copy.deepcopy(trainer.learner.weights()), plain_loop(trainer)
+    assert 0 < sum(map(trainer.fuses, range(10))) < 10
+    # Half of 1e-5 for each, so that the two engines are within 1e-5 of each other.
+    torch.testing.assert_close(trained(trainer), dict(expected), atol=5e-6, rtol=0)
+    assert (expected["head.weight"] - start["head.weight"]).abs().max() > 1e-3
+    assert ray_processes() == running
+
+
+def test_one_step_users_share_a_single_pass(federation):
+    trainer, passes = trainer_for(federation, batch_size=32), []
+    trainer.learner.lstm.register_forward_hook(lambda *call: passes.append(1))
+    trained(trainer)
+    assert len(passes) == 5
+
+
+def test_a_cohort_above_the_population_takes_everyone(federation):
+    cohorts = []
+    train(trainer_for(federation, cohort=500, rounds=1), lambda number, cohort, weights: cohorts.append(cohort))
+    assert cohorts == [list(range(10))]
+
+
+@pytest.mark.parametrize("batch_size", [1, 32])
+def test_a_failing_user_stops_training_by_name_and_round(federation, batch_size):
+    trainer = trainer_for(federation, cohort=10, batch_size=batch_size)
+    sound = trainer.learner.losses
+    trainer.learner.losses = lambda examples: sound(examples) * (torch.nan if "user04" in examples.users else 1)
+    with pytest.raises(MethodError, match="user 'user04' failed in round 1: the update is not finite"):
+        trained(trainer)

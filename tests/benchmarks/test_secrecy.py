@@ -1,0 +1,89 @@
+"""Perfect secrecy: under a `local` method, nothing of other users reaches a user, and nothing leaves."""
+
+import json
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import benchmarks
+from tests.support import tweets
+
+ANN = tweets.rows(1, 12, seed=5, prefix="middle")
+
+
+@pytest.fixture
+def local_methods(tiny_lm, tiny_encoder):
+    return {
+        "user-majority": {},
+        "similarity": {"model": tiny_encoder},
+        "zero-shot": {"model": tiny_lm},
+        "few-shot": {"model": tiny_lm},
+    }
+
+
+def predictions_of(user, data, options):
+    settings = {"min_test_examples": 1, "no_cache": True, "keep_prompts": True}
+    run = benchmarks.run("sent140", data=data, methods=list(options), options=options, **settings)
+    assert not run.failures and set(run.table["privacy"]) == {"local"}
+    return run.predictions[run.predictions["user"] == user].reset_index(drop=True)
+
+
+def assert_same(first, second):
+    assert len(first) and first.drop(columns="label_scores").equals(second.drop(columns="label_scores"))
+    scores = [np.stack(table["label_scores"].dropna()) for table in (first, second)]
+    np.testing.assert_allclose(*scores, atol=1e-4)
+
+
+def test_changing_or_removing_all_others_changes_nothing(tmp_path, local_methods):
+    others = tweets.rows(4, 10, prefix="a") + tweets.rows(4, 10, prefix="z")
+    worlds = [others, [(4, user, f"other {text} words") for _, user, text in others[5:]], []]
+    first, *rest = (
+        predictions_of("middle00", tweets.write(tmp_path / f"{number}.csv", ANN + world), local_methods)
+        for number, world in enumerate(worlds)
+    )
+    for other in rest:
+        assert_same(first, other)
+
+
+def test_a_user_without_training_examples_borrows_nothing(tmp_path, local_methods):
+    tables = []
+    for label in (0, 1):
+        for side, user, y in [("train", "other", label), ("test", "new", 1)]:
+            data = {user: {"x": [[1, "d", "q", user, f"{side} day {n}"] for n in range(4)], "y": [y] * 4}}
+            (tmp_path / f"{label}/{side}").mkdir(parents=True)
+            (tmp_path / f"{label}/{side}/a.json").write_text(json.dumps({"user_data": data}))
+        tables.append(predictions_of("new", tmp_path / str(label), local_methods))
+    assert_same(*tables)
+
+
+WATCHED_RUN = """
+import sys
+def refuse(event, arguments):
+    if event in {"socket.connect", "socket.getaddrinfo", "socket.gethostbyname", "socket.sendto"}:
+        print("NETWORK", event, arguments, flush=True)
+        raise OSError("no network in this test")
+sys.addaudithook(refuse)
+from benchmarks.cli.main import main
+sys.exit(main(sys.argv[1:]))
+"""
+
+
+def test_with_cached_models_local_methods_open_no_connection(tmp_path, real_model):
+    real_model("all-mpnet-base-v2"), real_model("SmolLM2-135M-Instruct")
+    command = [
+        sys.executable,
+        "-c",
+        WATCHED_RUN,
+        "run",
+        "sent140",
+        "--data",
+        tweets.write(tmp_path / "a.csv", ANN),
+    ]
+    command += ["--no-cache", "--methods", "user-majority,similarity,zero-shot,few-shot"]
+    environment = {name: value for name, value in os.environ.items() if not name.endswith("_OFFLINE")}
+    done = subprocess.run(command, capture_output=True, text=True, env=environment)
+    assert done.returncode == 0, done.stderr
+    assert "NETWORK" not in done.stdout

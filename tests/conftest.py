@@ -1,0 +1,87 @@
+import os
+import socket
+from pathlib import Path
+
+import pytest
+
+_REAL_DATA = os.environ.get("SILOBENCH_DATA") and Path(os.environ["SILOBENCH_DATA"]).resolve()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def isolated(tmp_path_factory):
+    """No test sees the user's cache or data unasked, and every download goes to a closed port of our own."""
+    with pytest.MonkeyPatch.context() as patch, socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        patch.setenv("SILOBENCH_MIRROR", f"http://127.0.0.1:{closed.getsockname()[1]}")
+        patch.setenv("SILOBENCH_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.delenv("SILOBENCH_DATA", raising=False)
+        patch.delenv("SILOBENCH_DEBUG", raising=False)
+        yield
+
+
+@pytest.fixture(autouse=True)
+def own_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def empty_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("SILOBENCH_CACHE", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    def find(name):
+        if not _REAL_DATA or not (_REAL_DATA / name).exists():
+            pytest.skip(f"needs {name} in the folder that SILOBENCH_DATA names")
+        return _REAL_DATA / name
+
+    return find
+
+
+@pytest.fixture(scope="session")
+def real_model():
+    from foundation_models.hub import obtain
+    from silo_core.errors import MethodError
+
+    def find(name):
+        try:
+            return obtain(name, offline=False)
+        except MethodError as error:
+            pytest.skip(str(error))
+
+    return find
+
+
+@pytest.fixture(scope="session")
+def tiny_lm(tmp_path_factory):
+    from tests.support.tiny_models import language_model
+
+    return language_model(tmp_path_factory.mktemp("lm"))
+
+
+@pytest.fixture(scope="session")
+def tiny_encoder(tmp_path_factory):
+    from tests.support.tiny_models import encoder
+
+    return encoder(tmp_path_factory.mktemp("encoder"))
+
+
+@pytest.fixture
+def tweet_file(tmp_path):
+    from tests.support import tweets
+
+    return tweets.write(tmp_path / "tweets.csv", tweets.rows(each=10))
+
+
+@pytest.fixture
+def cli(capsys):
+    """Run a command in this process; gives (status, standard output, standard error)."""
+    from benchmarks.cli.main import main
+
+    def call(*arguments):
+        capsys.readouterr()
+        return main([str(argument) for argument in arguments]), *capsys.readouterr()
+
+    return call

@@ -1,0 +1,70 @@
+import hashlib
+import json
+from dataclasses import replace
+
+import pytest
+
+from leaf_data.origins import sent140
+from tests.support.servers import serving
+
+pytestmark = pytest.mark.usefixtures("empty_cache")
+MAJORITY = ["run", "sent140", "--methods", "majority", "--out", "out"]
+
+
+@pytest.fixture
+def published(tweet_file, monkeypatch):
+    """The bytes that the source's checksum is for."""
+    content = tweet_file.read_bytes()
+    home = replace(sent140.SOURCE.home, filename="training.csv", sha256=hashlib.sha256(content).hexdigest())
+    monkeypatch.setattr(sent140, "SOURCE", replace(sent140.SOURCE, home=home))
+    return content
+
+
+def test_fetch_downloads_once_for_an_offline_run(published, cli, monkeypatch, tmp_path):
+    with serving(lambda request: (200, published)) as (address, asked):
+        monkeypatch.setenv("SILOBENCH_MIRROR", address)
+        status, _, bars = cli("fetch", "sent140", "--methods", "majority")
+        assert status == 0 and "100%" in bars
+        assert cli("fetch", "sent140", "--methods", "majority")[0] == 0
+        assert cli(*MAJORITY, "--offline")[0] == 0
+    assert asked == ["/training.csv"]
+    assert json.loads((tmp_path / "out/results.json").read_text())["data"]["users"] == 12
+
+
+@pytest.mark.parametrize(
+    ("answer", "cause"),
+    [
+        ((200, b"<html>log in</html>"), "checksum"),
+        ((404, b""), "404"),
+        ((200, b"half", {"Content-Length": 99}), "broke off"),
+    ],
+)
+def test_a_bad_download_is_named_and_not_kept(published, cli, monkeypatch, empty_cache, answer, cause):
+    with serving(lambda request: answer) as (address, _):
+        monkeypatch.setenv("SILOBENCH_MIRROR", address)
+        status, _, message = cli("fetch", "sent140", "--methods", "majority")
+    assert status == 2 and cause in message
+    assert not [file for file in empty_cache.rglob("*") if file.is_file()]
+
+
+def test_without_a_download_a_quick_run_goes_on_with_the_demo(cli, tmp_path):
+    status, table, _ = cli(*MAJORITY)
+    assert status == 0 and "synthetic" in table and "fetch sent140" in table
+    for name in ["report.html", "figures/users.csv"]:
+        assert "synthetic" in (tmp_path / "out" / name).read_text()
+
+
+@pytest.mark.parametrize("more", [["--offline"], ["--preset", "paper"], ["--data", "absent.csv"]])
+def test_the_demo_never_stands_in_for_data_that_was_asked_for(cli, tmp_path, more):
+    assert cli(*MAJORITY, *more)[0] == 2
+    assert not (tmp_path / "out").exists()
+
+
+def test_a_repeat_of_a_real_run_refuses_the_demo(cli, tweet_file, tmp_path, monkeypatch):
+    (tmp_path / "data/sent140").mkdir(parents=True)
+    tweet_file.rename(tmp_path / "data/sent140/training.csv")
+    monkeypatch.setenv("SILOBENCH_DATA", str(tmp_path / "data"))
+    assert cli(*MAJORITY)[0] == 0
+    monkeypatch.delenv("SILOBENCH_DATA")
+    status, _, message = cli("run", "--config", "out/run.toml")
+    assert status == 2 and "Cannot get the sent140 data" in message

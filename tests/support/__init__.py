@@ -1,0 +1,1 @@
+"""What tests share: small files, tiny real models and servers on loopback."""

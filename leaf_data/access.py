@@ -4,10 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
-
 from leaf_data.examples import Examples
-from leaf_data.federation import Federation
+from leaf_data.federation import Cap, Federation
 from leaf_data.grouping import Indices
 from silo_core.privacy import Ledger, Privacy
 
@@ -29,19 +27,24 @@ class Access:
         self.classes = federation.classes
         self.ledger = Ledger()
 
-    def silos(self) -> Iterator[Silo]:
+    def silos(self, most_train: Cap = "all") -> Iterator[Silo]:
         """The scored users, in the order in which predictions are expected."""
-        for user, name in zip(self.scored, self._federation.names(self.scored), strict=True):
-            yield Silo(name, self._federation.train([user]), self._federation.test([user]).inputs())
+        federation = self._federation.capped(train=most_train)
+        for user, name in zip(self.scored, federation.names(self.scored), strict=True):
+            yield Silo(name, federation.train([user]), federation.test([user]).inputs())
 
     def test_inputs(self) -> Examples:
         """Every silo's test inputs in a row, for work that treats each input alone."""
         return self._federation.test(self.scored).inputs()
 
+    def train_inputs(self, most: Cap = "all") -> Examples:
+        """The same for their training examples."""
+        return self._federation.capped(train=most).train(self.scored).inputs()
+
     def pool(self) -> Examples:
-        """Everyone's raw training data."""
+        """The raw training data of everyone who is not held out."""
         self.ledger.record(Privacy.POOLED)
-        return self._federation.train(np.arange(len(self._federation)))
+        return self._federation.train(self._federation.population)
 
     def federate(self) -> Path:
         """The folder from which federated clients read, each its own slice, to send updates."""

@@ -13,3 +13,9 @@ def write_table(table: pa.Table, path: Path) -> None:
 
 def map_table(path: Path) -> pa.Table:
     return pa.ipc.open_file(pa.memory_map(str(path))).read_all()
+
+
+def with_column(table: pa.Table, name: str, values: object) -> pa.Table:
+    """Add the column, or replace the one of that name."""
+    rest = table.drop_columns(name) if name in table.column_names else table
+    return rest.append_column(name, values if isinstance(values, pa.Array | pa.ChunkedArray) else pa.array(values))

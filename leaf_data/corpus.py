@@ -10,14 +10,27 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from leaf_data import limits
+from leaf_data import limits, tidying
 from leaf_data.arrow_files import map_table, write_table
 from leaf_data.grouping import positions, run_starts
+from leaf_data.images import IMAGES, ImageWriter
+from leaf_data.kinds import Kind
 from silo_core.errors import InputError
 
 TEXT = pa.large_string()
+NOBODY = "all"
+"""The user of examples whose files name none."""
 OPTIONAL_COLUMNS = {
-    "test": pa.bool_(),  # the side of a split that the files bring
+    "side": pa.int8(),  # a `tidying.Side`: where the files put the example
+    "time": pa.float64(),  # with 1/2/2024 read day first
+    "other_time": pa.float64(),  # and month first
+    "context": TEXT,  # the passage that a question is about
+    "answers": pa.list_(TEXT),  # every accepted answer; the label is the first
+    "answer_start": pa.int64(),  # where the label stands in the passage
+    "whole": TEXT,  # the text of which the input is the start and the label the next word
+    "offset": pa.int64(),  # an image's place in the file of images; its `text` is its digest
+    "size": pa.int64(),
+    "example": TEXT,  # an id that an export gave
 }
 _BATCH_ROWS = 50_000
 
@@ -25,22 +38,41 @@ _BATCH_ROWS = 50_000
 class CorpusWriter:
     """Collects a reader's examples in Arrow, a batch at a time."""
 
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
+    def __init__(self, folder: Path, kind: Kind) -> None:
+        self._folder, self.kind = folder, kind
         self._rows: list[tuple[str, str, str, dict[str, Any]]] = []
         self._batches: list[pa.Table] = []
         self._dropped: Counter[str] = Counter()
+        self._images = ImageWriter(folder / IMAGES)
+        self.merges_labels = False
+        """Whether labels that differ only by case are one."""
+        self.facts: dict[str, Any] = {"warnings": [], "defaults": {}, "synthetic": False, "template": None}
+        """Fields of the `Corpus`."""
 
     def add(self, user: str, text: str, label: str, **more: Any) -> None:
         """Take one example; `more` has values for `OPTIONAL_COLUMNS`. A fault is an `InputError`."""
-        if len(text) > limits.EXAMPLE_CHARACTERS:
-            raise InputError(f"the text has {len(text):,} characters, above the limit of {limits.EXAMPLE_CHARACTERS:,}")
+        length = len(user) + len(text) + len(label)
+        if more:
+            length += len(more.get("context") or "") + len(more.get("whole") or "")
+        if length > limits.EXAMPLE_CHARACTERS:
+            raise InputError(f"the example has {length:,} characters, above the limit of {limits.EXAMPLE_CHARACTERS:,}")
         self._rows.append((user, text, label, more))
         if len(self._rows) >= _BATCH_ROWS:
             self._flush()
 
+    def add_image(self, user: str, content: bytes, label: str, **more: Any) -> None:
+        digest, offset = self._images.add(content)
+        self.add(user, digest, label, offset=offset, size=len(content), **more)
+
     def drop(self, reason: str) -> None:
         self._dropped[reason] += 1
+
+    def warn(self, warning: str) -> None:
+        if warning not in self.facts["warnings"]:
+            self.facts["warnings"].append(warning)
+
+    def close(self) -> None:
+        self._images.close()
 
     def finish(self, origin: str) -> None:
         self._flush()
@@ -49,18 +81,28 @@ class CorpusWriter:
             raise InputError(f"{origin} holds no usable example.{dropped}")
         table = pa.concat_tables(self._batches, promote_options="default")
         self._batches = []
+        table = tidying.settle_times(tidying.settle_sides(table), origin)
+        if self.merges_labels:
+            table = tidying.merge_labels(table)
         # Sorted by content, so that nothing later depends on the order of the file's rows.
-        table = table.sort_by([(name, "ascending") for name in ("user", "text", "label")])
+        keys = ("user", "text", "label", "context", "whole", "test", "time")
+        columns = {name: table[name] for name in keys if name in table.column_names}
+        if "example" in table.column_names:
+            columns |= {"digits": pc.binary_length(table["example"]), "example": table["example"]}
+        table = table.take(pc.sort_indices(pa.table(columns), [(name, "ascending") for name in columns]))
         write_table(_with_example_ids(table), self._folder / "examples.arrow")
-        (self._folder / "corpus.json").write_text(json.dumps({"dropped": self._dropped}), encoding="utf-8")
+        facts = {"kind": self.kind, "dropped": self._dropped, **self.facts}
+        (self._folder / "corpus.json").write_text(json.dumps(facts), encoding="utf-8")
 
     def _flush(self) -> None:
         if not self._rows:
             return
         users, texts, labels, more = zip(*self._rows, strict=True)
-        columns = {"user": _strings(users), "text": _strings(texts), "label": _strings(labels)}
+        columns = {"user": _array(users, TEXT), "text": _array(texts, TEXT), "label": _array(labels, TEXT)}
         for name in sorted(set().union(*more)):
-            columns[name] = pa.array([values.get(name) for values in more], OPTIONAL_COLUMNS[name])
+            column = _array([values.get(name) for values in more], OPTIONAL_COLUMNS[name])
+            if column.null_count < len(column):
+                columns[name] = column
         self._batches.append(pa.table(columns))
         self._rows = []
 
@@ -69,33 +111,58 @@ class CorpusWriter:
 class Corpus:
     folder: Path
     table: pa.Table
+    kind: Kind
     dropped: dict[str, int]
+    warnings: list[str]
+    defaults: dict[str, Any]
+    """Data options that an export brings."""
+    synthetic: bool
+    template: dict[str, Any] | None
+    """The wording that an export brings."""
+    columns: list[str] | None = None
+    """Those of a table in which no user column was found."""
 
     @classmethod
     def open(cls, folder: Path) -> "Corpus":
         facts = json.loads((folder / "corpus.json").read_bytes())
-        return cls(folder, map_table(folder / "examples.arrow"), **facts)
+        return cls(folder, map_table(folder / "examples.arrow"), **facts | {"kind": Kind(facts["kind"])})
 
     @property
     def has_split(self) -> bool:
         return "test" in self.table.column_names
+
+    @property
+    def has_users(self) -> bool:
+        return not self.table["user"][0].as_py() == self.table["user"][-1].as_py() == NOBODY
+
+    def labels(self) -> list[str]:
+        return list(pc.unique(self.table["label"]).to_pylist())
 
 
 def describe_dropped(dropped: dict[str, int]) -> str:
     return ", ".join(f"{count:,} {reason}" for reason, count in dropped.items())
 
 
-def _strings(values: tuple[str, ...]) -> pa.Array:
+def _array(values: Any, kind: pa.DataType) -> pa.Array:
     try:
-        return pa.array(values, TEXT)
+        return pa.array(values, kind)
     except UnicodeEncodeError:
-        # JSON can spell half of an emoji, as in a tweet cut at 140 characters; UTF-8 cannot.
-        whole = [value.encode("utf-16", "surrogatepass").decode("utf-16", "replace") for value in values]
-        return pa.array(whole, TEXT)
+        return pa.array([_encodable(value) for value in values], kind)
+
+
+def _encodable(value: Any) -> Any:
+    """JSON can spell half of an emoji, as in a tweet cut at 140 characters; UTF-8 cannot."""
+    if isinstance(value, list):
+        return [_encodable(part) for part in value]
+    return value and value.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
 def _with_example_ids(table: pa.Table) -> pa.Table:
     """`user#n`: unique, free of the text, and untouched by what other users wrote."""
+    if "example" in table.column_names:
+        if pc.count_distinct(table["example"]).as_py() != len(table):
+            raise InputError("The export's example ids are not unique. Export the data again.")
+        return table
     numbers = positions(run_starts(table["user"])).astype(np.int64)
     ids = pc.binary_join_element_wise(table["user"], pa.array(numbers).cast(TEXT), pa.scalar("#", TEXT))
     return table.append_column("example", ids)

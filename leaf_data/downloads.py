@@ -1,17 +1,23 @@
-"""Fetch a data set's file from its public home into the cache, checked."""
+"""Fetch a data set's files from its public home into the cache, checked."""
 
 import hashlib
 import os
+import zipfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from fnmatch import fnmatch
 from pathlib import Path
+from urllib.parse import quote
 
 from silo_core.cache import cache_folder, cache_root
 from silo_core.errors import first_line
 from silo_core.files import atomic
 from silo_core.progress import progress
 
-# Seconds to wait for the server, short so that a machine without internet soon goes on.
-_CONNECT_SECONDS, _READ_SECONDS = 4, 15
+# Seconds to connect and to wait for bytes, short so that a machine without internet soon goes on.
+_PATIENCE = (4, 15)
+_WHOLE = ".whole"
 
 
 class DownloadError(Exception):
@@ -22,43 +28,109 @@ class DownloadError(Exception):
 class WebFile:
     url: str
     filename: str
-    sha256: str
+    sha256: str | None
+    """None for a zip whose publisher gives no checksum. Its members' own are then checked as they are read."""
 
     def by_hand(self) -> str:
         return f"download {self.url} and give it to --data"
 
     def cached(self, source: str) -> Path | None:
         path = cache_root() / "downloads" / source / self.filename
-        return path if path.is_file() and self._matches(path) else None
+        return path if path.is_file() and self._is_right(path) else None
 
     def fetch(self, source: str) -> Path:
-        import requests
-
-        mirror = os.environ.get("SILOBENCH_MIRROR")
-        url = f"{mirror.rstrip('/')}/{self.filename}" if mirror else self.url
-        path = cache_folder("downloads") / source / self.filename
-        try:
-            with (
-                requests.get(url, stream=True, timeout=(_CONNECT_SECONDS, _READ_SECONDS)) as response,
-                atomic(path) as temporary,
-            ):
-                if not response.ok:
-                    raise DownloadError(f"{url} answered {response.status_code} {response.reason}")
-                length = response.headers.get("Content-Length", "")
-                with (
-                    temporary.open("wb") as file,
-                    progress(self.filename, int(length) if length.isdigit() else None, "B") as advance,
-                ):
-                    for block in response.iter_content(2**18):
-                        advance(file.write(block))
-                if not self._matches(temporary):
-                    raise DownloadError(f"what {url} sent does not have the expected SHA-256 checksum")
-        except (requests.ConnectionError, requests.Timeout) as error:
-            raise DownloadError(f"{url} cannot be reached") from error
-        except (requests.RequestException, OSError) as error:
-            raise DownloadError(f"the download of {url} broke off: {first_line(error)}") from error
+        mirror, path = _mirror(), cache_folder("downloads") / source / self.filename
+        _download(f"{mirror}/{self.filename}" if mirror else self.url, path, self._is_right, {})
         return path
 
-    def _matches(self, path: Path) -> bool:
-        with path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest() == self.sha256
+    def _is_right(self, path: Path) -> bool:
+        return _sha256(path) == self.sha256 if self.sha256 else zipfile.is_zipfile(path)
+
+
+@dataclass(frozen=True)
+class HubFiles:
+    """Parquet files of a data set on the Hugging Face hub, checked against the SHA-256 that it lists."""
+
+    repository: str
+    patterns: tuple[str, ...] = ("*.parquet",)
+
+    def by_hand(self) -> str:
+        return f"download the Parquet files of the Hugging Face data set {self.repository} and give them to --data"
+
+    def cached(self, source: str) -> Path | None:
+        folder = cache_root() / "downloads" / source
+        return folder if (folder / _WHOLE).exists() else None
+
+    def fetch(self, source: str) -> Path:
+        from huggingface_hub import constants
+        from huggingface_hub.utils import build_hf_headers
+
+        folder, hub = cache_folder("downloads") / source, _mirror() or constants.ENDPOINT
+        # The user's token is for the hub alone.
+        headers = {} if _mirror() else build_hf_headers()
+        for name, sha256 in self._listed(hub, headers).items():
+            path = folder / name.replace("\\", "_").replace("/", "_").lstrip(".")
+            if not (path.is_file() and _sha256(path) == sha256):
+                url = f"{hub}/datasets/{self.repository}/resolve/main/{quote(name)}"
+                _download(url, path, lambda file, wanted=sha256: _sha256(file) == wanted, headers)  # type: ignore[misc]
+        (folder / _WHOLE).touch()
+        return folder
+
+    def _listed(self, hub: str, headers: dict[str, str]) -> dict[str, str]:
+        import requests
+
+        url: str | None = f"{hub}/api/datasets/{self.repository}/tree/main?recursive=true"
+        found = {}
+        while url:
+            with _explained(url):
+                response = requests.get(url, headers=headers, timeout=_PATIENCE)
+                response.raise_for_status()
+                try:
+                    wanted = [e for e in response.json() if any(fnmatch(e["path"], p) for p in self.patterns)]
+                    found |= {entry["path"]: entry["lfs"]["oid"] for entry in wanted}
+                except (ValueError, TypeError, KeyError) as error:
+                    raise DownloadError(f"{url} did not answer with a list of files and checksums") from error
+            url = response.links.get("next", {}).get("url")
+        if not found:
+            raise DownloadError(f"{self.repository} has no Parquet files")
+        return found
+
+
+def _mirror() -> str:
+    return os.environ.get("SILOBENCH_MIRROR", "").rstrip("/")
+
+
+def _download(url: str, path: Path, is_right: Callable[[Path], bool], headers: dict[str, str]) -> None:
+    import requests
+
+    with _explained(url), requests.get(url, stream=True, headers=headers, timeout=_PATIENCE) as response:
+        response.raise_for_status()
+        length = response.headers.get("Content-Length", "")
+        with atomic(path) as temporary:
+            with (
+                temporary.open("wb") as file,
+                progress(path.name, int(length) if length.isdigit() else None, "B") as go,
+            ):
+                for block in response.iter_content(2**18):
+                    go(file.write(block))
+            if not is_right(temporary):
+                raise DownloadError(f"what {url} sent does not have the expected checksum")
+
+
+@contextmanager
+def _explained(url: str) -> Iterator[None]:
+    import requests
+
+    try:
+        yield
+    except requests.HTTPError as error:
+        raise DownloadError(f"{url} answered {getattr(error.response, 'status_code', 'with an error')}") from error
+    except (requests.ConnectionError, requests.Timeout) as error:
+        raise DownloadError(f"{url} cannot be reached") from error
+    except OSError as error:
+        raise DownloadError(f"the download of {url} broke off: {first_line(error)}") from error
+
+
+def _sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

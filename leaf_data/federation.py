@@ -1,25 +1,26 @@
 """A federation: users with train and test examples, memory-mapped. A user is a slice of it."""
 
-import hashlib
+import copy
 import json
-from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 
-from leaf_data.arrow_files import map_table, write_table
-from leaf_data.corpus import Corpus
+from leaf_data.arrow_files import map_table
 from leaf_data.examples import Examples
-from leaf_data.grouping import Indices, owners, ranges, run_starts
+from leaf_data.grouping import Indices, ranges
+from leaf_data.images import IMAGES
 from leaf_data.kinds import Kind
 from leaf_data.options import DataOptions
-from leaf_data.splits import split
 from silo_core.errors import InputError
 from silo_core.progress import notice
 from silo_core.seeds import tickets
+
+Users = Sequence[int] | Indices
+Cap = int | Literal["all"]
+_NO_CAP = 2**31 - 1
 
 
 class Federation:
@@ -34,88 +35,68 @@ class Federation:
         self.dropped: dict[str, int] = facts["dropped"]
         self.fingerprint: str = facts["fingerprint"]
         self.warnings: list[str] = facts["warnings"]
-        self.examples = Examples(map_table(folder / "examples.arrow"))
-        # A row for each user: where their train examples start, where their test examples start, the end.
-        self._start, self._middle, self._stop = np.load(folder / "users.npy", allow_pickle=False)
+        self.examples = Examples(map_table(folder / "examples.arrow"), folder / IMAGES)
+        # For each user: where their train examples start, where their test examples start, the end.
+        self._start, self._middle, self._stop, held_out = np.load(folder / "users.npy", allow_pickle=False)
+        self.held_out = held_out.astype(bool)
+        # Each example's place in a seeded shuffle of its user's side.
+        self._rank = np.load(folder / "ranks.npy", mmap_mode="r", allow_pickle=False)
+        self._most_train = self._most_test = _NO_CAP
 
     def __len__(self) -> int:
         return len(self._start)
 
+    def capped(self, *, train: Cap = "all", test: Cap = "all") -> "Federation":
+        """A view with at most so many examples of each user. A smaller cap keeps a part of a larger one's."""
+        view = copy.copy(self)
+        view._most_train = min(self._most_train, _NO_CAP if train == "all" else train)
+        view._most_test = min(self._most_test, _NO_CAP if test == "all" else test)
+        return view
+
     @property
     def train_sizes(self) -> Indices:
-        return self._middle - self._start
+        return np.minimum(self._middle - self._start, self._most_train)
 
     @property
     def test_sizes(self) -> Indices:
-        return self._stop - self._middle
+        return np.minimum(self._stop - self._middle, self._most_test)
 
-    def names(self, users: Sequence[int] | Indices) -> list[str]:
+    @property
+    def population(self) -> Indices:
+        """The users whose training examples may serve others."""
+        return np.flatnonzero((self._middle > self._start) & ~self.held_out)
+
+    def names(self, users: Users) -> list[str]:
         return list(self.examples.table["user"].take(self._start[np.asarray(users, np.intp)]).to_pylist())
 
-    def train(self, users: Sequence[int] | Indices) -> Examples:
-        index = np.asarray(users, np.intp)
-        return self.examples.take(ranges(self._start[index], self._middle[index]))
+    def train_rows(self, users: Users) -> Indices:
+        return self._rows(self._start, self._middle, users, self._most_train)
 
-    def test(self, users: Sequence[int] | Indices) -> Examples:
+    def train(self, users: Users) -> Examples:
+        return self.examples.take(self.train_rows(users))
+
+    def test(self, users: Users) -> Examples:
+        return self.examples.take(self._rows(self._middle, self._stop, users, self._most_test))
+
+    def _rows(self, starts: Indices, stops: Indices, users: Users, most: int) -> Indices:
         index = np.asarray(users, np.intp)
-        return self.examples.take(ranges(self._middle[index], self._stop[index]))
+        rows = ranges(starts[index], stops[index])
+        return rows if most == _NO_CAP else rows[self._rank[rows] < most]
 
     def scored_users(self, options: DataOptions) -> Indices:
         """Draw the users to score. A smaller draw is part of a larger one."""
-        least = options.min_test_examples
-        eligible = np.flatnonzero(self.test_sizes >= least)
+        least, sizes, who = options.min_test_examples, self._stop - self._middle, "user"
+        if self.held_out.any():
+            sizes, who = sizes * self.held_out, "held-out user"
+        eligible = np.flatnonzero(sizes >= least)
         if not len(eligible):
-            most = int(self.test_sizes.max())
+            most = int(sizes.max())
             fix = f"Give --min-test-examples {most} or less." if most else "A user needs two examples for one."
-            raise InputError(f"No user has {least} or more test examples; the most is {most}. {fix}")
+            raise InputError(f"No {who} has {least} or more test examples; the most is {most}. {fix}")
         if options.users == "all" or options.users == len(eligible):
             return eligible
         if options.users > len(eligible):
-            notice(f"Scoring all {len(eligible):,} users with {least} or more test examples, not {options.users:,}.")
+            notice(f"Scoring all {len(eligible):,} {who}s with {least} or more test examples, not {options.users:,}.")
             return eligible
         draw = tickets(options.split_seed, "scored users", self.names(eligible))
         return np.sort(eligible[np.argsort(draw, kind="stable")[: options.users]])
-
-
-def write_federation(corpus: Corpus, kind: Kind, classes: Sequence[str], options: DataOptions, folder: Path) -> None:
-    dropped = Counter(corpus.dropped)
-    table = split(corpus.table, options, dropped)
-    starts = run_starts(table["user"])
-    test = table["test"].to_numpy(zero_copy_only=False)
-    owner = owners(starts)
-    table = table.take(np.lexsort((test, owner))).combine_chunks()
-    middles = starts[1:] - np.bincount(owner, test).astype(np.intp)
-    np.save(folder / "users.npy", np.stack([starts[:-1], middles, starts[1:]]))
-    write_table(table, folder / "examples.arrow")
-    counts = {row["values"]: row["counts"] for row in pc.value_counts(table["label"]).to_pylist()}
-    facts = {
-        "kind": kind,
-        "classes": list(classes),
-        "class_counts": {name: counts.get(name, 0) for name in classes},
-        "dropped": +dropped,
-        "fingerprint": _fingerprint(table, classes),
-        "warnings": _repeat_warnings(table),
-    }
-    (folder / "federation.json").write_text(json.dumps(facts), encoding="utf-8")
-
-
-def _fingerprint(table: pa.Table, classes: Sequence[str]) -> str:
-    """Names the examples and their split, whatever file they came in."""
-    digest = hashlib.sha256(json.dumps(list(classes)).encode())
-    for batch in table.select(["user", "text", "label", "test"]).to_batches(100_000):
-        digest.update(json.dumps(batch.to_pydict()).encode())
-    return digest.hexdigest()[:16]
-
-
-def _repeat_warnings(table: pa.Table) -> list[str]:
-    """A test input that also stands in training data rewards memory, not learning."""
-    inputs = pa.table({"user": table["user"], "input": table["text"]})
-    test, train = inputs.filter(table["test"]), inputs.filter(pc.invert(table["test"]))
-    repeated = test.filter(pc.is_in(test["input"], value_set=train["input"].combine_chunks()))
-    if not len(repeated):
-        return []
-    own = repeated.join(train, ["user", "input"], join_type="left semi", use_threads=False)
-    return [
-        f"{len(repeated):,} of {len(test):,} test inputs also stand in the training data, "
-        f"{len(own):,} of them in the same user's. Methods that learn can score on those from memory."
-    ]

@@ -5,6 +5,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from silo_core.seeds import tickets
+
 Indices = NDArray[np.intp]
 
 
@@ -37,3 +39,11 @@ def ranges(starts: Indices, stops: Indices) -> Indices:
     """The rows of several ranges, one range after the other."""
     lengths = stops - starts
     return np.repeat(starts, lengths) + positions(np.concatenate([[0], np.cumsum(lengths)]))
+
+
+def lottery(names: pa.ChunkedArray, seed: int, purpose: str) -> NDArray[np.uint64]:
+    """A ticket for each row that depends on its name alone."""
+    step = 100_000
+    return np.concatenate(
+        [tickets(seed, purpose, names[at : at + step].to_pylist()) for at in range(0, len(names), step)]
+    )

@@ -2,6 +2,9 @@
 
 EXAMPLE_CHARACTERS = 1_000_000
 LINE_CHARACTERS = 16_000_000
+IMAGE_BYTES = 64 * 2**20
+IMAGE_PIXELS = 64_000_000
+CLASSES = 1000
 JSON_DEPTH = 32
 
 # A compressed file may expand to this many times its size, and always to the floor.

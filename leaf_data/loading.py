@@ -1,41 +1,53 @@
 """From files to a federation, through the cache: parsed once, and split once for each set of options."""
 
 import hashlib
-from collections.abc import Sequence
-from functools import cache
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from functools import cache, partial
 from pathlib import Path
 
+from leaf_data import export
 from leaf_data.corpus import Corpus, CorpusWriter
-from leaf_data.federation import Federation, write_federation
+from leaf_data.federating import write_federation
+from leaf_data.federation import Federation
 from leaf_data.kinds import Kind
-from leaf_data.options import DataOptions
+from leaf_data.options import READING, SCORING, DataOptions
+from leaf_data.readers import own
 from leaf_data.readers.files import visible_files
 from leaf_data.sources import Source
 from silo_core.cache import cached_folder
 
-_SCORING_OPTIONS = {"data", "users", "min_test_examples"}
+
+def load_corpus(source: Source, kind: Kind, path: Path | None) -> Corpus:
+    """Read a task's files at `path`, or with None generate its demo."""
+
+    def demo(writer: CorpusWriter) -> None:
+        writer.facts["synthetic"] = True
+        source.demo(writer)
+
+    return _load([source.name, source.variant], path, kind, demo if path is None else partial(source.read, path))
 
 
-def load_corpus(source: Source, path: Path | None) -> Corpus:
-    """Read the files at `path`, or with None generate the demo."""
+def load_own_corpus(path: Path, options: DataOptions) -> Corpus:
+    """Read a user's own files. The reader finds out their kind."""
+    return _load(options.model_dump(include=READING), path, Kind.TEXT_CLASS, partial(own.read, path, options))
 
+
+def load_federation(corpus: Corpus, classes: Sequence[str], options: DataOptions) -> Federation:
+    key = [corpus.folder.name, list(classes), options.model_dump(exclude={"data", "classes"} | SCORING)]
+    return Federation(cached_folder("federations", key, partial(write_federation, corpus, classes, options)))
+
+
+def _load(how: object, path: Path | None, kind: Kind, read: Callable[[CorpusWriter], None]) -> Corpus:
     def build(folder: Path) -> None:
-        writer = CorpusWriter(folder)
-        if path is None:
-            source.demo(writer)
-        else:
-            source.read(path, writer)
-        writer.finish(str(path))
+        with closing(CorpusWriter(folder, kind)) as writer:
+            if path and export.is_export(path):
+                export.read(path, writer)
+            else:
+                read(writer)
+            writer.finish(str(path))
 
-    key = [_code_version(), source.name, path and _signature(path)]
-    return Corpus.open(cached_folder("corpora", key, build))
-
-
-def load_federation(corpus: Corpus, kind: Kind, classes: Sequence[str], options: DataOptions) -> Federation:
-    key = [corpus.folder.name, kind, list(classes), options.model_dump(exclude=_SCORING_OPTIONS)]
-    return Federation(
-        cached_folder("federations", key, lambda folder: write_federation(corpus, kind, classes, options, folder))
-    )
+    return Corpus.open(cached_folder("corpora", [_code_version(), how, path and _signature(path)], build))
 
 
 def _signature(path: Path) -> list[tuple[str, int, int, int]]:

@@ -1,19 +1,32 @@
-"""How unevenly labels are spread over users."""
+"""How unevenly labels are spread, over users and overall."""
+
+from collections import Counter
 
 import numpy as np
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from leaf_data.federation import Federation
-from leaf_data.grouping import Indices
+from leaf_data.grouping import Indices, owners, run_starts
 
 
 def label_entropies(federation: Federation, users: Indices) -> NDArray[np.float64]:
     """For each user, the entropy in bits of all their labels, train and test."""
-    sizes = federation.train_sizes + federation.test_sizes
+    starts = run_starts(federation.examples.table["user"])
     labels = pc.dictionary_encode(federation.examples.table["label"].combine_chunks())
     width = len(labels.dictionary)
-    owners = np.repeat(np.arange(len(federation)), sizes)
-    pairs, counts = np.unique(owners * width + labels.indices.to_numpy(), return_counts=True)
-    shares = counts / sizes[pairs // width]
+    pairs, counts = np.unique(owners(starts) * width + labels.indices.to_numpy(), return_counts=True)
+    shares = counts / np.diff(starts)[pairs // width]
     return np.bincount(pairs // width, shares * np.log2(1 / shares))[users].astype(np.float64)
+
+
+def training_labels(federation: Federation) -> Counter[str]:
+    """How often each label stands in the data that shared training may use."""
+    labels = federation.examples.table["label"].take(federation.train_rows(federation.population))
+    return Counter({row["values"]: row["counts"] for row in pc.value_counts(labels).to_pylist()})
+
+
+def is_very_skewed(counts: Counter[str]) -> bool:
+    """One class has 80% of the examples, or ten times as many as another."""
+    most, least = max(counts.values(), default=0), min(counts.values(), default=0)
+    return len(counts) > 1 and (most >= 0.8 * counts.total() or most >= 10 * least)

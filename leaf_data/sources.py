@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from leaf_data.corpus import CorpusWriter
-from leaf_data.downloads import DownloadError, WebFile
+from leaf_data.downloads import DownloadError, HubFiles, WebFile
 from leaf_data.options import DEMO
 from silo_core.errors import InputError
 from silo_core.progress import notice
@@ -17,8 +17,12 @@ class Source:
     name: str
     """Also its folder under `$SILOBENCH_DATA` and in the cache."""
     read: Callable[[Path, CorpusWriter], None]
-    home: WebFile
+    home: WebFile | HubFiles
     demo: Callable[[CorpusWriter], None]
+    variant: str = ""
+    """Tells apart sources that read the same files in different ways."""
+    terms: str = ""
+    """What users must know before it is downloaded."""
 
     def how_to_get(self) -> str:
         return f"For the real data, run `python -m benchmarks fetch {self.name}`, or {self.home.by_hand()}."
@@ -41,6 +45,8 @@ def locate(source: Source, named: str | None, *, offline: bool, demo_allowed: bo
         raise InputError(
             f"The {source.name} data is not on this machine, and --offline forbids a download. {source.how_to_get()}"
         )
+    if source.terms:
+        notice(source.terms)
     try:
         return source.home.fetch(source.name)
     except DownloadError as error:

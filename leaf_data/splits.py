@@ -7,26 +7,26 @@ from collections import Counter
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
 
-from leaf_data.grouping import Indices, owners, ranks, run_starts
+from leaf_data.arrow_files import with_column
+from leaf_data.grouping import Indices, lottery, owners, ranks, run_starts
 from leaf_data.options import DataOptions
 from silo_core.errors import InputError
-from silo_core.seeds import tickets
 
 
 def split(table: pa.Table, options: DataOptions, dropped: Counter[str]) -> pa.Table:
-    """Drop small users, cap large ones, and mark test rows. `table` is sorted by user."""
-    table = _drop_small_users(table, options.min_examples, dropped)
+    """Drop small users, cap large ones, and add the columns `test` and `ticket`. `table` is sorted by user."""
+    table, seed = _drop_small_users(table, options.min_examples, dropped), options.split_seed
     if options.max_examples != "all":
-        kept = _shuffled_places(table, options.split_seed, "cap") < options.max_examples
+        kept = ranks(run_starts(table["user"]), lottery(table["example"], seed, "cap")) < options.max_examples
         dropped["above --max-examples"] += int((~kept).sum())
         table = table.filter(kept)
-    if options.test_fraction is None:
-        return table
-    starts = run_starts(table["user"])
-    wanted = count_test_examples(np.diff(starts), options.test_fraction)[owners(starts)]
-    test = _shuffled_places(table, options.split_seed, "split") < wanted
-    return table.select([name for name in table.column_names if name != "test"]).append_column("test", pa.array(test))
+    table = with_column(table, "ticket", lottery(table["example"], seed, "split"))
+    if options.test_fraction is not None:
+        table = with_column(table, "test", _test_rows(table, options.test_fraction, seed))
+    return _without_shared_passages(table, dropped) if "context" in table.column_names else table
 
 
 def count_test_examples(sizes: Indices, fraction: float) -> Indices:
@@ -34,6 +34,42 @@ def count_test_examples(sizes: Indices, fraction: float) -> Indices:
     # The margin keeps 0.1 * 30, which is a hair above 3 in floating point, at 3.
     wanted = np.ceil(sizes * fraction - 1e-9).astype(np.intp)
     return np.minimum(np.maximum(wanted, 1), sizes - 1)
+
+
+def held_out_users(names: pa.ChunkedArray, options: DataOptions) -> NDArray[np.bool_]:
+    if not options.holdout_users:
+        return np.zeros(len(names), bool)
+    if len(names) < 2:
+        raise InputError("--holdout-users needs at least two users.")
+    places = ranks(np.array([0, len(names)]), lottery(names, options.split_seed, "holdout"))
+    return places < count_test_examples(np.array([len(names)]), options.holdout_users)
+
+
+def _test_rows(table: pa.Table, fraction: float, seed: int) -> NDArray[np.bool_]:
+    """The first units of each user, by ticket or latest first. A unit is an example, or a whole passage."""
+    owner = owners(run_starts(table["user"]))
+    by_passage = "context" in table.column_names
+    ticket = lottery(table["context"], seed, "split") if by_passage else table["ticket"].to_numpy()
+    order = np.lexsort((ticket, owner))
+    begins = np.ones(len(table), bool)
+    begins[1:] = (ticket[order][1:] != ticket[order][:-1]) | (owner[1:] != owner[:-1])
+    units = np.flatnonzero(begins)
+    starts = np.searchsorted(owner[units], np.arange(owner[-1] + 2))
+    latest = np.zeros(len(units))
+    if "time" in table.column_names:
+        latest = np.maximum.reduceat(table["time"].to_numpy()[order], units)
+    tested = ranks(starts, -latest) < count_test_examples(np.diff(starts), fraction)[owners(starts)]
+    test = np.empty(len(table), bool)
+    test[order] = tested[np.cumsum(begins) - 1]
+    return test
+
+
+def _without_shared_passages(table: pa.Table, dropped: Counter[str]) -> pa.Table:
+    """Files, or two users, can still put one passage on both sides."""
+    tested = pc.unique(table["context"].filter(table["test"]))
+    shared = pc.and_(pc.invert(table["test"]), pc.is_in(table["context"], value_set=tested))
+    dropped["training questions on a test passage"] += pc.sum(shared).as_py()
+    return table.filter(pc.invert(shared))
 
 
 def _drop_small_users(table: pa.Table, least: int, dropped: Counter[str]) -> pa.Table:
@@ -45,7 +81,3 @@ def _drop_small_users(table: pa.Table, least: int, dropped: Counter[str]) -> pa.
     kept = np.repeat(sizes >= least, sizes)
     dropped["of users below --min-examples"] += int((~kept).sum())
     return table.filter(kept)
-
-
-def _shuffled_places(table: pa.Table, seed: int, purpose: str) -> Indices:
-    return ranks(run_starts(table["user"]), tickets(seed, purpose, table["example"].to_pylist()))

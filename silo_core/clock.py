@@ -1,10 +1,13 @@
 """Time a method's own work, without imports and the loading of its model."""
 
 import time
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 _untimed_seconds = 0.0
+_metered_seconds: dict[str, float] = {}
+_metered_units: Counter[str] = Counter()
 
 
 @contextmanager
@@ -25,3 +28,21 @@ class Stopwatch:
     @property
     def seconds(self) -> float:
         return time.perf_counter() - _untimed_seconds - self._start
+
+
+@contextmanager
+def metered(unit: str, count: int) -> Iterator[None]:
+    """Book the block's time on `count` units of work, less what blocks inside it book."""
+    stopwatch, booked = Stopwatch(), sum(_metered_seconds.values())
+    yield
+    inside = sum(_metered_seconds.values()) - booked
+    _metered_seconds[unit] = _metered_seconds.get(unit, 0.0) + stopwatch.seconds - inside
+    _metered_units[unit] += count
+
+
+def take_meter() -> dict[str, tuple[int, float]]:
+    """For each unit, the count and the seconds booked since the last call."""
+    readings = {unit: (_metered_units[unit], seconds) for unit, seconds in _metered_seconds.items()}
+    _metered_seconds.clear()
+    _metered_units.clear()
+    return readings

@@ -17,7 +17,8 @@ def unknown(what: str, name: str, known: Iterable[str]) -> InputError:
     choices = list(known)
     close = difflib.get_close_matches(name, choices, n=1)
     hint = f" Did you mean {close[0]!r}?" if close else ""
-    return InputError(f"Unknown {what} {name!r}.{hint} Choose from: {', '.join(choices) or 'none'}.")
+    listed = ", ".join(choices[:30]) + ", ..." * (len(choices) > 30)
+    return InputError(f"Unknown {what} {name!r}.{hint} Choose from: {listed or 'none'}.")
 
 
 def quoted(value: object, limit: int = 40) -> str:

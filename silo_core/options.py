@@ -1,6 +1,7 @@
 """The base of every group of settings. A field's description is its help, everywhere."""
 
 from collections.abc import Mapping
+from copy import copy
 from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError, field_validator
@@ -41,3 +42,10 @@ class Options(BaseModel):
             if name not in values:
                 raise InputError(f"{owner} needs a value for {name}.") from None
             raise InputError(f"Bad value {quoted(values[name])} for {name} of {owner}: {reason}.") from None
+
+
+def with_default(group: type[Options], name: str, default: Any) -> Any:
+    """Another group's field, with its help and its limits, under a new default."""
+    field = copy(group.model_fields[name])
+    field.default = default
+    return field

@@ -5,6 +5,8 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from silo_core.clock import metered
+
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
 
 
@@ -24,14 +26,17 @@ def progress(what: str, total: int | None, unit: str) -> Iterator[Callable[[int]
 
     # A log file gets a line now and then, not ten a second.
     interval = 0.2 if sys.stderr.isatty() else 15.0
-    with tqdm(
-        desc=printable(what),
-        total=total,
-        unit=unit if unit == "B" else f" {unit}",
-        unit_scale=unit == "B",
-        mininterval=interval,
-        maxinterval=max(interval, 10.0),
-        dynamic_ncols=True,
-        file=sys.stderr,
-    ) as bar:
+    with (
+        metered(unit, total or 0),
+        tqdm(
+            desc=printable(what),
+            total=total,
+            unit=unit if unit == "B" else f" {unit}",
+            unit_scale=unit == "B",
+            mininterval=interval,
+            maxinterval=max(interval, 10.0),
+            dynamic_ncols=True,
+            file=sys.stderr,
+        ) as bar,
+    ):
         yield bar.update

@@ -1,4 +1,4 @@
-"""Sentiment140 (Go, Bhayani and Huang 2009): the original CSV, or LEAF's JSON.
+"""Sentiment140 (Go, Bhayani and Huang 2009): the original CSV, LEAF's JSON or the hub's Parquet.
 
 Only the tweet is kept as input, since its date and id predict the label.
 """
@@ -12,15 +12,18 @@ from typing import Any
 from leaf_data.corpus import CorpusWriter
 from leaf_data.demo import tweets
 from leaf_data.downloads import WebFile
+from leaf_data.readers.columns import parquet_files, read_columns, text_of
 from leaf_data.readers.delimited import rows
-from leaf_data.readers.files import DataFile, data_files
+from leaf_data.readers.files import DataFile, data_files, side_of
 from leaf_data.readers.leaf import leaf_files, read_leaf
 from leaf_data.readers.text import at
 from leaf_data.sources import Source
+from leaf_data.tidying import Side
 from silo_core.errors import InputError, quoted
 
 _POLARITIES = {"0": "negative", "2": None, "4": "positive"}
 _LEAF_LABELS = {**_POLARITIES, "1": "positive"}
+_HUB_COLUMNS = {"user": ["user"], "text": ["text"], "label": ["sentiment", "polarity"]}
 _COLUMNS = "polarity, id, date, query, user, text"
 # Twitter escaped just these four, and the data set left them in.
 _ENTITIES = {"&quot;": '"', "&lt;": "<", "&gt;": ">", "&amp;": "&"}
@@ -30,8 +33,12 @@ _ENTITY = re.compile("|".join(_ENTITIES))
 def read(path: Path, writer: CorpusWriter) -> None:
     with data_files(path) as files:
         tables = [file for file in files if file.suffix in {".csv", ".tsv"}]
-        if (leaf := leaf_files(files)) and (not tables or leaf[0].parts[-2:-1] in {("train",), ("test",)}):
+        if leaf := leaf_files(files):
             read_leaf(leaf, partial(_add_leaf, writer))
+        elif not tables and (parquet := parquet_files(files)):
+            # The hub's test split is the 498 tweets that `_training_file` leaves out.
+            training = [file for file in parquet if side_of(file) != Side.TEST] or parquet
+            read_columns(training, _HUB_COLUMNS, partial(_add_hub, writer))
         else:
             _read_csv(_training_file(tables or files, path), writer)
 
@@ -64,15 +71,17 @@ def _read_csv(file: DataFile, writer: CorpusWriter) -> None:
             raise at(file, line, error) from error
 
 
-def _add_leaf(writer: CorpusWriter, user: str, x: Any, y: Any, **side: bool) -> None:
+def _add_hub(writer: CorpusWriter, side: Side | None, user: Any, text: Any, label: Any) -> None:
+    _add(writer, _POLARITIES, text_of(label), text_of(user), text_of(text))
+
+
+def _add_leaf(writer: CorpusWriter, user: str, x: Any, y: Any, **side: Any) -> None:
     if not isinstance(x, list) or len(x) < 5 or not isinstance(x[4], str):
         raise InputError(f"x is {quoted(x)}, not [id, date, query, user, text]")
     _add(writer, _LEAF_LABELS, str(y), user, x[4], **side)
 
 
-def _add(
-    writer: CorpusWriter, labels: dict[str, str | None], polarity: str, user: str, text: str, **side: bool
-) -> None:
+def _add(writer: CorpusWriter, labels: dict[str, str | None], polarity: str, user: str, text: str, **side: Any) -> None:
     code = polarity.strip().removesuffix(".0")
     if code not in labels:
         raise InputError(f"the polarity is {quoted(polarity)}, not one of {', '.join(sorted(labels))}")

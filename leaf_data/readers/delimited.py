@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice
+from typing import Any
 
 from leaf_data import limits
 from leaf_data.readers.files import DataFile
@@ -24,7 +25,9 @@ def rows(file: DataFile) -> Iterator[tuple[int, list[str]]]:
         delimiter, sample[0] = hint[1], "\n"
     else:
         delimiter = max(_DELIMITERS, key=lambda candidate: _fit(sample, candidate))
-    reader = csv.reader(chain(sample, stream), delimiter=delimiter, skipinitialspace=True, strict=True)
+    # Tab-separated files are often written with no quoting at all, and a text may start with a quote.
+    quoting: Any = csv.QUOTE_NONE if delimiter == "\t" and _is_unquoted(file) else csv.QUOTE_MINIMAL
+    reader = csv.reader(chain(sample, stream), delimiter=delimiter, skipinitialspace=True, strict=True, quoting=quoting)
     start = 1
     try:
         for cells in reader:
@@ -40,3 +43,16 @@ def _fit(sample: Iterable[str], delimiter: str) -> tuple[int, int]:
     """How many rows agree on a width above one, and that width."""
     widths = Counter(len(cells) for cells in csv.reader(sample, delimiter=delimiter, skipinitialspace=True))
     return max(((count, width) for width, count in widths.items() if width > 1), default=(0, 0))
+
+
+def _is_unquoted(file: DataFile) -> bool:
+    """Whether every line is a whole row, and reading quotes would fail or join some of them."""
+    widths = Counter(line.count("\t") for line in lines(file) if line.strip() and "\t" in line)
+    try:
+        quoted_rows = sum(
+            len(cells) > 1 and any(cells) for cells in csv.reader(lines(file), delimiter="\t", strict=True)
+        )
+    except csv.Error:
+        quoted_rows = -1
+    # With two columns, a quoted line break in the middle looks just like two rows.
+    return len(widths) == 1 and (quoted_rows < 0 or (quoted_rows < widths.total() and min(widths) > 1))

@@ -8,6 +8,7 @@ import gzip
 import io
 import lzma
 import os
+import re
 import tarfile
 import zipfile
 import zlib
@@ -19,6 +20,7 @@ from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
 from leaf_data import limits
+from leaf_data.tidying import SIDES, Side
 from silo_core.errors import InputError, first_line
 
 Opener = Callable[[], AbstractContextManager[Any]]
@@ -40,7 +42,10 @@ class DataFile:
     parts: tuple[str, ...]
     """Its folders below the path that the user named, and its name."""
     _opener: Opener
-    _most_bytes: int
+    most_bytes: int
+    """What it may expand to."""
+    path: Path | None = None
+    """Where it lies, unless that is inside an archive."""
 
     @property
     def name(self) -> str:
@@ -58,10 +63,33 @@ class DataFile:
         with _readable(self.shown), ExitStack() as stack:
             stream = stack.enter_context(self._opener())
             head = stream.peek(10)
+            if head.startswith(b"\x28\xb5\x2f\xfd"):
+                raise InputError(f"{self.shown} is compressed with Zstandard. Unpack it: zstd -d --long=31 FILE")
             for magic, decompress in _DECOMPRESSORS.items():
                 if head.startswith(magic):
                     stream = stack.enter_context(decompress(stream))
-            yield io.BufferedReader(_Limited(stream, self._most_bytes, self.shown), 2**16)
+            yield io.BufferedReader(_Limited(stream, self.most_bytes, self.shown), 2**16)
+
+    def read(self, most: int = -1) -> bytes:
+        """The content, or with `most` one byte more than that at most."""
+        with self.open() as stream:
+            return stream.read(most + 1 if most >= 0 else -1)
+
+    def seekable(self) -> Path | io.BytesIO:
+        """For formats that are not read from start to end."""
+        if self.path and self.path.suffix.lower() not in _COMPRESSED_SUFFIXES:
+            return self.path
+        return io.BytesIO(self.read())
+
+
+def side_of(file: DataFile) -> Side | None:
+    """The side that the file's folder names, or else its own name."""
+    return next((side for part in file.parts[-2:] if (side := side_in(part)) is not None), None)
+
+
+def side_in(name: str) -> Side | None:
+    sides = {SIDES[word] for word in re.split("[^a-z]+", name.lower()) if word in SIDES}
+    return sides.pop() if len(sides) == 1 else None
 
 
 @contextmanager
@@ -86,7 +114,8 @@ def visible_files(path: Path) -> list[Path]:
     found: list[Path] = []
     seen: set[str] = set()
     for folder, folders, files in os.walk(path, onerror=refuse, followlinks=True):
-        if (real := os.path.realpath(folder)) in seen:
+        # A run folder among the data is not data.
+        if (real := os.path.realpath(folder)) in seen or {"results.json", "run.toml"} <= set(files):
             folders.clear()
             continue
         seen.add(real)
@@ -112,13 +141,13 @@ def _expand(file: Path, parts: tuple[str, ...], archives: ExitStack) -> Iterator
         tar = archives.enter_context(tarfile.open(file))  # noqa: SIM115
         members = ((m.name, m.size, partial(tar.extractfile, m)) for m in tar if m.isfile())  # type: ignore[misc]
     else:
-        yield DataFile(str(file), parts, partial(file.open, "rb"), most)
+        yield DataFile(str(file), parts, partial(file.open, "rb"), most, file)
         return
     total = 0
     for name, size, opener in members:
         total += size
         if total > most:
-            raise _too_large(str(file), most)
+            raise too_large(str(file), most)
         inside = tuple(part for part in name.replace("\\", "/").split("/") if part not in {"", ".", ".."})
         if inside and not any(map(_litter, inside)):
             yield DataFile(f"{file}:{name}", parts[:-1] + inside, opener, most)
@@ -141,7 +170,7 @@ def _readable(shown: str) -> Iterator[None]:
         raise InputError(f"Cannot read {shown}: {reason}.") from error
 
 
-def _too_large(shown: str, most: int) -> InputError:
+def too_large(shown: str, most: int) -> InputError:
     return InputError(
         f"{shown} expands to more than {most:,} bytes, the limit for a file of its size. "
         "If it is real data, unpack it and name the result."
@@ -160,6 +189,6 @@ class _Limited(io.RawIOBase):
         block = self._stream.read(len(buffer))
         self._given += len(block)
         if self._given > self._most:
-            raise _too_large(self._shown, self._most)
+            raise too_large(self._shown, self._most)
         buffer[: len(block)] = block
         return len(block)

@@ -2,12 +2,15 @@
 
 import json
 import sys
+from collections.abc import Iterator
 from typing import Any
 
 from leaf_data import limits
 from leaf_data.readers.files import DataFile
 from leaf_data.readers.text import at, lines
 from silo_core.errors import InputError
+
+LINE_SUFFIXES = {".jsonl", ".ndjson"}
 
 
 def document(file: DataFile) -> Any:
@@ -20,7 +23,11 @@ def parse(text: str, file: DataFile, line: int) -> Any:
     try:
         value = json.loads(text, strict=False)
     except json.JSONDecodeError as error:
-        raise at(file, line + error.lineno - 1, f"not valid JSON at column {error.colno} ({error.msg})") from error
+        raise at(
+            file,
+            line + text.rstrip().count("\n", 0, error.pos),
+            f"not valid JSON at column {error.colno} ({error.msg})",
+        ) from error
     except RecursionError:
         raise at(file, line, too_deep) from None
     except ValueError as error:
@@ -40,3 +47,22 @@ def _too_deep(value: Any) -> bool:
             if type(child) is list or type(child) is dict
         ]
     return bool(level)
+
+
+def values(file: DataFile) -> Iterator[tuple[int, Any]]:
+    """Each line's value, with the line's number; or the one value of a file that is not a value a line."""
+    longest = limits.LINE_CHARACTERS if file.suffix in LINE_SUFFIXES else sys.maxsize - 1
+    filled = ((number, line) for number, line in enumerate(lines(file, longest), 1) if line.strip(" \t\r\n\x1a"))
+    first = next(filled, None)
+    if first is None:
+        return
+    try:
+        value = parse(first[1], file, first[0])
+    except InputError:
+        if file.suffix in LINE_SUFFIXES and first[1].strip() not in {"[", "{"}:
+            raise
+        yield 1, document(file)
+        return
+    yield first[0], value
+    for number, line in filled:
+        yield number, parse(line, file, number)

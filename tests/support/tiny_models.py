@@ -48,3 +48,38 @@ def encoder(folder):
     transformers.BertForMaskedLM(config).save_pretrained(folder)
     words.save_pretrained(folder)
     return folder
+
+
+def resnet(folder):
+    import timm
+
+    torch.manual_seed(0)
+    timm.models._hub.save_for_hf(timm.create_model("test_resnet"), folder, safe_serialization=True)
+    return folder
+
+
+def trained_clip(folder, pictures, captions):
+    """An open_clip model, trained until each picture lies nearest to its caption."""
+    import json
+
+    import open_clip
+    from safetensors.torch import save_file
+
+    config = {
+        "embed_dim": 16,
+        "vision_cfg": {"image_size": 16, "patch_size": 8, "width": 32, "head_width": 16, "layers": 1},
+        "text_cfg": {"context_length": 12, "vocab_size": 49408, "width": 16, "heads": 2, "layers": 1},
+    }
+    (folder / "open_clip_config.json").write_text(json.dumps({"model_cfg": config}))
+    torch.manual_seed(0)
+    model, _, transform = open_clip.create_model_and_transforms(f"local-dir:{folder}", load_weights=False)
+    names = sorted(set(captions))
+    pixels, texts = torch.stack(list(map(transform, pictures))), open_clip.get_tokenizer(f"local-dir:{folder}")(names)
+    targets, optimiser = torch.tensor(list(map(names.index, captions))), torch.optim.Adam(model.parameters(), 3e-3)
+    for _ in range(80):
+        optimiser.zero_grad()
+        logits = 10 * model.encode_image(pixels, normalize=True) @ model.encode_text(texts, normalize=True).T
+        torch.nn.functional.cross_entropy(logits, targets).backward()
+        optimiser.step()
+    save_file(model.state_dict(), folder / "open_clip_model.safetensors")
+    return folder

@@ -3,8 +3,7 @@
 import csv
 import random
 
-from benchmarks import task_data
-from benchmarks.settings import resolve
+from tests.support.data import federation
 
 _WORDS = {0: ["bad", "sad", "awful", "tired"], 4: ["good", "glad", "lovely", "fun"]}
 
@@ -29,5 +28,4 @@ def write(path, made, encoding="latin-1"):
 
 
 def load(path, task="sent140", **options):
-    settings = resolve(task, methods=None, options={}, config=None, given={"data": path, **options})
-    return task_data.load(settings, offline=True).federation
+    return federation(task, data=path, **options)

@@ -1,0 +1,26 @@
+"""Synthetic comments. Each user has pet phrases, so their own comments help to predict them."""
+
+from leaf_data.corpus import CorpusWriter
+from leaf_data.demo.wording import phrases, pick
+from leaf_data.readers.next_word import add_text
+from silo_core.seeds import generator
+
+_PARTS = [
+    "I think|In my experience|To be fair|It seems to me that|As far as I can tell|I doubt that|Everyone knows that",
+    "this article|the new version|your example|the second link|that old book|the whole thread|our local paper",
+    "is far too long|misses the point|makes a lot of sense|was written in a hurry|needs more work|is worth a look",
+    "but I could be wrong|and that is a shame|if you ask me|for what it is worth|at least for now|so read it twice",
+]
+_USERS = 150
+
+
+def generate(writer: CorpusWriter) -> None:
+    for number in range(_USERS):
+        random = generator(0, "demo comments", number)
+        pets = [pick(random, phrases(part)) for part in _PARTS]
+        for _ in range(random.integers(6, 24)):
+            parts = [
+                pet if random.random() < 0.35 else pick(random, phrases(part))
+                for pet, part in zip(pets, _PARTS, strict=True)
+            ]
+            add_text(writer, f"demo{number:03}", f"{' '.join(parts[:3])}, {parts[3]}.")

@@ -1,0 +1,100 @@
+"""Write a federation as LEAF JSON for other tools, and read such a folder back with the same split."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from leaf_data import images
+from leaf_data.corpus import CorpusWriter
+from leaf_data.examples import Examples
+from leaf_data.federation import Federation
+from leaf_data.grouping import Indices
+from leaf_data.kinds import Kind
+from leaf_data.options import SCORING, DataOptions
+from leaf_data.readers.files import data_files, side_of
+from leaf_data.readers.json_text import document
+from silo_core.errors import InputError, first_line
+
+FORMAT = 1
+FACTS = "silobench.json"
+_USERS_IN_A_FILE = 10_000
+_MORE = ("example", "context", "answers", "answer_start", "whole")
+"""Lists that stand beside `x` and `y` where the data has them."""
+
+
+def is_export(path: Path) -> bool:
+    return (path / FACTS).is_file()
+
+
+def write(federation: Federation, scored: Indices, options: DataOptions, more: dict[str, Any], folder: Path) -> None:
+    """`more` has `synthetic` and `template`. `folder` must be empty."""
+    for side, examples_of, sizes in [
+        ("train", federation.train, federation.train_sizes),
+        ("test", federation.test, federation.test_sizes),
+    ]:
+        (folder / side).mkdir(parents=True)
+        users = np.flatnonzero(sizes)
+        for number, first in enumerate(range(0, len(users), _USERS_IN_A_FILE)):
+            some = users[first : first + _USERS_IN_A_FILE]
+            content = _leaf(examples_of(some), federation.names(some), sizes[some], federation.kind, folder)
+            (folder / side / f"data_{number}.json").write_text(json.dumps(content), encoding="utf-8")
+    facts = {
+        "format": FORMAT,
+        "kind": federation.kind,
+        "classes": federation.classes,
+        "fingerprint": federation.fingerprint,
+        "options": options.model_dump(include={"split_seed", "holdout_users"} | SCORING),
+        **more,
+        "held_out_users": federation.names(np.flatnonzero(federation.held_out)),
+        "scored_users": federation.names(scored),
+        "scored_examples": federation.capped(test=options.max_test_examples).test(scored).ids,
+    }
+    (folder / FACTS).write_text(json.dumps(facts, indent=1), encoding="utf-8")
+
+
+def _leaf(examples: Examples, users: list[str], sizes: Indices, kind: Kind, folder: Path) -> dict[str, Any]:
+    inputs = _write_images(examples, folder / "images") if kind == Kind.IMAGE_CLASS else examples.texts
+    lists = {"x": inputs, "y": examples.labels}
+    lists |= {name: examples.column(name) for name in _MORE if name in examples.table.column_names}
+    stops = np.cumsum(sizes)
+    data = {
+        user: {name: values[stop - size : stop] for name, values in lists.items()}
+        for user, size, stop in zip(users, sizes, stops, strict=True)
+    }
+    return {"users": users, "num_samples": sizes.tolist(), "user_data": data}
+
+
+def _write_images(examples: Examples, folder: Path) -> list[str]:
+    folder.mkdir(exist_ok=True)
+    names = []
+    for digest, content in zip(examples.texts, examples.image_bytes(), strict=True):
+        names.append(f"{digest}.{str(images.header(content).format).lower().replace('mpo', 'jpeg')}")
+        (folder / names[-1]).write_bytes(content)
+    return names
+
+
+def read(path: Path, writer: CorpusWriter) -> None:
+    with data_files(path) as files:
+        by_place = {file.parts: file for file in files}
+        try:
+            facts = document(by_place[FACTS,])
+            if facts["format"] > FORMAT:
+                raise InputError(f"{path} is an export of format {facts['format']}. Upgrade Silobench to read it.")
+            writer.kind = Kind(facts["kind"])
+            writer.facts |= {name: facts[name] for name in ("synthetic", "template")} | {"defaults": facts["options"]}
+            for file in (file for file in files if file.parts[0] in {"train", "test"} and file.suffix == ".json"):
+                for user, lists in document(file)["user_data"].items():
+                    for values in zip(*lists.values(), strict=True):
+                        row = dict(zip(lists, values, strict=True))
+                        x, y = row.pop("x"), row.pop("y")
+                        more = {name: row[name] for name in _MORE if name in row} | {"side": side_of(file)}
+                        if writer.kind == Kind.IMAGE_CLASS:
+                            writer.add_image(user, by_place["images", x].read(), y, **more)
+                        else:
+                            writer.add(user, x, y, **more)
+        except InputError:
+            raise
+        except (KeyError, TypeError, ValueError, AttributeError) as error:
+            raise InputError(f"{path} is a damaged export ({first_line(error)}). Export the data again.") from error

@@ -1,0 +1,82 @@
+"""Images, kept as they came in one file and decoded only when a model needs them."""
+
+import hashlib
+import io
+import math
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+from PIL import Image, ImageOps
+
+from leaf_data import limits
+from silo_core.errors import InputError
+
+IMAGES = "images.bin"
+SUFFIXES = {".png", ".jpg", ".jpeg", ".bmp", ".gif", ".webp", ".tif", ".tiff"}
+# Pillow knows more, some of which it hands to other programs.
+_FORMATS = ["PNG", "JPEG", "BMP", "GIF", "WEBP", "TIFF"]
+
+
+class ImageWriter:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._file: BinaryIO | None = None
+
+    def add(self, content: bytes) -> tuple[str, int]:
+        """Check the image's header, and return its digest and its place in the file."""
+        if len(content) > limits.IMAGE_BYTES:
+            raise InputError(f"the image is above the limit of {limits.IMAGE_BYTES:,} bytes")
+        header(content)
+        self._file = self._file or self._path.open("wb")
+        offset = self._file.tell()
+        self._file.write(content)
+        return hashlib.sha256(content).hexdigest()[:32], offset
+
+    def close(self) -> None:
+        if self._file:
+            self._file.close()
+
+
+def header(content: bytes) -> Image.Image:
+    too_large = InputError(f"the image is above the limit of {limits.IMAGE_PIXELS:,} pixels")
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            image = Image.open(io.BytesIO(content), formats=_FORMATS)
+    except Image.DecompressionBombError:
+        raise too_large from None
+    except (OSError, ValueError, SyntaxError) as error:
+        raise InputError(f"the image is damaged, or is none of {', '.join(_FORMATS)}") from error
+    if image.width * image.height > limits.IMAGE_PIXELS:
+        raise too_large
+    return image
+
+
+def decode(content: bytes) -> Image.Image:
+    """As a viewer shows it: upright, in RGB, with white behind what is transparent."""
+    image = ImageOps.exif_transpose(Image.open(io.BytesIO(content), formats=_FORMATS))
+    if image.mode.startswith("I;16"):
+        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return image.convert("RGB")
+
+
+def png(image: Image.Image | np.ndarray) -> bytes:
+    content = io.BytesIO()
+    (Image.fromarray(image) if isinstance(image, np.ndarray) else image).save(content, "PNG", compress_level=1)
+    return content.getvalue()
+
+
+def from_grey_values(values: Sequence[float]) -> bytes:
+    """LEAF's form: a square of numbers, row by row, with 1.0 for white."""
+    side = math.isqrt(len(values))
+    try:
+        square = np.array(values, np.float64).reshape(side, side)
+    except (TypeError, ValueError):
+        raise InputError(f"x has {len(values)} entries, which are not a square of numbers") from None
+    if not side or not 0 <= square.min() <= square.max() <= 1:
+        raise InputError("x must hold grey values from 0 to 1")
+    return png((square * 255).round().astype(np.uint8))

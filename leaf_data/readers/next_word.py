@@ -1,0 +1,32 @@
+"""Make a next-word example of a text. A text gives one, so none of it can stand on both sides of a split."""
+
+import re
+import zlib
+from typing import Any
+
+from leaf_data.corpus import CorpusWriter
+from silo_core.errors import InputError, quoted
+from silo_core.words import WORD, first_word
+
+_LINK = re.compile(r"\(?\b(?:https?://|www\.)\S+")
+_LEAF_MARKS = {"<BOS>", "<EOS>", "<PAD>"}
+
+
+def add_text(writer: CorpusWriter, user: str, text: str, **more: Any) -> None:
+    """The word to predict follows a space, and is drawn by the text's own checksum."""
+    whole = " ".join(_LINK.sub(" ", text).split())
+    starts = [word.start() for word in WORD.finditer(whole)][1:]
+    starts = [start for start in starts if whole[start - 1] == " "]
+    if not starts:
+        writer.drop("with fewer than two words")
+        return
+    start = starts[zlib.crc32(whole.encode("utf-8", "replace")) % len(starts)]
+    writer.add(user, whole[: start - 1], first_word(whole[start:]), whole=whole, **more)
+
+
+def from_leaf_windows(x: Any, y: Any) -> str:
+    """LEAF cuts a comment into windows of tokens. `y` is `x` moved on by one, so only it has the last."""
+    windows = y.get("target_tokens") if isinstance(y, dict) else x
+    if not isinstance(windows, list) or not all(isinstance(window, list) for window in windows):
+        raise InputError(f"x is {quoted(x)}, not a comment as lists of tokens")
+    return " ".join(str(token) for window in windows for token in window if str(token) not in _LEAF_MARKS)

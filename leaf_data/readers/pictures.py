@@ -1,0 +1,64 @@
+"""Images in a table's cells, in files that a list names, and in folders."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from leaf_data import images, limits
+from leaf_data.corpus import NOBODY, CorpusWriter
+from leaf_data.readers.files import DataFile
+from leaf_data.tidying import SIDES, Side
+from silo_core.errors import InputError, quoted
+
+Entry = tuple[str, str, Side | None]
+"""An image's user, label and side."""
+
+
+def in_cell(cell: Any) -> bytes:
+    """Hugging Face's `datasets` stores an image as `{"bytes": ..., "path": ...}`."""
+    content = cell.get("bytes") if isinstance(cell, dict) else cell
+    if not isinstance(content, bytes):
+        raise InputError(f"expected an image's bytes, not {quoted(cell)}")
+    return content
+
+
+def image_files(files: Sequence[DataFile]) -> list[DataFile]:
+    return [file for file in files if file.suffix in images.SUFFIXES]
+
+
+def add_file(writer: CorpusWriter, file: DataFile, entry: Entry) -> None:
+    user, label, side = entry
+    try:
+        writer.add_image(user, file.read(limits.IMAGE_BYTES), label, side=side)
+    except InputError as error:
+        raise InputError(f"{file.shown}: {str(error).rstrip('.')}.") from error
+
+
+def add_named(writer: CorpusWriter, files: Sequence[DataFile], entries: Mapping[str, Entry]) -> None:
+    """The images that `entries` names, in whichever folder they lie."""
+    missing = dict(entries)
+    for file in image_files(files):
+        if file.parts[-1] in missing:
+            add_file(writer, file, missing.pop(file.parts[-1]))
+    if missing:
+        raise InputError(
+            f"{len(missing):,} listed images are missing, such as {quoted(next(iter(missing)))}. "
+            "Name a folder that holds both the lists and the images."
+        )
+
+
+def add_folders(writer: CorpusWriter, files: Sequence[DataFile]) -> None:
+    """`user/class/file` or `class/file`, each perhaps below `train/` and `test/`."""
+    pictures = image_files(files)
+    folders = [file.parts[:-1] for file in pictures]
+    # An archive, or a parent that was named by mistake, adds a folder around them all.
+    while min(map(len, folders)) > 1 and len({folder[0] for folder in folders}) == 1:
+        folders = [folder[1:] for folder in folders]
+    is_split = all(len(folder) > 1 and folder[0].lower() in SIDES for folder in folders)
+    depth = min(2, max(map(len, folders)) - is_split)
+    for file, folder in zip(pictures, folders, strict=True):
+        if not depth or len(folder) - is_split != depth:
+            raise InputError(f"{file.shown} does not lie where expected. Arrange images as user/class/file.")
+        side = SIDES[folder[0].lower()] if is_split else None
+        add_file(writer, file, (folder[-2] if depth == 2 else NOBODY, folder[-1].strip(), side))
+    for _ in range(len(files) - len(pictures)):
+        writer.drop("files that are not images")

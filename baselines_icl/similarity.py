@@ -1,22 +1,36 @@
 """The class whose description lies nearest to the input (Arora and Ré 2022, section 3)."""
 
-from pathlib import Path
+from collections.abc import Sequence
 
-from baselines_icl.options import SimilarityOptions
-from foundation_models.text_encoder import TextEncoder
+import numpy as np
+
+from foundation_models.encoders import Encoder, Vectors
 from leaf_data.access import Access
 from prompts.template import Template
-from silo_core.context import Context
+from silo_core.errors import MethodError
 from silo_core.outcome import Outcome
 
 
-def predict(access: Access, template: Template, model: Path, options: SimilarityOptions, context: Context) -> Outcome:
-    encoder = TextEncoder(model, options.max_tokens, context)
-    descriptions = [template.describe(name) for name in access.classes]
-    vectors, clipped = encoder.embed(descriptions + access.test_inputs().texts, "inputs")
-    classes, inputs = vectors[: len(descriptions)], vectors[len(descriptions) :]
+def predict(access: Access, template: Template, encoder: Encoder, ensemble: bool) -> Outcome:
+    if not encoder.reads_descriptions:
+        raise MethodError("its model cannot read class descriptions. Name a CLIP model, or use prototypes")
+    classes = describe(access.classes, template, encoder, ensemble)
+    inputs = encoder.embed(access.test_inputs(), "test inputs")
     return Outcome(
         [access.classes[nearest] for nearest in (inputs @ classes.T).argmax(axis=1)],
-        details={"truncated_inputs": int(clipped[len(descriptions) :].sum())},
+        details={"truncated_inputs": encoder.truncated},
         cached=encoder.memo.served,
     )
+
+
+def describe(classes: Sequence[str], template: Template, encoder: Encoder, ensemble: bool) -> Vectors:
+    """A unit vector for each class."""
+    if ensemble and not template.ensemble:
+        raise MethodError("this task has no sentences for an ensemble. Give some in the file of --classes")
+    texts = [text for name in classes for text in (template.sentences(name) if ensemble else [template.describe(name)])]
+    vectors = encoder.describe(texts)
+    return unit(vectors.reshape(len(classes), -1, vectors.shape[1]).mean(axis=1))
+
+
+def unit(vectors: Vectors) -> Vectors:
+    return vectors / np.linalg.norm(vectors, axis=1, keepdims=True).clip(min=1e-12)

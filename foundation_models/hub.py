@@ -17,9 +17,11 @@ _PUBLISHERS = {
     r"SmolLM.*": "HuggingFaceTB",
     r"gpt-neo-.*": "EleutherAI",
     r"flan-t5-.*": "google",
+    r"(resnet\d+|vit_\w+)\..*": "timm",
     r"gpt2.*": "openai-community",
     r"distil(bert-.*|gpt2)": "distilbert",
 }
+CLIP_CONFIG = "open_clip_config.json"
 _SMALL_FILES = (".json", ".txt", ".model", ".jinja")
 _OTHER_RUNTIMES = ("onnx/", "openvino/", "coreml/", "runs/", "original/")
 _WEIGHTS = ("*.safetensors", "*.bin")
@@ -68,12 +70,14 @@ def _has(folder: Path, patterns: Sequence[str]) -> bool:
 def _cached(name: str) -> Path | None:
     from huggingface_hub import try_to_load_from_cache
 
-    config = try_to_load_from_cache(name, "config.json")
-    return Path(config).parent if isinstance(config, str) and _is_whole(Path(config).parent) else None
+    found = (try_to_load_from_cache(name, config) for config in (CLIP_CONFIG, "config.json"))
+    return next((Path(file).parent for file in found if isinstance(file, str) and _is_whole(Path(file).parent)), None)
 
 
 def _is_whole(folder: Path) -> bool:
     """Another program, or a download that broke off, may have left only some of the files."""
+    if (folder / CLIP_CONFIG).exists():
+        return _has(folder, ["open_clip*" + weights for weights in (".safetensors", ".bin")])
     try:
         parts = [
             part
@@ -95,6 +99,8 @@ def _download(name: str) -> Path:
 
     try:
         files = [file for file in HfApi().list_repo_files(name) if not file.startswith(_OTHER_RUNTIMES)]
+        if CLIP_CONFIG in files:
+            files = [file for file in files if file.startswith("open_clip") or file.endswith(_SMALL_FILES)]
         # A repository often has its weights in several formats. One is enough.
         weights = [file for file in files if file.endswith(".safetensors")]
         small = [file for file in files if file.endswith(_SMALL_FILES) and not (weights and ".bin." in file)]

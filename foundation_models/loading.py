@@ -1,7 +1,9 @@
 """Keep one model in memory at a time, and load it off the clock."""
 
+import ctypes
 import gc
 from collections.abc import Callable, Hashable
+from contextlib import suppress
 from typing import Any, TypeVar
 
 from silo_core.clock import untimed
@@ -17,23 +19,31 @@ def resident(key: Hashable, name: str, load: Callable[[], Model]) -> Model:
     if key not in _resident:
         with untimed():
             release()
-            _silence_transformers()
+            silence_transformers()
             try:
                 _resident[key] = load()
             except MethodError:
                 raise
             except Exception as error:
                 raise MethodError(f"the model {name} does not load: {first_line(error)}") from error
+            _return_memory()
     return _resident[key]
 
 
 def release() -> None:
     if _resident:
         _resident.clear()
-        gc.collect()
+        _return_memory()
 
 
-def _silence_transformers() -> None:
+def _return_memory() -> None:
+    """glibc keeps freed memory for itself, so that each model would add to the last one's."""
+    gc.collect()
+    with suppress(OSError, AttributeError, TypeError):
+        ctypes.CDLL(None).malloc_trim(0)
+
+
+def silence_transformers() -> None:
     from transformers.utils import logging
 
     logging.set_verbosity_error()

@@ -11,7 +11,7 @@ from silo_core.errors import MethodError
 class Tokens(Protocol):
     def count(self, text: str) -> int: ...
 
-    def clip(self, text: str, most: int) -> str: ...
+    def clip(self, text: str, most: int, keep_end: bool = False) -> str: ...
 
 
 @dataclass(frozen=True)
@@ -23,27 +23,30 @@ class Fitted:
     """Whether the input lost a part."""
 
 
-def clip(shot: Shot, tokens: Tokens, most: int) -> Shot:
-    return shot.model_copy(update={"text": tokens.clip(one_line(shot.text), most)})
+@dataclass(frozen=True)
+class Fitter:
+    tokens: Tokens
+    longest_text: int
+    room: int
+    keep_end: bool = False
+    """Whether an input is cut at its start, as for the next word."""
 
+    def clip(self, shot: Shot, most: int | None = None, keep_end: bool = False) -> Shot:
+        """Of a question about a passage, the passage is cut."""
+        part = "context" if shot.context else "text"
+        kept = self.tokens.clip(one_line(getattr(shot, part)), most or self.longest_text, keep_end)
+        return shot.model_copy(update={part: kept})
 
-def fit(
-    write: Callable[[Sequence[Shot], Shot], str],
-    shots: Sequence[Shot],
-    query: Shot,
-    tokens: Tokens,
-    longest_text: int,
-    room: int,
-) -> Fitted:
-    """Clip the input to `longest_text`. While the prompt exceeds `room`, drop the first demonstration,
-    and with none left clip the input further."""
-    kept, shown = list(shots), clip(query, tokens, longest_text)
-    while (excess := tokens.count(prompt := write(kept, shown)) - room) > 0:
-        if kept:
-            kept.pop(0)
-            continue
-        longest_text = min(longest_text, tokens.count(shown.text)) - excess
-        if longest_text < 1:
-            raise MethodError("the instruction leaves no room for the input in the model's window. Shorten it")
-        shown = clip(query, tokens, longest_text)
-    return Fitted(prompt, kept, shown.text != one_line(query.text))
+    def fit(self, write: Callable[[Sequence[Shot], Shot], str], shots: Sequence[Shot], query: Shot) -> Fitted:
+        """While the prompt exceeds the room, drop the first demonstration; with none left, cut the input further."""
+        kept, most = list(shots), self.longest_text
+        shown = self.clip(query, most, self.keep_end)
+        while (excess := self.tokens.count(prompt := write(kept, shown)) - self.room) > 0:
+            if kept:
+                kept.pop(0)
+                continue
+            most = min(most, self.tokens.count(shown.context or shown.text)) - excess
+            if most < 1:
+                raise MethodError("the instruction leaves no room for the input in the model's window. Shorten it")
+            shown = self.clip(query, most, self.keep_end)
+        return Fitted(prompt, kept, (shown.context or shown.text) != one_line(query.context or query.text))

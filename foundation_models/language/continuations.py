@@ -1,12 +1,14 @@
 """The join between a prompt and its labels, and between labels that begin alike."""
 
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import NamedTuple
 
 from silo_core.errors import MethodError
 
 Tokens = tuple[int, ...]
+Done = Callable[[int, list[int]], bool]
+"""Whether the prompt of this number has been answered by these new tokens."""
 _SMALLEST_SHARE = 1e-7  # what float32 can still tell from nothing, beside 1
 
 

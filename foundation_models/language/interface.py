@@ -9,6 +9,13 @@ class Request(NamedTuple):
     continuations: tuple[str, ...]
 
 
+class Completion(NamedTuple):
+    prompt: str
+    most_tokens: int
+    until: str
+    """A pattern. Once the new text holds it, no more is needed."""
+
+
 class LanguageModel(Protocol):
     identity: tuple[object, ...]
     """All that decides an answer besides the request."""
@@ -18,8 +25,11 @@ class LanguageModel(Protocol):
     def count(self, text: str) -> int:
         """The number of tokens in the text."""
 
-    def clip(self, text: str, most: int) -> str:
-        """The start of the text, at most this many tokens of it."""
+    def clip(self, text: str, most: int, keep_end: bool = False) -> str:
+        """The start of the text, or its end, at most this many tokens of it."""
 
     def score(self, requests: Sequence[Request]) -> list[list[float]]:
         """For each continuation, the log-probability that it follows and no longer one of the request does."""
+
+    def generate(self, completions: Sequence[Completion]) -> list[str]:
+        """The greedy continuation of each prompt."""

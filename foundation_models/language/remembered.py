@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from foundation_models.language.interface import LanguageModel, Request
+from foundation_models.language.interface import Completion, LanguageModel, Request
 from silo_core.context import Context
 from silo_core.errors import MethodError
 from silo_core.memo import Memo
@@ -23,6 +23,9 @@ class Remembered:
 
     def score(self, requests: Sequence[Request]) -> list[NDArray[np.float64]]:
         return [np.array(row) for row in self._answers(requests, self._checked_scores)]
+
+    def generate(self, completions: Sequence[Completion]) -> list[str]:
+        return self._answers(completions, self.model.generate)
 
     def _checked_scores(self, requests: list[Request]) -> list[list[float]]:
         scores = self.model.score(requests)

@@ -1,13 +1,15 @@
-"""Choose how a causal model scores continuations: the fastest way that agrees with a plain pass."""
+"""Choose how a causal model is run: the fastest way that agrees with a plain pass."""
 
 from collections.abc import Callable, Sequence
+from copy import deepcopy
 from typing import Any
 
 import numpy as np
 import torch
 
-from foundation_models.language.continuations import Branches
-from foundation_models.language.tree import TreeScorer, size
+from foundation_models.language.continuations import Branches, Done, Tokens
+from foundation_models.language.greedy import generate_padded
+from foundation_models.language.tree import TreeRunner, size
 
 _PROBE = [
     Branches((5, 9, 12, 7, 20), ((8,), (11, 6, 14), (11, 13))),
@@ -16,10 +18,10 @@ _PROBE = [
 _LABELS_AT_ONCE = 32
 
 
-class CausalScorer:
+class CausalRoutes:
     def __init__(self, model: Any, window: int) -> None:
         self._model = model
-        self._tree = TreeScorer(model, min(window, _local_span(model.config) or window))
+        self._tree = TreeRunner(model, min(window, _local_span(model.config) or window))
         with torch.inference_mode():
             expected = [score for request in _PROBE for score in plain(model, request)]
             # One request after the other as well, so that the kept prefix is tried.
@@ -35,6 +37,17 @@ class CausalScorer:
         ordered = sorted(fitting)
         scores = dict(zip(ordered, self._tree.score(ordered), strict=True))
         return [scores.get(request) or self._alone(self._model, request) for request in requests]
+
+    @torch.inference_mode()
+    def generate(self, contexts: Sequence[Tokens], most: int, done: Done) -> list[list[int]]:
+        numbers = sorted(range(len(contexts)), key=contexts.__getitem__)
+        fitting = [n for n in numbers if self.uses_tree and len(contexts[n]) + most <= self._tree.span]
+        others = sorted(set(numbers) - set(fitting))
+        grown = self._tree.generate([contexts[n] for n in fitting], most, lambda at, new: done(fitting[at], new))
+        grown += generate_padded(
+            self._model, [contexts[n] for n in others], most, lambda at, new: done(others[at], new)
+        )
+        return [tokens for _, tokens in sorted(zip(fitting + others, grown, strict=True))]
 
     def _agrees(self, route: Callable[[], list[list[float]]], expected: list[float]) -> bool:
         tolerance = 1e-3 if self._model.dtype == torch.float32 else 0.5
@@ -55,8 +68,6 @@ def plain(model: Any, request: Branches) -> list[float]:
 
 def forked(model: Any, request: Branches) -> list[float]:
     """The context once, then the longer continuations as a batch on copies of its cache."""
-    from copy import deepcopy
-
     start = model(input_ids=torch.tensor([request.context], device=model.device), use_cache=True, logits_to_keep=1)
     scores = [_total(start.logits[0, -1:], tail[:1]) for tail in request.tails]
     longer = [number for number, tail in enumerate(request.tails) if len(tail) > 1]

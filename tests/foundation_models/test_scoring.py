@@ -1,5 +1,6 @@
 import math
 import random
+import re
 
 import numpy as np
 import pytest
@@ -7,7 +8,7 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from foundation_models.language.continuations import Branches, branch, exclusive
-from foundation_models.language.interface import Request
+from foundation_models.language.interface import Completion, Request
 from foundation_models.language.local import LocalModel
 from silo_core.errors import MethodError
 from tests.support.tiny_models import language_model
@@ -47,10 +48,25 @@ def plain_scores(folder, asked):
 def test_the_fast_path_agrees_with_plain_passes_whatever_the_batch(tmp_path, architecture, uses_tree):
     folder, asked = language_model(tmp_path, architecture), requests()
     model, expected = LocalModel(folder, "cpu"), plain_scores(folder, asked)
-    assert model._scorer.uses_tree == uses_tree
+    assert model._routes.uses_tree == uses_tree
     for size in (1, 4, len(asked)):
         scores = [row for at in range(0, len(asked), size) for row in model.score(asked[at : at + size])]
         np.testing.assert_allclose(scores, expected, atol=1e-3, rtol=0)
+
+
+@pytest.mark.parametrize("architecture", ["llama", "gpt2", "gpt_neo", "mistral", "bloom"])
+def test_generation_agrees_with_a_plain_greedy_loop(tmp_path, architecture):
+    folder = language_model(tmp_path, architecture)
+    model, tokenizer = AutoModelForCausalLM.from_pretrained(folder), AutoTokenizer.from_pretrained(folder)
+    asked = [Completion(request.prompt, 3 + number % 4, "[a-m]") for number, request in enumerate(requests(12))]
+
+    def greedy(prompt, most, until):
+        ids, new = tokenizer(prompt).input_ids, []
+        while len(new) < most and 0 not in new and not re.search(until, tokenizer.decode(new)):
+            new.append(model(torch.tensor([ids + new])).logits[0, -1].argmax().item())
+        return tokenizer.decode(new, skip_special_tokens=True)
+
+    assert LocalModel(folder, "cpu").generate(asked) == [greedy(*completion) for completion in asked]
 
 
 def test_the_fast_path_agrees_on_the_default_model(real_model):

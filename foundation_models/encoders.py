@@ -1,0 +1,94 @@
+"""Frozen encoders of text and images, behind the cache, so that methods share their embeddings."""
+
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, Protocol, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from foundation_models.hub import revision
+from foundation_models.loading import resident
+from silo_core.context import Context
+from silo_core.memo import Memo
+from silo_core.progress import progress
+
+Vectors = NDArray[np.float32]
+_CHUNK = 256
+
+
+class Inputs(Protocol):
+    @property
+    def texts(self) -> list[str]:
+        """For images, their digests."""
+
+    def take(self, rows: Sequence[int]) -> Self: ...
+
+    def images(self) -> Iterator[Any]: ...
+
+
+class Encoder:
+    """`size` is the most tokens of a text, or an image's side in pixels; None takes the model's own."""
+
+    def __init__(self, name: str, folder: Path, for_images: bool, size: int | None, context: Context) -> None:
+        self._name, self._folder, self._for_images, self._size, self._context = name, folder, for_images, size, context
+        # With open_clip the name also says which architecture the weights go into.
+        self._identity = ("encoder", revision(folder), for_images and name, size, context.device)
+        self.memo = Memo(self._identity, context.use_cache)
+        self.truncated = 0
+        """How many of the inputs of the last `embed` were too long to be read whole."""
+
+    @property
+    def reads_descriptions(self) -> bool:
+        from foundation_models.image_models import is_clip
+
+        return not self._for_images or is_clip(self._name, self._folder)
+
+    def embed(self, inputs: Inputs, what: str) -> Vectors:
+        """A unit vector for each input."""
+        texts = inputs.texts
+        order = sorted(range(len(texts)), key=lambda place: len(texts[place]))
+        table = np.zeros((0, 1), np.float32)
+        with progress(f"{self._context.name}: {what}", len(texts), "inputs") as advance:
+            for start in range(0, len(order), _CHUNK):
+                places = order[start : start + _CHUNK]
+                rows = self._embed_chunk(inputs.take(places))
+                table = table if start else np.empty((len(texts), rows.shape[1]), np.float32)
+                table[places] = rows
+                advance(len(places))
+        self.truncated = int(table[:, -1].sum())
+        return table[:, :-1]
+
+    def describe(self, texts: Sequence[str]) -> Vectors:
+        """A unit vector for each description, in the same space."""
+        keys = [("description", text) for text in texts]
+        return self._rows(keys, lambda new: self._model().texts([texts[place] for place in new]))[:, :-1]
+
+    def _embed_chunk(self, inputs: Inputs) -> Vectors:
+        def compute(new: list[int]) -> tuple[Any, Any]:
+            some = inputs.take(new)
+            return self._model().images(some.images()) if self._for_images else self._model().texts(some.texts)
+
+        return self._rows(inputs.texts, compute)
+
+    def _rows(self, keys: Sequence[object], compute: Callable[[list[int]], tuple[Any, Any]]) -> Vectors:
+        """Each row is a vector, and then 1 if its input was cut."""
+
+        def packed(new: list[int]) -> list[bytes]:
+            vectors, cut = compute(new)
+            unit = vectors / np.linalg.norm(vectors, axis=1, keepdims=True).clip(min=1e-12)
+            return [row.tobytes() for row in np.column_stack([unit, cut]).astype("<f4")]
+
+        return np.frombuffer(b"".join(self.memo.through(keys, packed)), "<f4").reshape(len(keys), -1)
+
+    def _model(self) -> Any:
+        return resident(self._identity, self._name, self._load)
+
+    def _load(self) -> Any:
+        if self._for_images:
+            from foundation_models.image_encoder import ImageEncoder
+
+            return ImageEncoder(self._name, self._folder, self._size, self._context.device)
+        from foundation_models.text_encoder import TextEncoder
+
+        return TextEncoder(self._folder, self._size, self._context.device)

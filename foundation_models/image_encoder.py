@@ -1,0 +1,71 @@
+"""Image embeddings: CLIP through open_clip (Radford et al. 2021), or a timm model without its head."""
+
+from collections.abc import Callable, Iterator
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from foundation_models.image_models import clip_tag, is_clip
+from silo_core.errors import MethodError
+
+_BATCH = 32
+Transform = Callable[[Any], torch.Tensor]
+
+
+class ImageEncoder:
+    def __init__(self, name: str, folder: Path, size: int | None, device: str) -> None:
+        self._device = device
+        if is_clip(name, folder):
+            model, self._transform, self._tokenizer = _load_clip(name, folder)
+            self._encode = model.encode_image
+        else:
+            model, self._transform = load_timm(folder, size, classes=0)
+            self._encode = model
+        self._model = model.to(device).eval()
+
+    @torch.inference_mode()
+    def images(self, images: Iterator[Any]) -> tuple[np.ndarray, np.ndarray]:
+        parts = []
+        while batch := [self._transform(image) for image in islice(images, _BATCH)]:
+            pixels = torch.stack(batch).to(self._device, memory_format=torch.channels_last)
+            parts.append(self._encode(pixels).float().cpu().numpy())
+        vectors = np.concatenate(parts)
+        return vectors, np.zeros(len(vectors))
+
+    @torch.inference_mode()
+    def texts(self, texts: list[str]) -> tuple[np.ndarray, np.ndarray]:
+        batches = self._tokenizer(texts).to(self._device).split(_BATCH)
+        return torch.cat([self._model.encode_text(batch) for batch in batches]).float().cpu().numpy(), np.zeros(
+            len(texts)
+        )
+
+
+def load_timm(folder: Path, size: int | None, classes: int) -> tuple[Any, Transform]:
+    """With a new head for so many classes, and the model's own way to prepare an image."""
+    import timm
+
+    if "pretrained_cfg" not in (folder / "config.json").read_text("utf-8"):
+        raise MethodError(f"{folder} is not a model of timm or open_clip")
+    model: Any = timm.create_model(f"local-dir:{folder}", pretrained=True, num_classes=0)
+    if classes:
+        model.reset_classifier(classes)
+    settings = timm.data.resolve_model_data_config(model) | {"crop_pct": 1.0}
+    if size and not model.pretrained_cfg.get("fixed_input_size"):
+        settings["input_size"] = (3, size, size)
+    return model, timm.data.create_transform(**settings)
+
+
+def _load_clip(name: str, folder: Path) -> tuple[Any, Transform, Any]:
+    import open_clip
+
+    if (tag := clip_tag(name)) is None:
+        model, _, transform = open_clip.create_model_and_transforms(f"local-dir:{folder}")
+        return model, transform, open_clip.get_tokenizer(f"local-dir:{folder}")
+    weights = next(file for ending in (".safetensors", ".bin") for file in sorted(folder.glob(f"open_clip*{ending}")))
+    # Given a file in place of a tag, open_clip no longer knows how that tag's images are prepared.
+    preparation = {f"image_{key}": tag.settings[key] for key in ("mean", "std", "interpolation", "resize_mode")}
+    model, _, transform = open_clip.create_model_and_transforms(tag.architecture, str(weights), **preparation)
+    return model, transform, open_clip.get_tokenizer(tag.architecture)

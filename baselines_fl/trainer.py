@@ -1,8 +1,9 @@
 """A user's local training (McMahan et al. 2017), on one model that serves every user in turn."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -10,7 +11,8 @@ from baselines_fl.job import Job
 from baselines_fl.learners.choice import build
 from baselines_fl.learners.learner import Weights
 from baselines_fl.randomness import seeded
-from leaf_data.federation import Federation
+from leaf_data.examples import Examples
+from leaf_data.grouping import Indices
 from silo_core.errors import MethodError, first_line
 from silo_core.seeds import generator
 
@@ -18,28 +20,25 @@ from silo_core.seeds import generator
 class Trainer:
     def __init__(self, job: Job) -> None:
         self.job = job
-        self.federation = Federation(job.federation)
+        self.federation = job.open_federation()
         self.learner = build(job, self.federation)
-        self.sizes = self.federation.train_sizes
+        self._stock = self.federation.train_sizes
+        most = job.options.round_examples
+        self.sizes = self._stock if most == "all" else np.minimum(self._stock, most)
+        """How many examples each user trains on in a round, and so their weight."""
         self._separable = not any(map(_mixes_or_draws, self.learner.modules()))
 
     def train(self, user: int, round_number: int, start: Weights) -> Weights:
         """The user's weights after a round. They are the model's own, valid until its next use."""
         options, context = self.job.options, self.job.context
-        examples, (name,) = self.federation.train([user]), self.federation.names([user])
-        random = generator(context.seed, "batches", round_number, name)
-        rate = self.job.learning_rate(round_number)
+        (name,) = self.federation.names([user])
+        step = self._optimiser(self.job.learning_rate(round_number))
         self.learner.train().load(start)
-        with (
-            _blaming(name, round_number),
-            seeded(context.device, context.seed, "dropout", round_number, name),
-        ):
-            for _ in range(options.epochs):
-                order = random.permutation(len(examples))
-                for first in range(0, len(order), options.batch_size):
-                    self.learner.zero_grad()
-                    self.learner.losses(examples.take(order[first : first + options.batch_size])).mean().backward()
-                    self._step(rate)
+        with _blaming(name, round_number), seeded(context.device, context.seed, "dropout", round_number, name):
+            for rows in self._epochs(user, round_number):
+                for batch in self.federation.examples.take(rows).chunks(options.batch_size):
+                    self._backward(batch, 1 / len(batch))
+                    step()
             weights = self.learner.weights()
             if not finite(weights):
                 raise ArithmeticError("the update is not finite; lower learning_rate")
@@ -48,25 +47,45 @@ class Trainer:
     def fuses(self, user: int) -> bool:
         """Whether the user's whole round is one plain gradient step, which `fused_sum` gives exactly."""
         options = self.job.options
-        return self._separable and options.epochs == 1 and self.sizes[user] <= options.batch_size
+        plain = self._separable and options.optimizer == "sgd"
+        return plain and options.epochs == 1 and self.sizes[user] <= options.batch_size
 
     def fused_sum(self, users: Sequence[int], round_number: int, start: Weights) -> Weights:
         """The sum of these users' updates, each times its number of examples, from one backward pass."""
-        examples, step = self.federation.train(users), self.learner.examples_at_once
+        drawn = [user for user in users if self.sizes[user] < self._stock[user]]
+        rows = [self.federation.train_rows(sorted(set(users) - set(drawn)))]
+        rows += [next(self._epochs(user, round_number)) for user in drawn]
         self.learner.train().load(start)
+        self._backward(self.federation.examples.take(np.concatenate(rows)), -self.job.learning_rate(round_number))
+        total = {name: value.grad for name, value in self.learner.named_parameters() if value.grad is not None}
         self.learner.zero_grad()
-        for first in range(0, len(examples), step):
-            self.learner.losses(examples.slice(first, first + step)).sum().backward()
-        rate = self.job.learning_rate(round_number)
-        gradients = {name: value.grad for name, value in self.learner.named_parameters() if value.grad is not None}
-        self.learner.zero_grad()
-        return {name: gradient.mul_(-rate) for name, gradient in gradients.items()}
+        return total
 
-    @torch.no_grad()
-    def _step(self, rate: float) -> None:
-        for parameter in self.learner.parameters():
-            if parameter.grad is not None:
-                parameter.sub_(parameter.grad, alpha=rate)
+    def _epochs(self, user: int, round_number: int) -> Iterator[Indices]:
+        """For each epoch, the rows of the round's examples in a new order."""
+        random = generator(self.job.context.seed, "batches", round_number, *self.federation.names([user]))
+        rows = random.permutation(self.federation.train_rows([user]))[: self.sizes[user]]
+        for _ in range(self.job.options.epochs):
+            yield rows
+            rows = random.permutation(rows)
+
+    def _backward(self, examples: Examples, scale: float) -> None:
+        self.learner.zero_grad()
+        for part in examples.chunks(self.learner.examples_at_once):
+            (self.learner.losses(part).sum() * scale).backward()
+
+    def _optimiser(self, rate: float) -> Callable[[], object]:
+        if self.job.options.optimizer == "adamw":
+            return torch.optim.AdamW(self.learner.parameters(), rate, fused=True).step
+
+        # torch.optim.SGD does the same, but takes longer to make than a small user takes to train.
+        @torch.no_grad()
+        def step() -> None:
+            for parameter in self.learner.parameters():
+                if parameter.grad is not None:
+                    parameter.sub_(parameter.grad, alpha=rate)
+
+        return step
 
 
 def finite(weights: dict[str, Tensor]) -> bool:

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from benchmarks import catalog
 from benchmarks.run_options import RunOptions
 from leaf_data.options import DEMO
 from silo_core.errors import InputError, unknown
@@ -39,8 +40,11 @@ def read_config(path: Path) -> Config:
     if not isinstance(methods, dict) or not all(isinstance(options, dict) for options in methods.values()):
         raise InputError(f"{path}: methods must be a list of names, or a table [methods.NAME] for each.")
     # A path in a file is meant from where the file lies.
-    if isinstance(named := data.get("data"), str) and named != DEMO and (path.parent / named).exists():
-        data["data"] = str(path.parent / named)
+    for name in ("data", "classes"):
+        if isinstance(named := data.get(name), str) and named != DEMO and (path.parent / named).exists():
+            data[name] = str(path.parent / named)
+    if task and task not in catalog.tasks() and (path.parent / task).exists():
+        task = str((path.parent / task).absolute())
     return Config(task, values, data, methods, fingerprint)
 
 

@@ -11,7 +11,7 @@ from leaf_data.skew import label_entropies
 def describe(data: TaskData) -> dict[str, Any]:
     """For all users, not only those whom a run would score."""
     federation = data.federation
-    facts = data.facts(np.flatnonzero(federation.test_sizes)).model_dump(exclude={"scored_fingerprint"})
+    facts = data.facts(federation, np.flatnonzero(federation.test_sizes)).model_dump(exclude={"scored_fingerprint"})
     sizes = federation.train_sizes + federation.test_sizes
     facts |= {
         "classes": federation.classes,
@@ -23,6 +23,8 @@ def describe(data: TaskData) -> dict[str, Any]:
             "max": int(sizes.max()),
         },
     }
+    if federation.held_out.any():
+        facts["held_out_users"] = int(federation.held_out.sum())
     if federation.classes:
         shares = np.array([count for count in federation.class_counts.values() if count]) / sizes.sum()
         facts["label_entropy"] = {
@@ -41,6 +43,8 @@ def render(facts: dict[str, Any]) -> str:
         "test examples": f"{facts['test_examples']:,}",
         "a user's examples": f"{sizes['min']:,} to {sizes['max']:,}, median {sizes['median']:,g}",
     }
+    if held_out := facts.get("held_out_users"):
+        lines["held-out users"] = f"{held_out:,}"
     if entropy := facts.get("label_entropy"):
         lines["label skew"] = f"entropy {entropy['overall']:.2f} bits overall, {entropy['user_mean']:.2f} within a user"
     width = max(map(len, facts["classes"]), default=0)

@@ -11,6 +11,7 @@ from leaf_data.kinds import Kind
 from silo_core.options import Options
 
 if TYPE_CHECKING:
+    from foundation_models.encoders import Encoder
     from leaf_data.access import Access
     from prompts.template import Template
     from silo_core.context import Context
@@ -31,13 +32,16 @@ class Task:
     name: str
     summary: str
     kind: Kind
-    source: str
-    """The import path of its `Source`, which is imported only when data is read."""
+    source: str | Path
+    """The import path of its `Source`, which is imported only when data is read; or a user's own files."""
     template: str
     """Its file in `prompts/templates/`."""
     quick: Preset
     paper: Preset
-    metric: str = "accuracy"
+    metric: str | None = None
+    """By default the first of its kind."""
+    classes: tuple[str, ...] = ()
+    """To use only some of the template's."""
     demo_options: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     """Defaults that suit the small demo data better than those of `quick`."""
 
@@ -58,6 +62,13 @@ class Assignment:
         assert self.model is not None, "the method declared no pretrained model"
         return self.model
 
+    def encoder(self) -> Encoder:
+        """For a method with `EncoderOptions`."""
+        from foundation_models.encoders import Encoder
+
+        images = self.access.kind == Kind.IMAGE_CLASS
+        return Encoder(self.options.model, self.model_folder, images, self.options.size(images), self.context)
+
 
 @dataclass(frozen=True)
 class Method:
@@ -66,7 +77,11 @@ class Method:
     kinds: Collection[Kind]
     run: Callable[[Assignment], Outcome]
     options: type[Options] = Options
-    pretrained: Callable[[Any], str | None] = lambda options: None
+    pretrained: Callable[[Any, Kind], str | None] = lambda options, kind: None
     """The model that must be at hand before any method starts."""
+    check: Callable[[Any, Kind], None] = lambda options, kind: None
+    """Raises `InputError` for options that do not suit the task."""
     federated: bool = False
     """Whether it runs on an engine."""
+    embeds_training: bool = False
+    """Whether its time goes into embedding training examples, of which its option `max_examples` takes fewer."""

@@ -3,31 +3,45 @@
 import importlib.metadata
 import importlib.util
 import platform
+import re
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from benchmarks import task_data
+from baselines_fl.options import FROM_SCRATCH
+from benchmarks import data_defaults, task_data
 from benchmarks.config_file import Config
 from benchmarks.settings import Settings
 from benchmarks.task_data import TaskData
 from foundation_models.devices import choose_device
+from leaf_data.federation import Federation
 from leaf_data.grouping import Indices
 from reports import run_folder
 from reports.results import Results
 from silo_core.cache import digest
-from silo_core.errors import InputError, unknown
-from silo_core.metrics import METRICS
+from silo_core.errors import InputError
 from silo_core.options import Options
 from silo_core.progress import notice
 
-_LIBRARIES = ["silobench", "torch", "transformers", "sentence-transformers", "flwr", "numpy", "pyarrow"]
+_LIBRARIES = [
+    "silobench",
+    "torch",
+    "transformers",
+    "sentence-transformers",
+    "flwr",
+    "timm",
+    "open-clip-torch",
+    "numpy",
+    "pyarrow",
+]
 
 
 @dataclass(frozen=True)
 class Plan:
     settings: Settings
     data: TaskData
+    federation: Federation
+    """With only the test examples that are scored."""
     scored: Indices
     options: dict[str, Options]
     config: Config
@@ -39,44 +53,51 @@ class Plan:
 
 
 def plan(settings: Settings, out: str | Path | None, *, offline: bool) -> Plan:
-    folder = None if out is None else Path(out).expanduser()
+    folder, task = None if out is None else Path(out).expanduser(), settings.task
     stored = run_folder.stored_results(folder) if folder else None
-    metric = settings.run.metric or settings.task.metric
-    if metric not in METRICS:
-        raise unknown("metric", metric, METRICS)
-    if settings.run.engine == "ray" and not importlib.util.find_spec("ray"):
-        raise InputError('--engine ray needs Ray. In the project\'s folder, run: pip install ".[ray]"')
-    needs_torch = any(v.method.federated or v.method.pretrained(settings.options(v)) for v in settings.variants)
-    device = choose_device(settings.run.device) if needs_torch or settings.run.device != "auto" else "cpu"
+    device = _device(settings)
     data = task_data.load(settings, offline=offline, demo_allowed=not stored or stored.data.demo)
     scored = data.federation.scored_users(data.options)
     if settings.fingerprint not in {None, data.federation.fingerprint}:
         notice("The data or its split is not the one that this configuration was first run on.")
-    options = {variant.name: _anchored(settings.options(variant, data.demo)) for variant in settings.variants}
+    metric = settings.metric() or data_defaults.metric(task, data)
+    options = {
+        variant.name: _anchored(settings.options(variant, data_defaults.options(settings, variant, data, metric)))
+        for variant in settings.variants
+    }
     config = Config(
-        task=settings.task.name,
+        task=str(task.source) if isinstance(task.source, Path) else task.name,
         run=settings.run.model_dump() | {"metric": metric},
         data=data.options.model_dump(),
         methods={v.name: {"method": v.method.name, **options[v.name].model_dump()} for v in settings.variants},
         fingerprint=data.federation.fingerprint,
     )
+    federation = data.federation.capped(test=data.options.max_test_examples)
     results = Results(
-        task=settings.task.name,
+        task=task.name,
         seed=settings.run.seed,
         metric=metric,
-        classes=data.federation.classes,
-        data=data.facts(scored),
+        classes=federation.classes,
+        data=data.facts(federation, scored),
         versions=_versions(),
     )
-    folder = folder or Path("runs") / f"{results.task}-{digest(vars(config))[:8]}"
+    folder = folder or Path("runs") / f"{re.sub(r'[^A-Za-z0-9]+', '-', task.name)[:40]}-{digest(vars(config))[:8]}"
     run_folder.check(folder, results)
-    return Plan(settings, data, scored, options, config, results, device, folder, offline)
+    return Plan(settings, data, federation, scored, options, config, results, device, folder, offline)
+
+
+def _device(settings: Settings) -> str:
+    if settings.run.engine == "ray" and not importlib.util.find_spec("ray"):
+        raise InputError('--engine ray needs Ray. In the project\'s folder, run: pip install ".[ray]"')
+    kind = settings.task.kind
+    needs_torch = any(v.method.federated or v.method.pretrained(settings.options(v), kind) for v in settings.variants)
+    return choose_device(settings.run.device) if needs_torch or settings.run.device != "auto" else "cpu"
 
 
 def _anchored(options: Options) -> Options:
     """A model's folder by its full path, so that `run.toml` works from anywhere."""
     model = getattr(options, "model", None)
-    if isinstance(model, str) and "model" in options.model_fields_set and Path(model).expanduser().is_dir():
+    if isinstance(model, str) and model not in FROM_SCRATCH and Path(model).expanduser().is_dir():
         return options.model_copy(update={"model": str(Path(model).expanduser().resolve())})
     return options
 

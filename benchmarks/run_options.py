@@ -10,7 +10,9 @@ from silo_core.options import Options
 class RunOptions(Options):
     preset: Literal["quick", "paper"] = Field("quick", description="Defaults: sized for a laptop, or the paper's.")
     seed: int = Field(0, ge=0, lt=2**63, description="Fixes the methods. The split has a seed of its own.")
-    metric: str | None = Field(None, description="What is scored; by default the task's own metric.")
+    metric: str | None = Field(
+        None, description="For classes accuracy, balanced-accuracy or macro-f1; for answers f1 or exact-match."
+    )
     engine: Literal["local", "ray"] = Field(
         "local",
         description="Where federated methods run: in this process, or on Flower's simulation runtime.",

@@ -8,6 +8,7 @@ from pathlib import Path
 from benchmarks import pretrained, scoring
 from benchmarks.config_file import write_config
 from benchmarks.declarations import Assignment
+from benchmarks.estimate import warn_if_long
 from benchmarks.plan import Plan
 from benchmarks.settings import Variant
 from foundation_models.hub import revision
@@ -26,12 +27,13 @@ from silo_core.progress import notice
 
 
 def carry_out(plan: Plan, *, use_cache: bool) -> Run:
-    users = scoring.describe_users(plan.data.federation, plan.scored)
+    users = scoring.describe_users(plan.federation, plan.scored)
     with run_folder.writing(plan.folder, plan.results, users) as folder:
         earlier = {result.name: {"method": result.method, **result.options} for result in folder.results.methods}
         config = replace(plan.config, methods=earlier | plan.config.methods)
         write_config(config, plan.folder / SETTINGS)
         models = pretrained.gather(plan.settings, plan.options, offline=plan.offline)
+        warn_if_long(plan)
         try:
             for variant in plan.settings.variants:
                 _attempt(plan, variant, models.get(variant.name), folder, use_cache)
@@ -58,11 +60,11 @@ def _attempt(
         return
     if model is None:
         release()
-    access, stopwatch = Access(plan.data.federation, plan.scored), Stopwatch()
+    access, stopwatch = Access(plan.federation, plan.scored), Stopwatch()
     try:
         outcome = method.run(Assignment(access, plan.data.template, options, model, context))
         seconds = stopwatch.seconds
-        scored = scoring.score(variant.name, outcome, plan.data.federation, plan.scored, METRICS[plan.results.metric])
+        scored = scoring.score(variant.name, outcome, plan.federation, plan.scored, METRICS[plan.results.metric])
     except Exception as error:  # one method's fault must not cost the others' results
         if os.environ.get("SILOBENCH_DEBUG"):
             traceback.print_exc()
@@ -79,7 +81,7 @@ def _attempt(
         seconds=round(seconds, 3),
         cached=outcome.cached,
         client_updates=outcome.client_updates,
-        details=outcome.details | _circumstances(plan, variant, model),
+        details=outcome.details | scored.details | _circumstances(plan, variant, model),
         signature=signature,
         **scored.figures,
     )
@@ -102,6 +104,7 @@ def _signature(plan: Plan, variant: Variant, model: Path | None) -> str:
             plan.data.template.model_dump(),
             _circumstances(plan, variant, model),
             keeps_prompts,
+            plan.data.options.split_seed,
             plan.results.versions.get("silobench"),
         ]
     )

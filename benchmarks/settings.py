@@ -10,8 +10,9 @@ from typing import Any
 from benchmarks import catalog
 from benchmarks.config_file import Config, read_config
 from benchmarks.declarations import Method, Preset, Task
+from benchmarks.kinds import KINDS
 from benchmarks.run_options import RunOptions
-from leaf_data.options import DataOptions
+from leaf_data.options import READING, DataOptions
 from silo_core.errors import InputError, quoted, unknown
 from silo_core.options import Options
 
@@ -40,16 +41,26 @@ class Settings:
     def preset(self) -> Preset:
         return self.task.quick if self.run.preset == "quick" else self.task.paper
 
-    def data_options(self, files_bring_split: bool = False) -> DataOptions:
-        defaults = {**self.preset.data, **({"test_fraction": None} if files_bring_split else {})}
-        return DataOptions.parse({**defaults, **self.given_data}, "the data")
+    def data_options(self, from_files: Mapping[str, Any] | None = None) -> DataOptions:
+        """`from_files` are defaults that the files themselves suggest."""
+        return DataOptions.parse({**self.preset.data, **(from_files or {}), **self.given_data}, "the data")
 
-    def options(self, variant: Variant, demo: bool = False) -> Options:
-        name = variant.method.name
-        for_demo = self.task.demo_options.get(name, {}) if demo and self.run.preset == "quick" else {}
-        return variant.method.options.parse(
-            {**self.preset.options.get(name, {}), **for_demo, **variant.given}, variant.name
-        )
+    def options(self, variant: Variant, from_data: Mapping[str, Any] | None = None) -> Options:
+        """`from_data` are defaults that depend on the data."""
+        method, kind = variant.method, self.task.kind
+        defaults = {**KINDS[kind].options.get(method.name, {}), **self.preset.options.get(method.name, {})}
+        options = method.options.parse({**defaults, **(from_data or {}), **variant.given}, variant.name)
+        method.check(options, kind)
+        return options
+
+    def metric(self) -> str | None:
+        """The one that the user named, in its usual spelling."""
+        if self.run.metric is None:
+            return None
+        name, known = self.run.metric.lower().replace("_", "-").replace(" ", "-"), KINDS[self.task.kind].metrics
+        if name not in known:
+            raise unknown(f"metric for a {self.task.kind} task", self.run.metric, known)
+        return name
 
 
 def resolve(
@@ -65,8 +76,11 @@ def resolve(
     given = _plain(given)
     for name in given.keys() - RunOptions.model_fields.keys() - DataOptions.model_fields.keys():
         raise unknown("setting", name, [*RunOptions.model_fields, *DataOptions.model_fields])
-    chosen = _task(file.task if task is None else os.fspath(task))
     run = RunOptions.parse(file.run | _among(given, RunOptions), "the run")
+    given_data = file.data | _among(given, DataOptions)
+    for name in _names(methods) if methods is not None else []:
+        _method(name, {**file.methods.get(name, {}), **options.get(name, {})})
+    chosen = _task(file.task if task is None else task, DataOptions.parse(given_data, "the data"))
     preset = chosen.quick if run.preset == "quick" else chosen.paper
     names = _names(methods if methods is not None else list(file.methods) or preset.methods)
     for name in options.keys() - set(names):
@@ -74,19 +88,26 @@ def resolve(
     variants = [
         _variant(name, {**file.methods.get(name, {}), **_plain(options.get(name, {}))}, chosen) for name in names
     ]
-    settings = Settings(chosen, run, file.data | _among(given, DataOptions), variants, file.fingerprint)
-    settings.data_options()
+    settings = Settings(chosen, run, given_data, variants, file.fingerprint)
+    settings.metric()
     for variant in variants:
         settings.options(variant)
     return settings
 
 
-def _task(name: str | None) -> Task:
+def _task(name: str | Path | None, options: DataOptions) -> Task:
+    """A task's name comes before a path of the same spelling."""
     if name is None:
-        raise InputError(f"Name a task, or give --config a file that does. Tasks: {', '.join(catalog.tasks())}.")
-    if name not in catalog.tasks():
+        raise InputError(f"Name a task or a file, or give --config. Tasks: {', '.join(catalog.tasks())}.")
+    if name in catalog.tasks():
+        for option in sorted(READING & options.model_dump(exclude_none=True).keys()):
+            raise InputError(f"--{option.replace('_', '-')} is for your own data, as in `run FILE`, not for {name}.")
+        return catalog.tasks()[str(name)]
+    if isinstance(name, str) and re.fullmatch(r"[\w-]*", name) and not (name and os.path.exists(name)):  # noqa: PTH110
         raise unknown("task", name, catalog.tasks())
-    return catalog.tasks()[name]
+    from benchmarks.own_data import own_task
+
+    return own_task(os.fspath(name), options)
 
 
 def _names(methods: Sequence[str]) -> list[str]:
@@ -96,17 +117,21 @@ def _names(methods: Sequence[str]) -> list[str]:
     return list(dict.fromkeys(filter(None, names)))
 
 
-def _variant(name: str, given: dict[str, Any], task: Task) -> Variant:
-    kind = str(given.pop("method", name))
-    if kind not in catalog.methods():
-        raise unknown("method", kind, catalog.methods())
+def _method(name: str, given: Mapping[str, Any]) -> Method:
+    behind = str(given.get("method", name))
+    if behind not in catalog.methods():
+        raise unknown("method", behind, catalog.methods())
     if not _NAME.fullmatch(name):
         raise InputError(f"{quoted(name)} cannot name a method. Use up to 60 letters, digits, - and _.")
-    method = catalog.methods()[kind]
+    return catalog.methods()[behind]
+
+
+def _variant(name: str, given: Mapping[str, Any], task: Task) -> Variant:
+    method = _method(name, given)
     if task.kind not in method.kinds:
         fitting = ", ".join(other.name for other in catalog.methods().values() if task.kind in other.kinds)
-        raise InputError(f"{kind} does not suit {task.name}, a {task.kind} task. Choose from: {fitting}.")
-    return Variant(name, method, given)
+        raise InputError(f"{method.name} does not suit {task.name} ({task.kind}). Choose from: {fitting}.")
+    return Variant(name, method, {option: value for option, value in given.items() if option != "method"})
 
 
 def _among(values: Mapping[str, Any], group: type[Options]) -> dict[str, Any]:

@@ -3,62 +3,120 @@
 import pkgutil
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
+from benchmarks.declarations import Task
 from benchmarks.settings import Settings
-from leaf_data.corpus import describe_dropped
+from leaf_data.corpus import Corpus, describe_dropped
 from leaf_data.federation import Federation
 from leaf_data.grouping import Indices
-from leaf_data.loading import load_corpus, load_federation
+from leaf_data.kinds import CLASSIFICATION
+from leaf_data.loading import load_corpus, load_federation, load_own_corpus
 from leaf_data.options import DEMO, DataOptions
+from leaf_data.readers.columns import listed
 from leaf_data.sources import Source, locate
+from prompts import custom
 from prompts.template import Template, shipped
 from reports.results import DataFacts
 from silo_core.cache import digest
+from silo_core.errors import InputError
 
 
 @dataclass(frozen=True)
 class TaskData:
-    source: Source
-    path: Path | None
-    """None for the demo."""
+    name: str
+    """Of its file, without the folders: a run folder gets passed around."""
+    demo: bool
+    notes: list[str]
     options: DataOptions
     federation: Federation
     template: Template
 
-    @property
-    def demo(self) -> bool:
-        return self.path is None
-
-    def facts(self, scored: Indices) -> DataFacts:
-        federation = self.federation
-        notes = [f"The data is synthetic. {self.source.how_to_get()}"] if self.demo else federation.warnings
+    def facts(self, view: Federation, scored: Indices) -> DataFacts:
+        """`view` is the federation, perhaps with fewer test examples."""
+        tested, there = int(view.test_sizes[scored].sum()), int(self.federation.test_sizes[scored].sum())
+        notes = self.notes + [f"Rows dropped: {describe_dropped(view.dropped)}."] * bool(view.dropped)
+        if tested < there:
+            notes.append(f"Each user is scored on at most {self.options.max_test_examples} of their test examples.")
         return DataFacts(
-            # Only the name: a run folder gets passed around.
-            source=self.path.name if self.path else "synthetic demo",
+            source=self.name,
             demo=self.demo,
-            fingerprint=federation.fingerprint,
-            users=len(federation),
-            train_examples=int(federation.train_sizes.sum()),
+            fingerprint=view.fingerprint,
+            users=len(view),
+            train_examples=int(view.train_sizes.sum()),
             scored_users=len(scored),
-            test_examples=int(federation.test_sizes[scored].sum()),
-            scored_fingerprint=digest(scored.tolist())[:16],
-            dropped=federation.dropped,
-            notes=notes + [f"Rows dropped: {describe_dropped(federation.dropped)}."] * bool(federation.dropped),
+            test_examples=tested,
+            scored_fingerprint=digest(view.test(scored).column("row"))[:16],
+            dropped=view.dropped,
+            notes=notes,
         )
 
 
-def find(settings: Settings, *, offline: bool, demo_allowed: bool) -> tuple[Source, Path | None]:
-    source: Source = pkgutil.resolve_name(settings.task.source)
+def find(settings: Settings, *, offline: bool, demo_allowed: bool) -> Path | None:
+    """The task's files, or None for its demo."""
+    if isinstance(settings.task.source, Path):
+        return settings.task.source
     demo_allowed &= settings.run.preset == "quick" and settings.fingerprint is None
-    return source, locate(source, settings.data_options().data, offline=offline, demo_allowed=demo_allowed)
+    return locate(_source(settings.task), settings.data_options().data, offline=offline, demo_allowed=demo_allowed)
 
 
 def load(settings: Settings, *, offline: bool, demo_allowed: bool = True) -> TaskData:
-    source, path = find(settings, offline=offline, demo_allowed=demo_allowed)
-    corpus = load_corpus(source, path)
-    options = settings.data_options(corpus.has_split)
-    if path is None or options.data is not None:
-        options = options.model_copy(update={"data": str(path or DEMO)})
-    template = shipped(settings.task.template)
-    federation = load_federation(corpus, settings.task.kind, list(template.classes), options)
-    return TaskData(source, path, options, federation, template)
+    task, path = settings.task, find(settings, offline=offline, demo_allowed=demo_allowed)
+    if isinstance(task.source, Path):
+        corpus = load_own_corpus(task.source, settings.data_options())
+    else:
+        corpus = load_corpus(_source(task), task.kind, path)
+    if corpus.kind != task.kind:
+        raise InputError(f"{path} holds {corpus.kind} data, and {task.name} needs {task.kind} data.")
+    options = _anchored(settings.data_options(_suggested(corpus, settings)), path)
+    if not corpus.has_users and options.partition == "none":
+        among = f" among {listed(corpus.columns, 'and')}. Name it with --user-column, or" if corpus.columns else ". To"
+        raise InputError(f"{path} has no user column{among} make users with --partition iid:N or dirichlet:N:ALPHA.")
+    template = _template(task, corpus, options)
+    federation = load_federation(corpus, list(template.classes), options)
+    notes = federation.warnings + _wording_notes(template)
+    if corpus.synthetic:
+        notes = ["The data is synthetic." + ("" if path else f" {_source(task).how_to_get()}")]
+    return TaskData(path.name if path else "synthetic demo", corpus.synthetic, notes, options, federation, template)
+
+
+def _source(task: Task) -> Source:
+    source: Source = pkgutil.resolve_name(str(task.source))
+    return source
+
+
+def _suggested(corpus: Corpus, settings: Settings) -> dict[str, Any]:
+    """Files keep the split and the users that they bring, whatever the preset would do."""
+    suggested: dict[str, Any] = {"test_fraction": None} if corpus.has_split else {}
+    if corpus.defaults or (corpus.has_users and not settings.data_options().partition.startswith("shards")):
+        suggested["partition"] = "none"
+    return suggested | corpus.defaults
+
+
+def _anchored(options: DataOptions, path: Path | None) -> DataOptions:
+    """With full paths, so that `run.toml` works from anywhere. Data that was not named stays unnamed."""
+    changes = {"data": str(path or DEMO)} if path is None or options.data is not None else {}
+    if options.classes is not None:
+        changes["classes"] = str(Path(options.classes).expanduser().absolute())
+    return options.model_copy(update=changes)
+
+
+def _template(task: Task, corpus: Corpus, options: DataOptions) -> Template:
+    template = shipped(task.template)
+    if task.classes:
+        template = template.subset(task.classes)
+    elif isinstance(task.source, Path) and corpus.template:
+        template = Template.parse(corpus.template, f"the export {task.name}")
+    elif isinstance(task.source, Path) and task.kind in CLASSIFICATION:
+        template = custom.for_labels(template, corpus.labels())
+        if len(template.classes) < 2:
+            raise InputError(
+                f"Every example of {task.name} has the label {corpus.labels()[0]!r}. Check --label-column."
+            )
+    return custom.overlaid(template, Path(options.classes)) if options.classes else template
+
+
+def _wording_notes(template: Template) -> list[str]:
+    if any(any(map(str.isalpha, description)) for description in template.classes.values()) or not template.classes:
+        return []
+    return ["The labels are not words, so they tell a frozen model nothing. Describe them with --classes FILE.toml."]

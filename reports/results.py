@@ -7,6 +7,7 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from silo_core.errors import InputError, first_line
+from silo_core.metrics import Metric
 
 FORMAT = 1
 Interval = tuple[float, float]
@@ -31,11 +32,19 @@ class DataFacts(Record):
 
 
 class Difference(Record):
-    """A method's mean over users minus the baseline's, on the same users."""
+    """A method's figures minus the baseline's, on the same users."""
 
     baseline: str
     user_mean: float
     ci95: Interval | None
+    score: float | None = None
+    score_ci95: Interval | None = None
+
+    def compared(self, metric: Metric) -> tuple[float, Interval | None]:
+        """The figure that tables show."""
+        return (
+            (self.score, self.score_ci95) if metric.by_class and self.score is not None else (self.user_mean, self.ci95)
+        )
 
 
 class CurvePoint(Record):
@@ -51,6 +60,7 @@ class MethodResult(Record):
     score: float
     user_mean: float
     ci95: Interval | None
+    score_ci95: Interval | None = None
     difference: Difference | None = None
     seconds: float
     cached: bool = False

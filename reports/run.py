@@ -49,7 +49,8 @@ class Run:
                 method.user_mean,
                 *(method.ci95 or (None, None)),
             ]
-            row += [gap.user_mean, *(gap.ci95 or (None, None))] if gap else [None] * 3
+            value, ends = gap.compared(METRICS[self._results.metric]) if gap else (None, None)
+            row += [value, *(ends or (None, None))]
             rows.append([*row, method.seconds, self._results.data.demo])
         return pd.DataFrame(rows, columns=columns).astype(dict.fromkeys(columns[2:-1], float))
 

@@ -109,11 +109,10 @@ class RunFolder:
         """Put the methods in this order, and compare each with the baseline."""
         methods = self.results.methods
         methods.sort(key=lambda method: order.index(method.name) if method.name in order else -1)
-        by_user = scores.by_user(self._predictions, METRICS[self.results.metric], [m.name for m in methods])
         baseline = scores.default_baseline(methods)
+        gaps = scores.differences(self._predictions, METRICS[self.results.metric], baseline) if baseline else {}
         for method in methods:
-            compared = baseline not in {None, method.name}
-            method.difference = scores.difference(by_user, method.name, str(baseline)) if compared else None
+            method.difference = gaps.get(method.name)
         self._write_results()
         return Run(self.path)
 

@@ -31,11 +31,6 @@ def interval(resampled: Floats, users: int, level: float = 0.95) -> Interval | N
     return float(low), float(high)
 
 
-def mean_interval(values: Floats) -> Interval | None:
-    """The 95% interval of the mean of one value for each user."""
-    return interval(resampled_sums(values) / len(values), len(values))
-
-
 def _counts(users: int) -> Iterator[Floats]:
     """How often each user is drawn, a row for each resample."""
     random = generator(0, "bootstrap")

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from reports.results import Interval, MethodResult, Results
 from reports.statistics import RELIABLE_USERS
-from silo_core.metrics import METRICS
+from silo_core.metrics import METRICS, Metric
 
 
 @dataclass(frozen=True)
@@ -17,30 +17,31 @@ class Summary:
 
 
 def summarise(results: Results) -> Summary:
-    data, metric = results.data, METRICS[results.metric].title
+    data, metric = results.data, METRICS[results.metric]
     baseline = next((method.difference.baseline for method in results.methods if method.difference), None)
-    header = ["method", "privacy", f"{metric} %", "user mean % [95% CI]"]
+    header = ["method", "privacy", f"{metric.title} %{' [95% CI]' * metric.by_class}"]
+    header += ["exact match %"] * (metric.name == "f1") + ["user mean % [95% CI]"]
     header += [f"minus {baseline} [95% CI]"] * bool(baseline) + ["seconds"]
     return Summary(
         title=f"{results.task}{' on synthetic demo data' * data.demo}, seed {results.seed}",
         scope=f"{data.scored_users:,} of {data.users:,} users scored on {data.test_examples:,} test examples; "
         f"{data.train_examples:,} training examples in all.",
         header=header,
-        rows=[_row(method, baseline) for method in results.methods],
-        notes=_notes(results),
+        rows=[_row(method, metric, baseline) for method in results.methods],
+        notes=[f"Differences are in {metric.title} over all examples, not in the user mean."]
+        * bool(baseline and metric.by_class)
+        + _notes(results),
     )
 
 
-def _row(method: MethodResult, baseline: str | None) -> list[str]:
-    cells = [
-        method.name,
-        method.privacy,
-        percent(method.score),
-        _with_interval(method.user_mean, method.ci95),
-    ]
+def _row(method: MethodResult, metric: Metric, baseline: str | None) -> list[str]:
+    score = _with_interval(method.score, method.score_ci95) if metric.by_class else percent(method.score)
+    cells = [method.name, method.privacy, score]
+    if metric.name == "f1":
+        cells.append(percent(method.details["metrics"]["exact-match"]))
+    cells.append(_with_interval(method.user_mean, method.ci95))
     if baseline:
-        gap = method.difference
-        cells.append(_with_interval(gap.user_mean, gap.ci95, "+") if gap else "baseline")
+        cells.append(_with_interval(*method.difference.compared(metric), "+") if method.difference else "baseline")
     return [*cells, f"{method.seconds:.1f}{'*' * method.cached}"]
 
 
@@ -66,10 +67,16 @@ def _notes(results: Results) -> list[str]:
 
 def _remarks(method: MethodResult, examples: int) -> list[str]:
     details, remarks = method.details, []
+    if model := method.options.get("model"):
+        remarks.append(model.rstrip("/").rpartition("/")[2] if model.startswith("/") else model)
+    if isinstance(most := method.options.get("max_examples"), int):
+        remarks.append(f"at most {most:,} training examples of a user")
     if method.options.get("shots") and "mean_shots" in details:
         remarks.append(f"{details['mean_shots']:.1f} demonstrations in a prompt on average")
     if dropped := details.get("dropped_shots"):
         remarks.append(f"{dropped:,} demonstrations found no room")
     if truncated := details.get("truncated_inputs"):
         remarks.append(f"{truncated:,} of {examples:,} inputs were cut")
+    if unparsed := details.get("unparsed"):
+        remarks.append(f"{unparsed:,} answers could not be read, and count as wrong")
     return remarks

@@ -68,6 +68,13 @@ def tiny_encoder(tmp_path_factory):
     return encoder(tmp_path_factory.mktemp("encoder"))
 
 
+@pytest.fixture(scope="session")
+def tiny_resnet(tmp_path_factory):
+    from tests.support.tiny_models import resnet
+
+    return resnet(tmp_path_factory.mktemp("resnet"))
+
+
 @pytest.fixture
 def tweet_file(tmp_path):
     from tests.support import tweets

@@ -46,13 +46,15 @@ class Classifier(Learner):
         super().__init__()
         self.classes = list(classes)
         self._numbers = {name: number for number, name in enumerate(classes)}
+        self.class_weights: list[float] | None = None
 
     def logits(self, examples: Examples) -> Tensor:
         raise NotImplementedError
 
     def losses(self, examples: Examples) -> Tensor:
         targets = torch.tensor([self._numbers[label] for label in examples.labels], device=self.device)
-        return nn.functional.cross_entropy(self.logits(examples), targets, reduction="none")
+        weights = None if self.class_weights is None else torch.tensor(self.class_weights, device=self.device)
+        return nn.functional.cross_entropy(self.logits(examples), targets, weights, reduction="none")
 
     def predict(self, examples: Examples) -> tuple[list[str], NDArray[np.floating] | None]:
         scores = self.logits(examples).float().log_softmax(-1).cpu().numpy()

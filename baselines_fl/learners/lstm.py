@@ -1,35 +1,25 @@
-"""LEAF's stacked LSTM for Sentiment140 (Caldas et al. 2018), on hashed words.
+"""LEAF's stacked LSTM for Sentiment140 (Caldas et al. 2018), on hashed words."""
 
-A vocabulary counted from users' text would show the server that text. Hashing needs none.
-"""
-
-import re
-import zlib
 from collections.abc import Sequence
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from baselines_fl.learners.hashing import BUCKETS, hashed_words
 from baselines_fl.learners.learner import Classifier
 from leaf_data.examples import Examples
 
-BUCKETS, EMBEDDING, HIDDEN, LAYERS = 10_000, 64, 100, 2
-_WORD = re.compile(r"[\w']+|[^\w\s]")
-
-
-def hashed_words(text: str) -> list[int]:
-    """Bucket 0 is padding."""
-    return [1 + zlib.crc32(word.encode()) % (BUCKETS - 1) for word in _WORD.findall(text.lower())]
+EMBEDDING, LAYERS = 64, 2
 
 
 class LstmClassifier(Classifier):
-    def __init__(self, classes: Sequence[str], max_tokens: int) -> None:
+    def __init__(self, classes: Sequence[str], max_tokens: int, hidden: int) -> None:
         super().__init__(classes)
         self._length = max_tokens
         self.embedding = nn.Embedding(BUCKETS, EMBEDDING, padding_idx=0)
-        self.lstm = nn.LSTM(EMBEDDING, HIDDEN, LAYERS, batch_first=True)
-        self.head = nn.Linear(HIDDEN, len(classes))
+        self.lstm = nn.LSTM(EMBEDDING, hidden, LAYERS, batch_first=True)
+        self.head = nn.Linear(hidden, len(classes))
 
     def logits(self, examples: Examples) -> Tensor:
         # Padded on the left to one fixed length: the last state then follows the last word, in any batch.

@@ -1,8 +1,10 @@
-"""Describe a task's data."""
+"""Describe a task's data, or export it."""
 
 import json
 from argparse import Namespace
+from pathlib import Path
 
+from benchmarks import catalog
 from benchmarks.cli.parsing import Parser, add_flags, add_task, given
 from benchmarks.run_options import RunOptions
 from benchmarks.settings import resolve
@@ -13,19 +15,28 @@ from silo_core.progress import printable
 def declare(parser: Parser) -> None:
     actions = parser.add_subparsers(dest="action", metavar="ACTION", required=True)
     info = actions.add_parser("info", help="Count users, examples, classes and dropped rows.")
-    add_task(info)
     info.add_argument("--json", action="store_true", help="Print one JSON object.")
-    info.add_argument("--offline", action="store_true", help="Download nothing.")
-    add_flags(info, "run options", RunOptions, only=["preset"])
-    add_flags(info, "data options", DataOptions)
+    export = actions.add_parser("export", help="Write the split of a task, a file or a run folder as LEAF JSON.")
+    export.add_argument("--out", metavar="DIR", required=True, help="A new folder.")
+    for action in (info, export):
+        add_task(action)
+        action.add_argument("--offline", action="store_true", help="Download nothing.")
+        add_flags(action, "run options", RunOptions, only=["preset"])
+        add_flags(action, "data options", DataOptions)
 
 
 def execute(arguments: Namespace) -> int:
-    values = given(arguments, RunOptions, DataOptions)
-    settings = resolve(arguments.task, methods=None, options={}, config=arguments.config, given=values)
+    task, config = arguments.task, arguments.config
+    is_run = task is not None and task not in catalog.tasks() and (Path(task) / "run.toml").is_file()
+    if is_run:
+        task, config = None, Path(task) / "run.toml"
+    settings = resolve(task, methods=None, options={}, config=config, given=given(arguments, RunOptions, DataOptions))
 
-    from benchmarks import data_info, task_data
+    from benchmarks import data_export, data_info, task_data
 
-    facts = data_info.describe(task_data.load(settings, offline=arguments.offline))
-    print(json.dumps(facts, indent=1) if arguments.json else printable(data_info.render(facts)))
+    if arguments.action == "export":
+        print(printable(data_export.export(settings, Path(arguments.out).expanduser(), offline=arguments.offline)))
+    else:
+        facts = data_info.describe(task_data.load(settings, offline=arguments.offline))
+        print(json.dumps(facts, indent=1) if arguments.json else printable(data_info.render(facts)))
     return 0

@@ -29,7 +29,7 @@ def execute(arguments: Namespace) -> int:
 
     no_data = None
     try:
-        print(f"data: {task_data.find(settings, offline=False, demo_allowed=False)[1] or 'synthetic demo'}")
+        print(f"data: {task_data.find(settings, offline=False, demo_allowed=False) or 'synthetic demo'}")
     except InputError as error:
         no_data = error  # the models are still of use with data that is brought by hand
     options = {variant.name: settings.options(variant) for variant in settings.variants}

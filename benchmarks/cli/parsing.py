@@ -41,7 +41,9 @@ def given(arguments: argparse.Namespace, *groups: type[Options]) -> dict[str, An
 
 
 def add_task(parser: Parser) -> None:
-    parser.add_argument("task", nargs="?", metavar="TASK", help="A task of `list`.")
+    parser.add_argument(
+        "task", nargs="?", metavar="TASK|PATH", help="A task of `list`, or a file or folder of your own."
+    )
     parser.add_argument("--config", metavar="FILE.toml", help="Settings in a file. Flags override them.")
 
 

@@ -2,12 +2,17 @@
 
 from argparse import Namespace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from benchmarks.cli.parsing import Parser, add_flags, add_methods, add_task, given, method_options
 from benchmarks.run_options import RunOptions
 from benchmarks.settings import Settings, resolve
 from leaf_data.options import DataOptions
 from silo_core.errors import InputError
+from silo_core.progress import printable
+
+if TYPE_CHECKING:
+    from benchmarks.plan import Plan
 
 
 def declare(parser: Parser) -> None:
@@ -17,6 +22,7 @@ def declare(parser: Parser) -> None:
     parser.add_argument("--seeds", metavar="0,1,2", help="A run for each seed, in the folders seed-N of --out.")
     parser.add_argument("--no-cache", action="store_true", help="Use and store no embeddings or answers.")
     parser.add_argument("--offline", action="store_true", help="Download nothing.")
+    parser.add_argument("--dry-run", action="store_true", help="Time a few examples and estimate each method.")
     add_flags(parser, "run options", RunOptions)
     add_flags(parser, "data options", DataOptions)
 
@@ -31,6 +37,8 @@ def execute(arguments: Namespace) -> int:
     from reports.summary import summarise
     from reports.terminal import render
 
+    if arguments.dry_run:
+        return _dry_run(plan(runs[0], None, offline=arguments.offline), len(runs))
     outs = [arguments.out] * len(runs)
     if arguments.seeds is not None and arguments.out is not None:
         check_parent(Path(arguments.out).expanduser(), "seed-")
@@ -41,6 +49,15 @@ def execute(arguments: Namespace) -> int:
         print(f"\n{render(summarise(results_of(run)))}\n\nReport: {run.folder / 'report.html'}")
         failed |= bool(run.failures)
     return 3 if failed else 0
+
+
+def _dry_run(planned: "Plan", seeds: int) -> int:
+    from benchmarks.estimate import estimate, render
+    from reports.summary import summarise
+
+    summary, estimates = summarise(planned.results), estimate(planned)
+    print(printable("\n".join([summary.title, summary.scope, "", *render(estimates, seeds), "", *summary.notes])))
+    return 3 if any(isinstance(seconds, str) for seconds in estimates.values()) else 0
 
 
 def _seeds(arguments: Namespace) -> list[str | None]:

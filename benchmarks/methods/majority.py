@@ -1,7 +1,7 @@
 """The baselines that read no input."""
 
 from benchmarks.declarations import Assignment, Method
-from leaf_data.kinds import CLASSIFICATION
+from leaf_data.kinds import Kind
 from silo_core.outcome import Outcome
 
 
@@ -17,5 +17,5 @@ def _of_each_user(given: Assignment) -> Outcome:
     return of_each_user(given.access)
 
 
-MAJORITY = Method("majority", "The commonest label in everyone's training data", CLASSIFICATION, _of_everyone)
-USER_MAJORITY = Method("user-majority", "The user's own commonest training label", CLASSIFICATION, _of_each_user)
+MAJORITY = Method("majority", "The commonest label in everyone's training data", set(Kind), _of_everyone)
+USER_MAJORITY = Method("user-majority", "The user's own commonest training label", set(Kind), _of_each_user)

@@ -15,7 +15,9 @@ def _prompt(given: Assignment) -> Outcome:
 
 
 def _method(name: str, summary: str, options: type[PromptOptions]) -> Method:
-    return Method(name, summary, {Kind.TEXT_CLASS}, _prompt, options, pretrained=lambda options: options.model)
+    return Method(
+        name, summary, set(Kind) - {Kind.IMAGE_CLASS}, _prompt, options, pretrained=lambda options, kind: options.model
+    )
 
 
 ZERO_SHOT = _method("zero-shot", "A language model, given the instruction and the input", PromptOptions)

@@ -1,22 +1,37 @@
-"""Classification by a frozen encoder."""
+"""Classification by a frozen encoder, on the user's device."""
 
-from baselines_icl.options import SimilarityOptions
+from baselines_icl.options import PrototypeOptions, SimilarityOptions
 from benchmarks.declarations import Assignment, Method
-from leaf_data.kinds import Kind
+from leaf_data.kinds import CLASSIFICATION
 from silo_core.outcome import Outcome
 
 
 def _similarity(given: Assignment) -> Outcome:
     from baselines_icl.similarity import predict
 
-    return predict(given.access, given.template, given.model_folder, given.options, given.context)
+    return predict(given.access, given.template, given.encoder(), given.options.ensemble)
+
+
+def _prototypes(given: Assignment) -> Outcome:
+    from baselines_icl.prototypes import predict
+
+    return predict(given.access, given.template, given.encoder(), given.options)
 
 
 SIMILARITY = Method(
     "similarity",
     "The class whose description a frozen encoder puts nearest to the input",
-    {Kind.TEXT_CLASS},
+    CLASSIFICATION,
     _similarity,
     SimilarityOptions,
-    pretrained=lambda options: options.model,
+    pretrained=lambda options, kind: options.model,
+)
+PROTOTYPES = Method(
+    "prototypes",
+    "The same, with each description blended with the user's own examples",
+    CLASSIFICATION,
+    _prototypes,
+    PrototypeOptions,
+    pretrained=lambda options, kind: options.model,
+    embeds_training=True,
 )

@@ -1,10 +1,11 @@
 """Sentiment140: is a tweet positive or negative? A user is a Twitter account."""
 
+from benchmarks import paper_models
 from benchmarks.declarations import Preset, Task
+from benchmarks.kinds import prompting
 from leaf_data.kinds import Kind
 
 _METHODS = ("majority", "user-majority", "similarity", "zero-shot", "few-shot", "fedavg")
-_GPT_NEO = {"model": "EleutherAI/gpt-neo-1.3B"}
 
 SENT140 = Task(
     name="sent140",
@@ -19,10 +20,9 @@ SENT140 = Task(
         data={"test_fraction": 0.1, "users": 6400},
         methods=_METHODS,
         options={
-            "similarity": {"model": "sentence-transformers/multi-qa-mpnet-base-dot-v1"},
-            "zero-shot": _GPT_NEO,
-            "few-shot": _GPT_NEO,
+            "similarity": {"model": paper_models.MPNET},
+            **prompting(model=paper_models.GPT_NEO),
         },
     ),
-    demo_options={"fedavg": {"rounds": 200}},
+    demo_options={"fedavg": {"rounds": 200, "cohort": 50}},
 )

@@ -7,7 +7,7 @@ import torch
 from baselines_fl.cohorts import Cohorts
 from baselines_fl.federated import train
 from baselines_fl.job import Job
-from baselines_fl.options import TrainingOptions
+from baselines_fl.options import FedAvgOptions
 from baselines_fl.trainer import Trainer
 from silo_core.context import Context
 from silo_core.errors import MethodError
@@ -22,7 +22,7 @@ def federation(tmp_path):
 
 
 def trainer_for(federation, engine="local", **options):
-    settings = TrainingOptions(**{"rounds": 5, "cohort": 6, "batch_size": 4, "learning_rate": 0.5, **options})
+    settings = FedAvgOptions(**{"rounds": 5, "cohort": 6, "batch_size": 4, "learning_rate": 0.5, **options})
     return Trainer(Job(federation=federation.folder, options=settings, context=Context(seed=3, engine=engine)))
 
 

@@ -19,6 +19,7 @@ def local_methods(tiny_lm, tiny_encoder):
     return {
         "user-majority": {},
         "similarity": {"model": tiny_encoder},
+        "prototypes": {"model": tiny_encoder},
         "zero-shot": {"model": tiny_lm},
         "few-shot": {"model": tiny_lm},
     }

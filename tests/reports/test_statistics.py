@@ -2,29 +2,34 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from reports.scores import by_user, difference
-from reports.statistics import mean_interval
+from reports.scores import Estimate, by_user, differences
 from silo_core.metrics import METRICS
 
 
+def rows_of(marks, users, method="m"):
+    return pd.DataFrame({"method": method, "user": users, "label": "x", "prediction": "x", "score": marks})
+
+
 def test_one_user_has_no_interval():
-    assert mean_interval(np.array([0.5])) is None
+    assert Estimate.of(rows_of([1.0, 0.0], "ann"), METRICS["accuracy"]).figures()["ci95"] is None
 
 
 @pytest.mark.parametrize("users", [30, 100])
 def test_intervals_cover_the_truth_when_examples_cluster_by_user(users):
-    random, covered = np.random.default_rng(0), 0
-    for _ in range(300):
-        sizes = random.integers(1, 20, users)
-        low, high = mean_interval(random.binomial(sizes, random.beta(1.4, 0.6, users)) / sizes)
-        covered += low <= 0.7 <= high
-    assert 0.92 <= covered / 300 <= 0.98
+    random, covered = np.random.default_rng(0), np.zeros(2)
+    for _ in range(400):
+        owners = np.repeat(np.arange(users), random.integers(1, 20, users))
+        marks = random.random(len(owners)) < random.beta(1.4, 0.6, users)[owners]
+        figures = Estimate.of(rows_of(marks.astype(float), owners), METRICS["accuracy"]).figures()
+        covered += [figures[name][0] <= 0.7 <= figures[name][1] for name in ("ci95", "score_ci95")]
+    assert covered / 400 == pytest.approx([0.95, 0.95], abs=0.03)
 
 
 def test_differences_are_paired():
     spread = np.linspace(0, 0.9, 50)
-    gap = difference(pd.DataFrame({"a": spread + 0.05, "b": spread}), "a", "b")
-    assert (gap.user_mean, *gap.ci95) == pytest.approx((0.05, 0.05, 0.05))
+    both = pd.concat([rows_of(spread + 0.05, range(50), "a"), rows_of(spread, range(50), "b")])
+    gap = differences(both, METRICS["accuracy"], "b")["a"]
+    assert (gap.user_mean, *gap.ci95, gap.score, *gap.score_ci95) == pytest.approx([0.05] * 6)
 
 
 def test_each_user_counts_once():

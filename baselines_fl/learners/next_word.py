@@ -1,0 +1,77 @@
+"""LEAF's stacked LSTM for Reddit (Caldas et al. 2018), on a public vocabulary.
+
+A word outside the vocabulary is never predicted, so it counts as wrong.
+"""
+
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+
+from baselines_fl.learners.learner import Learner
+from leaf_data.examples import Examples
+from silo_core.words import words
+
+# Tokenizers split these, and the rule for a word does not.
+_CONTRACTIONS = """i'm i've i'd i'll it's that's there's he's she's what's here's let's who's you're you've you'll you'd
+we're we've we'll they're they've they'll don't doesn't didn't can't won't isn't aren't wasn't weren't haven't hasn't
+wouldn't couldn't shouldn't"""
+
+
+def public_words(folder: Path, count: int) -> list[str]:
+    """The first whole words of a public tokenizer, which lists them roughly by how common they are."""
+    from transformers import AutoTokenizer
+
+    tokenizer = AutoTokenizer.from_pretrained(folder, local_files_only=True)
+    found = dict.fromkeys(_CONTRACTIONS.split())
+    for token, _ in sorted(tokenizer.get_vocab().items(), key=lambda item: item[1]):
+        # A piece that would join the word before it is no word. Nor are the alphabets that tokenizers start with.
+        before, _, text = tokenizer.convert_tokens_to_string(["a", token]).lower().partition(" ")
+        if before == "a" and words(text) == [text] and (len(text) > 1 or text.isascii()):
+            found[text] = None
+    return list(found)[:count]
+
+
+class NextWordLstm(Learner):
+    examples_at_once = 256
+
+    def __init__(self, vocabulary: list[str], max_tokens: int, hidden: int) -> None:
+        super().__init__()
+        self._vocabulary, self._length = vocabulary, max_tokens
+        self._numbers = {word: number for number, word in enumerate(vocabulary)}
+        self._unknown = len(vocabulary)
+        self.embedding = nn.Embedding(len(vocabulary) + 1, hidden)
+        self.lstm = nn.LSTM(hidden, hidden, 2, batch_first=True)
+        self.head = nn.Linear(hidden, len(vocabulary))
+        # Zipf's law is public knowledge, and spares the first hundreds of rounds.
+        with torch.no_grad():
+            self.head.weight.mul_(0.1)
+            self.head.bias.copy_(-torch.arange(50, 50 + len(vocabulary)).log())
+
+    def losses(self, examples: Examples) -> Tensor:
+        """Every word of a text's start is a target, and each weighs the same in every text."""
+        ids = self._ids([words(text)[: self._length + 1] for text in examples.column("whole")])
+        known = ids[:, 1:] != self._unknown
+        losses = nn.functional.cross_entropy(
+            self.head(self._states(ids[:, :-1])[known]), ids[:, 1:][known], reduction="none"
+        )
+        return losses.new_zeros(known.shape).masked_scatter(known, losses).sum(dim=1) / self._length
+
+    def predict(self, examples: Examples) -> tuple[list[str], None]:
+        texts = [words(text)[-self._length :] for text in examples.texts]
+        last = self._states(self._ids(texts))[range(len(texts)), [max(0, len(text) - 1) for text in texts]]
+        return [self._vocabulary[best] for best in self.head(last).argmax(dim=1).tolist()], None
+
+    def truncated(self, examples: Examples) -> int:
+        return sum(len(words(text)) > self._length for text in examples.texts)
+
+    def _ids(self, texts: list[list[str]]) -> Tensor:
+        """Padded on the right, where it changes nothing before it."""
+        width = max(2, *map(len, texts))
+        rows = [[self._numbers.get(word, self._unknown) for word in text] for text in texts]
+        return torch.tensor([row + [self._unknown] * (width - len(row)) for row in rows], device=self.device)
+
+    def _states(self, ids: Tensor) -> Tensor:
+        # The last word also reaches the head directly, which plain SGD learns from much sooner.
+        embedded = self.embedding(ids)
+        return self.lstm(embedded)[0] + embedded

@@ -1,0 +1,41 @@
+"""Defaults that can be chosen only once the data is known. They look at training data alone."""
+
+from pathlib import Path
+from typing import Any
+
+from benchmarks.declarations import Task
+from benchmarks.kinds import KINDS
+from benchmarks.settings import Settings, Variant
+from benchmarks.task_data import TaskData
+from leaf_data.skew import is_very_skewed, training_labels
+from silo_core.metrics import METRICS
+from silo_core.progress import notice
+
+# About as many as a small encoder embeds in five minutes on two cores.
+_EMBEDDINGS = 10_000
+_LEAST_EXAMPLES = 4
+
+
+def metric(task: Task, data: TaskData) -> str:
+    counts = training_labels(data.federation) if isinstance(task.source, Path) and data.federation.classes else None
+    if not counts or not is_very_skewed(counts):
+        return task.metric or KINDS[task.kind].metrics[0]
+    ((label, count),) = counts.most_common(1)
+    notice(
+        f"The labels are very skewed ({label!r} has {count / counts.total():.0%} of the training examples, the rarest "
+        f"{min(counts.values()) / counts.total():.1%}), so the metric is balanced accuracy. --metric chooses another."
+    )
+    return "balanced-accuracy"
+
+
+def options(settings: Settings, variant: Variant, data: TaskData, metric_name: str) -> dict[str, Any]:
+    task, name, is_quick = settings.task, variant.method.name, settings.run.preset == "quick"
+    defaults = dict(task.demo_options.get(name, {})) if data.demo and is_quick else {}
+    if "class_weights" in variant.method.options.model_fields and METRICS[metric_name].by_class:
+        defaults["class_weights"] = "balanced"
+    if isinstance(task.source, Path) and is_quick and variant.method.embeds_training:
+        sizes, wanted = data.federation.train_sizes, data.options.users
+        users = len(sizes) if variant.method.federated or wanted == "all" else min(wanted, len(sizes))
+        if sizes.mean() * users > _EMBEDDINGS:
+            defaults["max_examples"] = max(_LEAST_EXAMPLES, _EMBEDDINGS // users)
+    return defaults

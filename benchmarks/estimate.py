@@ -1,0 +1,100 @@
+"""`--dry-run`: run each method on a few examples, and scale each kind of work up to the whole run."""
+
+import io
+from contextlib import redirect_stderr
+from pathlib import Path
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+
+from baselines_fl.cohorts import Cohorts
+from benchmarks import pretrained
+from benchmarks.declarations import Assignment
+from benchmarks.plan import Plan
+from benchmarks.settings import Variant
+from leaf_data.access import Access
+from reports.terminal import aligned
+from silo_core.clock import Stopwatch, take_meter
+from silo_core.context import Context
+from silo_core.errors import MethodError, first_line
+from silo_core.progress import notice
+
+_SAMPLE_TESTS, _SAMPLE_TESTS_OF_A_USER = 24, 12
+_SAMPLE_ROUNDS = 4
+_MANY_INPUTS = 5000
+
+
+def estimate(plan: Plan) -> dict[str, float | str]:
+    """For each method, its seconds without the cache and with loading its model, or why it cannot run."""
+    models = pretrained.gather(plan.settings, plan.options, offline=plan.offline)
+    estimates: dict[str, float | str] = {}
+    for variant in plan.settings.variants:
+        notice(f"Timing {variant.name}.")
+        model = models.get(variant.name)
+        try:
+            with redirect_stderr(io.StringIO()):
+                estimates[variant.name] = (
+                    str(model) if isinstance(model, MethodError) else _seconds(plan, variant, model)
+                )
+        except Exception as error:
+            estimates[variant.name] = first_line(error)
+    return estimates
+
+
+def warn_if_long(plan: Plan) -> None:
+    """The presets that suit a laptop stay far below these sizes."""
+    modelled = [v for v in plan.settings.variants if v.method.pretrained(plan.options[v.name], plan.federation.kind)]
+    tests = plan.results.data.test_examples
+    if plan.device == "cpu" and modelled and (tests > _MANY_INPUTS or plan.settings.run.preset == "paper"):
+        notice(f"With {tests:,} test examples on the CPU, this run may take hours. --dry-run estimates it.")
+
+
+def render(estimates: dict[str, float | str], seeds: int) -> list[str]:
+    rows = [
+        [name, _duration(value) if isinstance(value, float) else f"fails: {value}"] for name, value in estimates.items()
+    ]
+    total = seeds * sum(value for value in estimates.values() if isinstance(value, float))
+    rows.append(["total" + f" for {seeds} seeds" * (seeds > 1), _duration(total)])
+    return [*aligned(["method", "estimated time"], rows), "", "Scaled up from a few examples. Nothing was stored."]
+
+
+def _seconds(plan: Plan, variant: Variant, model: Path | None) -> float:
+    options, sample = plan.options[variant.name], plan.federation.capped(test=_SAMPLE_TESTS_OF_A_USER)
+    scored = plan.scored[: 1 + np.searchsorted(np.cumsum(sample.test_sizes[plan.scored]), _SAMPLE_TESTS)]
+    fields = type(options).model_fields
+    small: dict[str, Any] = {"rounds": min(_SAMPLE_ROUNDS, getattr(options, "rounds", 1)), "curve_points": 1}
+    if variant.method.embeds_training:
+        small["max_examples"] = 2
+    trial = options.model_copy(update={name: value for name, value in small.items() if name in fields})
+    context = Context(variant.name, plan.settings.run.seed, plan.device, "local", use_cache=False)
+    take_meter()
+    start, stopwatch = perf_counter(), Stopwatch()
+    variant.method.run(Assignment(Access(sample, scored), plan.data.template, trial, model, context))
+    loading = perf_counter() - start - stopwatch.seconds
+    meter, tests = take_meter(), plan.results.data.test_examples
+    whole = {
+        "prompts": meter.get("prompts", (0, 0))[0] * tests / sample.test_sizes[scored].sum(),
+        "inputs": tests + _embedded_training_examples(plan, variant),
+        "rounds": getattr(options, "rounds", 0),
+        "predictions": (getattr(options, "curve_points", 0) + 1) * tests,
+    }
+    return float(loading + sum(seconds / count * whole[unit] for unit, (count, seconds) in meter.items() if count))
+
+
+def _embedded_training_examples(plan: Plan, variant: Variant) -> int:
+    options: Any = plan.options[variant.name]
+    if not variant.method.embeds_training:
+        return 0
+    sizes = plan.federation.capped(train=getattr(options, "max_examples", "all")).train_sizes
+    if variant.method.federated:
+        return int(
+            sizes[Cohorts(plan.federation, options.cohort, plan.settings.run.seed).everyone(options.rounds)].sum()
+        )
+    return int(sizes[plan.scored].sum())
+
+
+def _duration(seconds: float) -> str:
+    if seconds < 100:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 6000 else f"{seconds / 3600:.1f} h"

@@ -1,0 +1,80 @@
+"""What each kind of task is scored by, and the defaults of methods that suit it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from leaf_data.kinds import Kind
+
+CLIP = "ViT-B-32-quickgelu/openai"
+_CLASS_METRICS = ("accuracy", "balanced-accuracy", "macro-f1")
+_RESNET = {"model": "timm/resnet18.a1_in1k", "image_size": 128}
+
+
+def prompting(**options: Any) -> dict[str, dict[str, Any]]:
+    """The same options for every method that prompts a language model."""
+    return dict.fromkeys(("zero-shot", "few-shot"), options)
+
+
+@dataclass(frozen=True)
+class KindDefaults:
+    metrics: tuple[str, ...]
+    """The first is the default."""
+    template: str
+    methods: tuple[str, ...]
+    """Those that run on a user's own data."""
+    options: Mapping[str, Mapping[str, Any]]
+
+
+KINDS = {
+    Kind.TEXT_CLASS: KindDefaults(
+        _CLASS_METRICS,
+        "text-class",
+        ("majority", "user-majority", "similarity", "prototypes", "few-shot", "fedavg-frozen"),
+        {},
+    ),
+    Kind.IMAGE_CLASS: KindDefaults(
+        _CLASS_METRICS,
+        "image-class",
+        ("majority", "user-majority", "similarity", "prototypes", "fedavg-frozen"),
+        {
+            "similarity": {"model": CLIP},
+            "prototypes": _RESNET,
+            "fedavg-frozen": _RESNET,
+            "fedavg": {"model": "cnn", "rounds": 200, "cohort": 10, "batch_size": 20, "learning_rate": 0.2},
+        },
+    ),
+    Kind.NEXT_WORD: KindDefaults(
+        ("accuracy",),
+        "next-word",
+        ("majority", "user-majority", "zero-shot", "few-shot", "fedavg"),
+        {
+            **prompting(max_tokens=32, answer_tokens=6),
+            "fedavg": {
+                "rounds": 1000,
+                "learning_rate": 5.0,
+                "cohort": 20,
+                "round_examples": 8,
+                "hidden": 128,
+                "words": 5000,
+                "max_tokens": 32,
+            },
+        },
+    ),
+    Kind.TEXT_ANSWER: KindDefaults(
+        ("f1", "exact-match"),
+        "answer",
+        ("majority", "user-majority", "few-shot", "fedavg"),
+        {
+            **prompting(max_tokens=256),
+            "fedavg": {
+                "model": "cnn",
+                "rounds": 400,
+                "cohort": 8,
+                "round_examples": 8,
+                "learning_rate": 0.4,
+                "max_tokens": 256,
+            },
+        },
+    ),
+}

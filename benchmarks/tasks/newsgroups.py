@@ -1,0 +1,50 @@
+"""20 Newsgroups: which group was a post sent to? Also the paper's two subsets of four groups."""
+
+from benchmarks import paper_models
+from benchmarks.declarations import Preset, Task
+from benchmarks.kinds import prompting
+from leaf_data.kinds import Kind
+
+_METHODS = ("majority", "user-majority", "similarity", "zero-shot", "prototypes", "fedavg-frozen")
+_FEWER = {"max_tokens": 96, "max_examples": 30}
+_USERS = {"partition": "iid:100", "test_fraction": 0.4}
+
+
+def _task(name: str, summary: str, source: str, classes: tuple[str, ...] = ()) -> Task:
+    return Task(
+        name=name,
+        summary=summary,
+        kind=Kind.TEXT_CLASS,
+        source=f"leaf_data.origins.newsgroups:{source}",
+        template="20news",
+        classes=classes,
+        quick=Preset(
+            data=_USERS | {"users": 50, "max_test_examples": 10},
+            methods=_METHODS,
+            options={**prompting(max_tokens=64), "prototypes": _FEWER, "fedavg-frozen": _FEWER},
+        ),
+        paper=Preset(
+            data=_USERS,
+            methods=("majority", "user-majority", "similarity", "zero-shot", "fedavg"),
+            options={
+                **prompting(model=paper_models.GPT_NEO, max_tokens=512),
+                "similarity": {"model": paper_models.MPNET, "max_tokens": 512},
+                "fedavg": paper_models.DISTILBERT | {"max_tokens": 256, "rounds": 30, "cohort": 10, "curve_points": 5},
+            },
+        ),
+    )
+
+
+NEWS = _task("20news", "Topic of newsgroup posts, 20 classes; 100 users are made", "SOURCE")
+COARSE = _task(
+    "20news-coarse",
+    "Four topics far apart",
+    "COARSE",
+    ("talk.politics.misc", "rec.sport.baseball", "sci.med", "rec.autos"),
+)
+FINE = _task(
+    "20news-fine",
+    "Four topics close together",
+    "FINE",
+    ("talk.politics.misc", "talk.religion.misc", "talk.politics.guns", "talk.politics.mideast"),
+)

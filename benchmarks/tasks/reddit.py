@@ -1,0 +1,28 @@
+"""Reddit: what is a comment's next word? A user is an author."""
+
+from benchmarks import paper_models
+from benchmarks.declarations import Preset, Task
+from benchmarks.kinds import prompting
+from leaf_data.kinds import Kind
+
+_METHODS = ("majority", "user-majority", "zero-shot", "few-shot", "fedavg")
+
+REDDIT = Task(
+    name="reddit",
+    summary="The next word of comments; a user is an author",
+    kind=Kind.NEXT_WORD,
+    source="leaf_data.origins.reddit:SOURCE",
+    template="next-word",
+    quick=Preset(
+        data={"test_fraction": 0.2, "users": 200, "min_test_examples": 3, "max_test_examples": 6}, methods=_METHODS
+    ),
+    paper=Preset(
+        data={"test_fraction": 0.1},
+        methods=_METHODS,
+        options={
+            **prompting(model=paper_models.GPT_NEO, max_tokens=128),
+            "fedavg": {"rounds": 3000, "hidden": 256, "words": 10_000, "max_tokens": 10, "round_examples": 32},
+        },
+    ),
+    demo_options={"fedavg": {"rounds": 100}},
+)

@@ -24,16 +24,21 @@ def common_length(first: Sequence[Hashable], second: Sequence[Hashable]) -> int:
     return next((place for place, (a, b) in pairs if a != b), min(len(first), len(second)))
 
 
-def branch(prompt: Sequence[int], wholes: Sequence[Sequence[int]]) -> Branches:
-    """Cut the tokens of prompt-plus-continuation where the prompt's own tokens end.
+def join(prompt: Sequence[Hashable], wholes: Sequence[Sequence[Hashable]]) -> int:
+    """Where the prompt's own tokens end in those of each prompt-plus-continuation.
 
-    A token can span the join. The cut then moves back, for all continuations alike, so that each keeps
+    A token can span the join. The place then moves back, for all continuations alike, so that each keeps
     at least one token and their scores stay comparable.
     """
-    cut = min(min(common_length(prompt, whole), len(whole) - 1) for whole in wholes)
-    if cut < 1:
+    place = min(min(common_length(prompt, whole), len(whole) - 1) for whole in wholes)
+    if place < 1:
         raise MethodError("a prompt is empty, so there is nothing for a label to follow")
-    return Branches(tuple(prompt[:cut]), tuple(tuple(whole[cut:]) for whole in wholes))
+    return place
+
+
+def branch(prompt: Sequence[int], wholes: Sequence[Sequence[int]]) -> Branches:
+    place = join(prompt, wholes)
+    return Branches(tuple(prompt[:place]), tuple(tuple(whole[place:]) for whole in wholes))
 
 
 def exclusive(scores: Sequence[float], tails: Sequence[Sequence[Hashable]]) -> list[float]:
@@ -45,8 +50,11 @@ def exclusive(scores: Sequence[float], tails: Sequence[Sequence[Hashable]]) -> l
     by_start: dict[Hashable, list[int]] = {}
     for label in sorted(range(len(tails)), key=lambda place: -len(tails[place])):
         tail, alike = tails[label], by_start.setdefault(tails[label][0], [])
+        if any(tails[other] == tail for other in alike):
+            result[label] = -math.inf  # another spelling with the same tokens has this probability already
+            continue
         longer = [other for other in alike if len(tails[other]) > len(tail) and tails[other][: len(tail)] == tail]
-        if longer:
+        if longer and scores[label] > -math.inf:
             taken = sum(math.exp(result[other] - scores[label]) for other in longer)
             result[label] += math.log(max(1 - taken, _SMALLEST_SHARE))
         alike.append(label)

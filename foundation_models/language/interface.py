@@ -1,7 +1,7 @@
 """What methods may ask of a language model."""
 
 from collections.abc import Sequence
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 
 class Request(NamedTuple):
@@ -21,6 +21,16 @@ class LanguageModel(Protocol):
     """All that decides an answer besides the request."""
     window: int
     """How many tokens a prompt and its answer may have together."""
+    scoring: str
+    """`likelihood`, `first-token`, or `generate` for a model that cannot score."""
+    chunk: int
+    """How many requests it is given between two writes to the cache."""
+
+    def facts(self) -> dict[str, Any]:
+        """Its size, or what has been bought from it, for the result."""
+
+    def render(self, prompt: str) -> str:
+        """The prompt as the model sees it."""
 
     def count(self, text: str) -> int:
         """The number of tokens in the text."""
@@ -29,7 +39,10 @@ class LanguageModel(Protocol):
         """The start of the text, or its end, at most this many tokens of it."""
 
     def score(self, requests: Sequence[Request]) -> list[list[float]]:
-        """For each continuation, the log-probability that it follows and no longer one of the request does."""
+        """For each continuation, the log-probability that it follows and no longer one of the request does.
+
+        Minus infinity stands for one that a server did not list.
+        """
 
     def generate(self, completions: Sequence[Completion]) -> list[str]:
         """The greedy continuation of each prompt."""

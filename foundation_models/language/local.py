@@ -1,80 +1,90 @@
-"""A causal language model on this machine, through transformers."""
+"""A language model on this machine, causal or encoder-decoder, through transformers."""
 
 import re
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import torch
-from transformers import AutoModelForCausalLM, AutoTokenizer
+from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForSeq2SeqLM
 
 from foundation_models.cpu_linear import pack_linear_layers
 from foundation_models.hub import revision
-from foundation_models.language.continuations import branch, exclusive
+from foundation_models.int8 import quantise
+from foundation_models.language.continuations import Branches, branch, exclusive
 from foundation_models.language.interface import Completion, Request
 from foundation_models.language.routes import CausalRoutes
+from foundation_models.language.seq2seq import Seq2SeqRoutes
+from foundation_models.language.tokenizing import Tokenizing
 from silo_core.errors import MethodError
 
 _UNSTATED_WINDOW = 2048
 
 
 class LocalModel:
-    def __init__(self, folder: Path, device: str) -> None:
-        self.identity: tuple[object, ...] = ("transformers", revision(folder), "float32", device)
-        # A user's text that spells a special token stays text.
-        self._tokenizer = AutoTokenizer.from_pretrained(folder, local_files_only=True, split_special_tokens=True)
-        model, report = AutoModelForCausalLM.from_pretrained(
-            folder, local_files_only=True, dtype=torch.float32, output_loading_info=True
-        )
-        if report["missing_keys"] or _is_masked(model):
-            raise MethodError(f"{type(model).__name__} in {folder} is not a trained generative language model")
+    scoring, chunk = "likelihood", 64
+
+    def __init__(self, folder: Path, device: str, precision: str = "float32", chat: bool = False) -> None:
+        self.identity: tuple[object, ...] = ("transformers", revision(folder), precision, device) + ("chat",) * chat
+        self._tokens, model = Tokenizing(folder, chat), _load(folder, precision)
+        self._size = {"parameters": sum(value.numel() for value in model.parameters())}
+        if precision == "int8":
+            quantise(model)
+        tensors = {value.data_ptr(): value.nbytes for value in model.state_dict().values()}
+        self._size["model_bytes"] = sum(tensors.values())
         self._model = model.to(device).eval()
-        pack_linear_layers(self._model)
-        self.window: int = getattr(model.config, "max_position_embeddings", None) or _UNSTATED_WINDOW
-        marked, start = self._tokenizer("a")["input_ids"], self._tokenizer.bos_token_id
-        self._start: list[int] = [start] if marked[:1] == [start] else []
-        self.window -= len(self._start)
+        pack_linear_layers(model)
+        window = getattr(model.config, "max_position_embeddings", None) or min(self._tokens.longest, _UNSTATED_WINDOW)
+        self.window: int = window - self._tokens.overhead
         ends = model.generation_config.eos_token_id
-        self._ends = {self._tokenizer.eos_token_id, *(ends if isinstance(ends, list) else [ends])}
-        self._routes = CausalRoutes(self._model, self.window)
+        self._ends = {self._tokens.end, *(ends if isinstance(ends, list) else [ends])}
+        two_parts = model.config.is_encoder_decoder
+        self._answers_apart = chat or two_parts
+        if not two_parts:
+            self._tokens.open_ended()
+        self._routes = Seq2SeqRoutes(model) if two_parts else CausalRoutes(model, window)
+
+    def facts(self) -> dict[str, Any]:
+        return self._size
+
+    def render(self, prompt: str) -> str:
+        return self._tokens.render(prompt)
 
     def count(self, text: str) -> int:
-        return len(self._tokenizer(text, add_special_tokens=False, verbose=False)["input_ids"])
+        return len(self._tokens.pieces([text])[0])
 
     def clip(self, text: str, most: int, keep_end: bool = False) -> str:
-        spans = self._tokenizer(text, add_special_tokens=False, return_offsets_mapping=True, verbose=False)
-        starts = [start for start, _ in spans["offset_mapping"]]
-        if len(starts) <= most:
-            return text
-        return text[starts[-most] :].lstrip() if keep_end else text[: starts[most]].rstrip()
+        return self._tokens.clip(text, most, keep_end)
 
     def score(self, requests: Sequence[Request]) -> list[list[float]]:
-        branches = []
-        for prompt, continuations in requests:
-            alone, *wholes = self._encode([prompt, *(prompt + text for text in continuations)])
-            branches.append(branch(alone, wholes))
+        branches = [self._branches(*request) for request in requests]
         scores = self._routes.score(branches)
         return [exclusive(row, request.tails) for row, request in zip(scores, branches, strict=True)]
 
     def generate(self, completions: Sequence[Completion]) -> list[str]:
         def done(number: int, tokens: list[int]) -> bool:
-            asked = completions[number]
-            return (
-                tokens[-1] in self._ends
-                or len(tokens) >= asked.most_tokens
-                or bool(re.search(asked.until, text(tokens)))
-            )
+            _, most, until = completions[number]
+            return tokens[-1] in self._ends or len(tokens) >= most or bool(re.search(until, self._tokens.text(tokens)))
 
-        def text(tokens: list[int]) -> str:
-            return str(self._tokenizer.decode(tokens, skip_special_tokens=True, clean_up_tokenization_spaces=False))
-
-        contexts = [tuple(ids) for ids in self._encode([completion.prompt for completion in completions])]
+        contexts = self._tokens.prompts([completion.prompt for completion in completions])
         most = max(completion.most_tokens for completion in completions)
-        return [text(tokens) for tokens in self._routes.generate(contexts, most, done)]
+        return [self._tokens.text(tokens) for tokens in self._routes.generate(contexts, most, done)]
 
-    def _encode(self, texts: list[str]) -> list[list[int]]:
-        return [self._start + ids for ids in self._tokenizer(texts, add_special_tokens=False)["input_ids"]]
+    def _branches(self, prompt: str, continuations: tuple[str, ...]) -> Branches:
+        if self._answers_apart:
+            # A reply starts a text of its own, so no space leads up to it.
+            tails = self._tokens.pieces([text.lstrip() for text in continuations])
+            return Branches(self._tokens.prompts([prompt])[0], tuple(tails))
+        alone, *wholes = self._tokens.prompts([prompt, *(prompt + text for text in continuations)])
+        return branch(alone, wholes)
 
 
-def _is_masked(model: torch.nn.Module) -> bool:
-    """transformers also loads BERT and its kin as causal models, though they look ahead."""
-    return any("MaskedLM" in name for name in getattr(model.config, "architectures", None) or ())
+def _load(folder: Path, precision: str) -> Any:
+    config = AutoConfig.from_pretrained(folder, local_files_only=True)
+    loader = AutoModelForSeq2SeqLM if config.is_encoder_decoder else AutoModelForCausalLM
+    dtype = getattr(torch, "float32" if precision == "int8" else precision)
+    model, report = loader.from_pretrained(folder, local_files_only=True, dtype=dtype, output_loading_info=True)
+    # transformers also loads BERT and its kin as causal models, though they look ahead.
+    if report["missing_keys"] or any("MaskedLM" in name for name in config.architectures or ()):
+        raise MethodError(f"{type(model).__name__} in {folder} is not a trained generative language model")
+    return model

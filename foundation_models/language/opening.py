@@ -1,17 +1,30 @@
 """Get the language model that a method names."""
 
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 from foundation_models.hub import revision
 from foundation_models.language.interface import LanguageModel
+from foundation_models.language.options import ModelOptions
 from foundation_models.loading import resident
-from silo_core.context import Context
+from silo_core.clock import untimed
 
 
-def open_model(folder: Path, context: Context) -> LanguageModel:
+@contextmanager
+def open_model(options: ModelOptions, folder: Path | None, device: str) -> Iterator[LanguageModel]:
+    """`folder` is None for a served model."""
+    if folder is None:
+        with untimed():
+            from foundation_models.language.served.connection import Connection
+            from foundation_models.language.served.model import ServedModel
+        with closing(Connection(options)) as connection:
+            yield ServedModel(connection, options)
+        return
+
     def load() -> LanguageModel:
         from foundation_models.language.local import LocalModel
 
-        return LocalModel(folder, context.device)
+        return LocalModel(folder, device, options.precision, options.chat)
 
-    return resident(("language model", revision(folder), context.device), str(folder), load)
+    yield resident(("language model", revision(folder), device, options.precision, options.chat), options.model, load)

@@ -13,8 +13,6 @@ from silo_core.errors import MethodError
 from silo_core.memo import Memo
 from silo_core.progress import progress
 
-_CHUNK = 64
-
 
 class Remembered:
     def __init__(self, model: LanguageModel, context: Context) -> None:
@@ -42,8 +40,8 @@ class Remembered:
 
         answers = []
         with progress(self._name, len(requests), "prompts") as advance:
-            for start in range(0, len(requests), _CHUNK):
-                stored = answer(requests[start : start + _CHUNK])
+            for start in range(0, len(requests), self.model.chunk):
+                stored = answer(requests[start : start + self.model.chunk])
                 answers += [json.loads(value) for value in stored]
                 advance(len(stored))
         return answers

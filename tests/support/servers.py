@@ -1,7 +1,7 @@
 """A real HTTP server on loopback."""
 
 import threading
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 
@@ -17,9 +17,9 @@ def serving(answer):
             self.send_response(status)
             for name, value in {"Content-Length": len(body), **(more[0] if more else {})}.items():
                 self.send_header(name, str(value))
-            self.end_headers()
-            if self.command != "HEAD":
-                self.wfile.write(body)
+            with suppress(ConnectionError):  # the client may have given up
+                self.end_headers()
+                self.wfile.write(b"" if self.command == "HEAD" else body)
 
         do_GET = do_POST = do_HEAD = respond
 

@@ -1,0 +1,1 @@
+"""Language models behind an OpenAI-compatible server: hosted OpenAI, vLLM, llama.cpp, Ollama."""

@@ -1,0 +1,105 @@
+"""A served model as a `LanguageModel`."""
+
+import math
+import re
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from dataclasses import astuple
+from typing import Any
+
+from foundation_models.language.continuations import exclusive, join
+from foundation_models.language.interface import Completion, Request
+from foundation_models.language.options import ModelOptions
+from foundation_models.language.served import answers
+from foundation_models.language.served.connection import Connection
+from foundation_models.language.served.probe import ECHO, probe
+from silo_core.errors import MethodError
+
+# The API offers no tokenizer. These pieces are, for English, a few more than a model's tokens.
+_PIECE = re.compile(r"[A-Za-z]{1,5}|\S")
+
+
+class ServedModel:
+    def __init__(self, connection: Connection, options: ModelOptions) -> None:
+        self._connection, self._options = connection, options
+        self._dialect = probe(connection, options)
+        self._served = connection.answered_by
+        self.identity: tuple[object, ...] = ("server", options.base_url, options.model, self._served)
+        self.identity += astuple(self._dialect)
+        self.window, self.scoring, self.chunk = options.window, self._dialect.scoring, 4 * options.concurrency
+
+    def facts(self) -> dict[str, Any]:
+        usage, prices = self._connection.usage, (self._options.input_price, self._options.output_price)
+        facts: dict[str, Any] = {
+            "endpoint": "chat" if self._dialect.chat else "completions",
+            "greedy": self._dialect.greedy,
+        }
+        facts |= {"served_model": self._served, "requests": usage["requests"]}
+        if not usage["requests_without_usage"]:
+            facts |= {name: usage[name] for name in ("input_tokens", "output_tokens")}
+            if prices != (None, None):
+                facts["money"] = (
+                    usage["input_tokens"] * (prices[0] or 0) + usage["output_tokens"] * (prices[1] or 0)
+                ) / 1e6
+        return facts
+
+    def render(self, prompt: str) -> str:
+        return prompt
+
+    def count(self, text: str) -> int:
+        return len(_PIECE.findall(text))
+
+    def clip(self, text: str, most: int, keep_end: bool = False) -> str:
+        pieces = list(_PIECE.finditer(text))
+        if len(pieces) <= most:
+            return text
+        return text[pieces[-most].start() :] if keep_end else text[: pieces[most - 1].end()]
+
+    def score(self, requests: Sequence[Request]) -> list[list[float]]:
+        return self._each(self._by_echo if self.scoring == "likelihood" else self._by_first_token, requests)
+
+    def generate(self, completions: Sequence[Completion]) -> list[str]:
+        def complete(asked: Completion) -> str:
+            settings = self._dialect.settings(asked.most_tokens)
+            return answers.text(self._connection.ask(self._dialect.chat, asked.prompt, **settings)[0])
+
+        return self._each(complete, completions)
+
+    def _by_echo(self, request: Request) -> list[float]:
+        texts = [request.prompt, *(request.prompt + text for text in request.continuations)]
+        echoes = [echo for choice in self._connection.ask(False, texts, **ECHO) if (echo := answers.echoed(choice))]
+        if len(echoes) != len(texts):
+            raise MethodError("the server left out a prompt's log-probabilities")
+        (prompt, _), *wholes = echoes
+        place = join(prompt, [tokens for tokens, _ in wholes])
+        return exclusive([sum(values[place:]) for _, values in wholes], [tokens[place:] for tokens, _ in wholes])
+
+    def _by_first_token(self, request: Request) -> list[float]:
+        chat = self._dialect.chat
+        choice = self._connection.ask(chat, request.prompt, **self._dialect.for_first_token())[0]
+        listed = answers.first_tokens(choice)
+        # A model that ends at once, or refuses, has answered; only its answer is no label.
+        if listed is None and (choice.get("finish_reason") == "length" or answers.text(choice)):
+            raise MethodError("the server left out an answer's log-probabilities")
+        return first_token_scores(listed or {}, [text.lstrip() if chat else text for text in request.continuations])
+
+    def _each(self, ask: Callable[[Any], Any], requests: Sequence[Any]) -> list[Any]:
+        """At the first fault, what has not been sent is not."""
+        pool = ThreadPoolExecutor(self._options.concurrency)
+        try:
+            futures = [pool.submit(ask, request) for request in requests]
+            for future in wait(futures, return_when=FIRST_EXCEPTION).done:
+                future.result()
+            return [future.result() for future in futures]
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)
+
+
+def first_token_scores(listed: Mapping[str, float], continuations: Sequence[str]) -> list[float]:
+    """Each continuation gets the longest listed token that begins it and no other."""
+    scores = [-math.inf] * len(continuations)
+    for token in sorted(filter(str.strip, listed), key=len):
+        begun = [number for number, text in enumerate(continuations) if text.startswith(token)]
+        if len(begun) == 1:
+            scores[begun[0]] = listed[token]
+    return scores

@@ -1,10 +1,13 @@
 """The options of the methods that train nothing."""
 
-from typing import Literal
+import re
+from typing import Annotated, Literal
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, field_validator
 
+from foundation_models.language.options import ModelOptions
 from foundation_models.options import EncoderOptions
+from silo_core.errors import InputError
 from silo_core.options import Options, with_default
 
 
@@ -21,17 +24,63 @@ class PrototypeOptions(DescriptionOptions):
     max_examples: PositiveInt | Literal["all"] = Field("all", description="Use at most this many of a user's examples.")
 
 
-class PromptOptions(Options):
-    model: str = Field(
-        "HuggingFaceTB/SmolLM2-135M-Instruct", min_length=1, description="Language model: a hub name or a folder."
-    )
-    max_tokens: PositiveInt = Field(128, description="Longest input or demonstration; the rest is cut, and counted.")
-    answer_tokens: PositiveInt = Field(16, description="Longest generated answer.")
+class PromptOptions(ModelOptions):
     shots: NonNegativeInt = Field(0, description="Demonstrations in each prompt, at most.")
     demos: Literal["own", "pooled", "public"] = Field(
         "own", description="Which are shown: the user's own examples, as many of everyone's, or the template's."
     )
+    select: Literal["random", "nearest"] = Field("random", description="Own ones by the seed, or nearest to the input.")
+    encoder: str = Field("sentence-transformers/all-MiniLM-L6-v2", description="What measures nearness.")
+    instruction: bool = Field(True, description="Whether the prompt starts with the task's description.")
+    calibrate: bool = Field(False, description="Divide by the labels' probabilities on content-free inputs.")
+    group_size: Annotated[int, Field(ge=2)] | Literal["all"] = Field(
+        "all", description="Choose among groups of this many classes, then among the groups' winners."
+    )
+    template: str | None = Field(None, min_length=1, description="A TOML file with your own wording.")
+    max_tokens: PositiveInt = Field(128, description="Longest input or demonstration; the rest is cut, and counted.")
+    answer_tokens: PositiveInt = Field(16, description="Longest generated answer.")
+
+    @property
+    def uses_encoder(self) -> bool:
+        return self.select == "nearest" and self.shots > 0
+
+    def check(self, has_classes: bool) -> None:
+        self.check_back_end()
+        for_classes = self.calibrate or self.group_size != "all" or self.scoring not in {"auto", "generate"}
+        conflicts = {
+            "calibrate, group_size and scoring are for tasks with classes": for_classes and not has_classes,
+            "calibrate needs labels' probabilities, which scoring=generate lacks": self.calibrate
+            and self.scoring == "generate",
+            "group_size needs the instruction, which lists each group": self.group_size != "all"
+            and not self.instruction,
+            "select=nearest chooses among a user's own examples, so it needs demos=own": self.uses_encoder
+            and self.demos != "own",
+        }
+        for reason in (reason for reason, arises in conflicts.items() if arises):
+            raise InputError(f"{reason}.")
 
 
 class FewShotOptions(PromptOptions):
     shots: NonNegativeInt = with_default(PromptOptions, "shots", 3)
+
+
+class CalibratedOptions(PromptOptions):
+    calibrate: bool = with_default(PromptOptions, "calibrate", True)
+
+
+class DecomposedOptions(PromptOptions):
+    group_size: Annotated[int, Field(ge=2)] | Literal["all"] = with_default(PromptOptions, "group_size", 4)
+
+
+class RegexOptions(Options):
+    value: Literal["phone", "price"] = Field("phone", description="What the shipped patterns look for.")
+    pattern: str | None = Field(None, description="Your own pattern; its first group, or all of it, is the answer.")
+
+    @field_validator("pattern")
+    @classmethod
+    def _compiles(cls, pattern: str | None) -> str | None:
+        try:
+            re.compile(pattern or "")
+        except re.error as error:
+            raise ValueError(str(error)) from error
+        return pattern

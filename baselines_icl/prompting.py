@@ -1,59 +1,65 @@
-"""Zero-shot and few-shot prediction (Arora and Ré 2022, section 3): labels by likelihood, text greedily."""
+"""Prediction by prompting a frozen language model (Arora and Ré 2022, sections 3 and 4)."""
 
-from functools import partial
+from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from baselines_icl.demonstrations import Demonstrations, shots
+from baselines_icl.decomposition import decompose
+from baselines_icl.demonstrations import Question
+from baselines_icl.labelling import AFTER_FIRST_LINE, Labeller
 from baselines_icl.options import PromptOptions
-from foundation_models.language.interface import Completion, LanguageModel, Request
+from baselines_icl.prompter import Prompter
+from foundation_models.language.interface import Completion, LanguageModel
 from foundation_models.language.remembered import Remembered
 from leaf_data.access import Access
 from leaf_data.kinds import Kind
-from prompts.fitting import Fitted, Fitter
 from prompts.template import Template
 from silo_core.context import Context
 from silo_core.outcome import Outcome
 from silo_core.words import AFTER_FIRST_WORD, first_word
 
-_AFTER_FIRST_LINE = r"\S.*\n"
+_LISTED_ANSWERS = 5
 
 
 def predict(
-    access: Access, template: Template, model: LanguageModel, options: PromptOptions, context: Context
+    access: Access,
+    questions: Sequence[Question],
+    template: Template,
+    model: LanguageModel,
+    options: PromptOptions,
+    context: Context,
 ) -> Outcome:
-    labels = tuple(template.continuation(name) for name in access.classes)
-    room = model.window - max(map(model.count, labels), default=options.answer_tokens)
-    fitter = Fitter(model, options.max_tokens, room, keep_end=access.kind == Kind.NEXT_WORD)
-    write = partial(template.prompt, classes=access.classes)
-    demonstrations = Demonstrations(access, template, options, context.seed)
-    prompts: list[Fitted] = []
-    dropped = 0
-    for silo in access.silos():
-        shown = [fitter.clip(shot) for shot in demonstrations.of(silo)]
-        for query in shots(silo.test):
-            prompts.append(fitter.fit(write, shown, query))
-            dropped += len(shown) - len(prompts[-1].shots)
-    remembered, scores = Remembered(model, context), None
-    if labels:
-        scores = np.array(remembered.score([Request(fitted.prompt, labels) for fitted in prompts]))
-        predictions = [access.classes[best] for best in scores.argmax(axis=1)]
+    prompter, remembered = Prompter(access, template, model, options, context), Remembered(model, context)
+    if access.classes:
+        outcome = _classify(questions, prompter, remembered, options, context.seed)
     else:
-        until, parse = (AFTER_FIRST_WORD, first_word) if fitter.keep_end else (_AFTER_FIRST_LINE, _first_line)
-        texts = remembered.generate([Completion(fitted.prompt, options.answer_tokens, until) for fitted in prompts])
-        predictions = [parse(text) for text in texts]
-    return Outcome(
-        predictions,
-        label_scores=scores,
-        prompts=[fitted.prompt for fitted in prompts] if context.keep_prompts else None,
-        details={
-            "mean_shots": float(np.mean([len(fitted.shots) for fitted in prompts])),
-            "dropped_shots": dropped,
-            "truncated_inputs": sum(fitted.clipped for fitted in prompts),
-            "unparsed": predictions.count(""),
-        },
-        cached=remembered.memo.served,
-    )
+        outcome = _answer(questions, prompter, remembered, options, access.kind)
+    details = outcome.details | prompter.counts() | {"unparsed": outcome.predictions.count("")} | model.facts()
+    return replace(outcome, prompts=prompter.kept(), details=details, cached=remembered.memo.served)
+
+
+def _classify(
+    questions: Sequence[Question], prompter: Prompter, model: Remembered, options: PromptOptions, seed: int
+) -> Outcome:
+    labeller, classes = Labeller(questions, prompter, model, options), prompter.classes
+    size = len(classes) if options.group_size == "all" else options.group_size
+    predictions = decompose(len(questions), classes, size, seed, labeller.choose)
+    # Scores from different groups' prompts cannot be compared.
+    scores = np.array(labeller.scores) if labeller.scores and size >= len(classes) else None
+    details = {"scoring": labeller.scoring, "unmatched_answers": dict(labeller.unmatched.most_common(_LISTED_ANSWERS))}
+    return Outcome(predictions, scores, details=details)
+
+
+def _answer(
+    questions: Sequence[Question], prompter: Prompter, model: Remembered, options: PromptOptions, kind: Kind
+) -> Outcome:
+    until, read = (AFTER_FIRST_WORD, first_word) if kind == Kind.NEXT_WORD else (AFTER_FIRST_LINE, _first_line)
+    prompts = [prompter.write(number, question, ()).prompt for number, question in enumerate(questions)]
+    for number, prompt in enumerate(prompts):
+        prompter.keep(number, [prompt])
+    texts = model.generate([Completion(prompt, options.answer_tokens, until) for prompt in prompts])
+    return Outcome([read(text) for text in texts], details={"scoring": "generate"})
 
 
 def _first_line(text: str) -> str:

@@ -19,6 +19,7 @@ def run(
     out: str | Path | None = None,
     no_cache: bool = False,
     offline: bool = False,
+    allow_remote: bool = False,
     **settings: Any,
 ) -> Run:
     """Run methods on a task's users, write the run folder and return it.
@@ -28,4 +29,4 @@ def run(
     not raise; it is named in the run's `failures`.
     """
     resolved = resolve(task, methods=methods, options=options or {}, config=config, given=settings)
-    return carry_out(plan(resolved, out, offline=offline), use_cache=not no_cache)
+    return carry_out(plan(resolved, out, offline=offline, allow_remote=allow_remote), use_cache=not no_cache)

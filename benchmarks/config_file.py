@@ -40,9 +40,9 @@ def read_config(path: Path) -> Config:
     if not isinstance(methods, dict) or not all(isinstance(options, dict) for options in methods.values()):
         raise InputError(f"{path}: methods must be a list of names, or a table [methods.NAME] for each.")
     # A path in a file is meant from where the file lies.
-    for name in ("data", "classes"):
-        if isinstance(named := data.get(name), str) and named != DEMO and (path.parent / named).exists():
-            data[name] = str(path.parent / named)
+    for table, name in [(data, "data"), (data, "classes"), *((options, "template") for options in methods.values())]:
+        if isinstance(named := table.get(name), str) and named != DEMO and (path.parent / named).exists():
+            table[name] = str(path.parent / named)
     if task and task not in catalog.tasks() and (path.parent / task).exists():
         task = str((path.parent / task).absolute())
     return Config(task, values, data, methods, fingerprint)

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.declarations import Task
-from benchmarks.kinds import KINDS
+from benchmarks.kinds import KINDS, VALUE_METRICS
 from benchmarks.settings import Settings, Variant
 from benchmarks.task_data import TaskData
 from leaf_data.skew import is_very_skewed, training_labels
@@ -31,6 +31,8 @@ def metric(task: Task, data: TaskData) -> str:
 def options(settings: Settings, variant: Variant, data: TaskData, metric_name: str) -> dict[str, Any]:
     task, name, is_quick = settings.task, variant.method.name, settings.run.preset == "quick"
     defaults = dict(task.demo_options.get(name, {})) if data.demo and is_quick else {}
+    if name == "regex" and metric_name in VALUE_METRICS:
+        defaults["value"] = metric_name.removesuffix("-match")
     if "class_weights" in variant.method.options.model_fields and METRICS[metric_name].by_class:
         defaults["class_weights"] = "balanced"
     if isinstance(task.source, Path) and is_quick and variant.method.embeds_training:

@@ -53,21 +53,16 @@ class Assignment:
     access: Access
     template: Template
     options: Any
-    model: Path | None
-    """The folder of the pretrained model that the method asked for."""
+    folders: Mapping[str, Path]
+    """Of the pretrained models that the method asked for, by their names."""
     context: Context
-
-    @property
-    def model_folder(self) -> Path:
-        assert self.model is not None, "the method declared no pretrained model"
-        return self.model
 
     def encoder(self) -> Encoder:
         """For a method with `EncoderOptions`."""
         from foundation_models.encoders import Encoder
 
-        images = self.access.kind == Kind.IMAGE_CLASS
-        return Encoder(self.options.model, self.model_folder, images, self.options.size(images), self.context)
+        name, images = self.options.model, self.access.kind == Kind.IMAGE_CLASS
+        return Encoder(name, self.folders[name], images, self.options.size(images), self.context)
 
 
 @dataclass(frozen=True)
@@ -77,8 +72,8 @@ class Method:
     kinds: Collection[Kind]
     run: Callable[[Assignment], Outcome]
     options: type[Options] = Options
-    pretrained: Callable[[Any, Kind], str | None] = lambda options, kind: None
-    """The model that must be at hand before any method starts."""
+    pretrained: Callable[[Any, Kind], list[str]] = lambda options, kind: []
+    """The models that must be at hand before any method starts."""
     check: Callable[[Any, Kind], None] = lambda options, kind: None
     """Raises `InputError` for options that do not suit the task."""
     federated: bool = False

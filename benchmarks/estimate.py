@@ -2,7 +2,6 @@
 
 import io
 from contextlib import redirect_stderr
-from pathlib import Path
 from time import perf_counter
 from typing import Any
 
@@ -31,7 +30,7 @@ def estimate(plan: Plan) -> dict[str, float | str]:
     estimates: dict[str, float | str] = {}
     for variant in plan.settings.variants:
         notice(f"Timing {variant.name}.")
-        model = models.get(variant.name)
+        model = models[variant.name]
         try:
             with redirect_stderr(io.StringIO()):
                 estimates[variant.name] = (
@@ -59,7 +58,7 @@ def render(estimates: dict[str, float | str], seeds: int) -> list[str]:
     return [*aligned(["method", "estimated time"], rows), "", "Scaled up from a few examples. Nothing was stored."]
 
 
-def _seconds(plan: Plan, variant: Variant, model: Path | None) -> float:
+def _seconds(plan: Plan, variant: Variant, model: pretrained.Folders) -> float:
     options, sample = plan.options[variant.name], plan.federation.capped(test=_SAMPLE_TESTS_OF_A_USER)
     scored = plan.scored[: 1 + np.searchsorted(np.cumsum(sample.test_sizes[plan.scored]), _SAMPLE_TESTS)]
     fields = type(options).model_fields
@@ -70,7 +69,7 @@ def _seconds(plan: Plan, variant: Variant, model: Path | None) -> float:
     context = Context(variant.name, plan.settings.run.seed, plan.device, "local", use_cache=False)
     take_meter()
     start, stopwatch = perf_counter(), Stopwatch()
-    variant.method.run(Assignment(Access(sample, scored), plan.data.template, trial, model, context))
+    variant.method.run(Assignment(Access(sample, scored), plan.templates[variant.name], trial, model, context))
     loading = perf_counter() - start - stopwatch.seconds
     meter, tests = take_meter(), plan.results.data.test_examples
     whole = {
@@ -84,7 +83,7 @@ def _seconds(plan: Plan, variant: Variant, model: Path | None) -> float:
 
 def _embedded_training_examples(plan: Plan, variant: Variant) -> int:
     options: Any = plan.options[variant.name]
-    if not variant.method.embeds_training:
+    if not variant.method.embeds_training and not getattr(options, "uses_encoder", False):
         return 0
     sizes = plan.federation.capped(train=getattr(options, "max_examples", "all")).train_sizes
     if variant.method.federated:

@@ -8,12 +8,13 @@ from leaf_data.kinds import Kind
 
 CLIP = "ViT-B-32-quickgelu/openai"
 _CLASS_METRICS = ("accuracy", "balanced-accuracy", "macro-f1")
+VALUE_METRICS = ("phone-match", "price-match")
 _RESNET = {"model": "timm/resnet18.a1_in1k", "image_size": 128}
 
 
 def prompting(**options: Any) -> dict[str, dict[str, Any]]:
     """The same options for every method that prompts a language model."""
-    return dict.fromkeys(("zero-shot", "few-shot"), options)
+    return dict.fromkeys(("zero-shot", "few-shot", "calibrated", "decomposed"), options)
 
 
 @dataclass(frozen=True)
@@ -62,7 +63,7 @@ KINDS = {
         },
     ),
     Kind.TEXT_ANSWER: KindDefaults(
-        ("f1", "exact-match"),
+        ("f1", "exact-match", *VALUE_METRICS),
         "answer",
         ("majority", "user-majority", "few-shot", "fedavg"),
         {

@@ -9,13 +9,16 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from baselines_fl.options import FROM_SCRATCH
-from benchmarks import data_defaults, task_data
+from baselines_icl.options import PromptOptions
+from benchmarks import data_defaults, remote, task_data
 from benchmarks.config_file import Config
 from benchmarks.settings import Settings
 from benchmarks.task_data import TaskData
 from foundation_models.devices import choose_device
 from leaf_data.federation import Federation
 from leaf_data.grouping import Indices
+from prompts.custom import overlaid
+from prompts.template import Template
 from reports import run_folder
 from reports.results import Results
 from silo_core.cache import digest
@@ -44,6 +47,7 @@ class Plan:
     """With only the test examples that are scored."""
     scored: Indices
     options: dict[str, Options]
+    templates: dict[str, Template]
     config: Config
     results: Results
     """Without any method yet."""
@@ -52,7 +56,7 @@ class Plan:
     offline: bool
 
 
-def plan(settings: Settings, out: str | Path | None, *, offline: bool) -> Plan:
+def plan(settings: Settings, out: str | Path | None, *, offline: bool, allow_remote: bool) -> Plan:
     folder, task = None if out is None else Path(out).expanduser(), settings.task
     stored = run_folder.stored_results(folder) if folder else None
     device = _device(settings)
@@ -83,7 +87,9 @@ def plan(settings: Settings, out: str | Path | None, *, offline: bool) -> Plan:
     )
     folder = folder or Path("runs") / f"{re.sub(r'[^A-Za-z0-9]+', '-', task.name)[:40]}-{digest(vars(config))[:8]}"
     run_folder.check(folder, results)
-    return Plan(settings, data, federation, scored, options, config, results, device, folder, offline)
+    templates = {name: _template(name, chosen, data.template) for name, chosen in options.items()}
+    remote.require_consent(options, results.data, allow_remote)
+    return Plan(settings, data, federation, scored, options, templates, config, results, device, folder, offline)
 
 
 def _device(settings: Settings) -> str:
@@ -95,11 +101,21 @@ def _device(settings: Settings) -> str:
 
 
 def _anchored(options: Options) -> Options:
-    """A model's folder by its full path, so that `run.toml` works from anywhere."""
-    model = getattr(options, "model", None)
-    if isinstance(model, str) and model not in FROM_SCRATCH and Path(model).expanduser().is_dir():
-        return options.model_copy(update={"model": str(Path(model).expanduser().resolve())})
-    return options
+    """With full paths to files and folders, so that `run.toml` works from anywhere."""
+    named = options.model_dump(include={"model", "encoder", "vocabulary", "template"}, exclude_none=True)
+    if getattr(options, "base_url", None) or named.get("model") in FROM_SCRATCH:
+        del named["model"]
+    paths = {name: Path(value).expanduser() for name, value in named.items()}
+    return options.model_copy(update={name: str(path.resolve()) for name, path in paths.items() if path.exists()})
+
+
+def _template(name: str, options: Options, base: Template) -> Template:
+    if not isinstance(options, PromptOptions):
+        return base
+    template = overlaid(base, Path(options.template)) if options.template else base
+    if options.demos == "public" and options.shots and not template.demonstrations:
+        raise InputError(f"This task has no public demonstrations for {name}. Give some in the file of its template.")
+    return template
 
 
 def _versions() -> dict[str, str]:

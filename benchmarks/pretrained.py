@@ -11,19 +11,21 @@ from silo_core.errors import MethodError
 from silo_core.options import Options
 from silo_core.progress import notice
 
+Folders = dict[str, Path]
 
-def gather(settings: Settings, options: Mapping[str, Options], *, offline: bool) -> dict[str, Path | MethodError]:
-    """For each method that needs a model, its folder or why there is none."""
-    users: dict[str, list[str]] = {}
-    for variant in settings.variants:
-        if model := variant.method.pretrained(options[variant.name], settings.task.kind):
-            users.setdefault(model, []).append(variant.name)
-    fetch = obtain_image_model if settings.task.kind == Kind.IMAGE_CLASS else obtain
-    found: dict[str, Path | MethodError] = {}
-    for model, names in users.items():
+
+def gather(settings: Settings, options: Mapping[str, Options], *, offline: bool) -> dict[str, Folders | MethodError]:
+    """For each method, the folders of its models, or why one cannot be had."""
+    kind = settings.task.kind
+    fetch = obtain_image_model if kind == Kind.IMAGE_CLASS else obtain
+    needs = {variant.name: variant.method.pretrained(options[variant.name], kind) for variant in settings.variants}
+    folders: Folders = {}
+    failed: dict[str, MethodError] = {}
+    for model in dict.fromkeys(model for models in needs.values() for model in models):
         try:
-            found |= dict.fromkeys(names, fetch(model, offline=offline))
+            folders[model] = fetch(model, offline=offline)
         except MethodError as error:
+            names = [name for name, models in needs.items() if model in models]
             notice(f"{' and '.join(names)} cannot run: {error}.")
-            found |= dict.fromkeys(names, error)
-    return found
+            failed |= dict.fromkeys(names, error)
+    return {name: failed.get(name) or {model: folders[model] for model in models} for name, models in needs.items()}

@@ -11,7 +11,8 @@ class RunOptions(Options):
     preset: Literal["quick", "paper"] = Field("quick", description="Defaults: sized for a laptop, or the paper's.")
     seed: int = Field(0, ge=0, lt=2**63, description="Fixes the methods. The split has a seed of its own.")
     metric: str | None = Field(
-        None, description="For classes accuracy, balanced-accuracy or macro-f1; for answers f1 or exact-match."
+        None,
+        description="accuracy, balanced-accuracy or macro-f1; for answers f1, exact-match, phone-match or price-match.",
     )
     engine: Literal["local", "ray"] = Field(
         "local",

@@ -3,16 +3,17 @@
 import os
 import traceback
 from dataclasses import replace
-from pathlib import Path
 
 from benchmarks import pretrained, scoring
 from benchmarks.config_file import write_config
 from benchmarks.declarations import Assignment
 from benchmarks.estimate import warn_if_long
 from benchmarks.plan import Plan
+from benchmarks.pretrained import Folders
 from benchmarks.settings import Variant
 from foundation_models.hub import revision
 from foundation_models.loading import release
+from foundation_models.overlap import trained_on
 from leaf_data.access import Access
 from reports import run_folder
 from reports.results import MethodResult
@@ -36,7 +37,7 @@ def carry_out(plan: Plan, *, use_cache: bool) -> Run:
         warn_if_long(plan)
         try:
             for variant in plan.settings.variants:
-                _attempt(plan, variant, models.get(variant.name), folder, use_cache)
+                _attempt(plan, variant, models[variant.name], folder, use_cache)
         finally:
             release()
         run = folder.finish(list(config.methods))
@@ -46,23 +47,21 @@ def carry_out(plan: Plan, *, use_cache: bool) -> Run:
     return run
 
 
-def _attempt(
-    plan: Plan, variant: Variant, model: Path | MethodError | None, folder: RunFolder, use_cache: bool
-) -> None:
-    if isinstance(model, MethodError):
-        folder.fail(variant.name, str(model))
+def _attempt(plan: Plan, variant: Variant, models: Folders | MethodError, folder: RunFolder, use_cache: bool) -> None:
+    if isinstance(models, MethodError):
+        folder.fail(variant.name, str(models))
         return
     run, options, method = plan.settings.run, plan.options[variant.name], variant.method
     context = Context(variant.name, run.seed, plan.device, run.engine, use_cache, run.keep_prompts)
-    signature = _signature(plan, variant, model)
+    signature = _signature(plan, variant, models)
     if folder.holds(variant.name, signature):
         notice(f"{variant.name}: already in {plan.folder}.")
         return
-    if model is None:
+    if not models:
         release()
     access, stopwatch = Access(plan.federation, plan.scored), Stopwatch()
     try:
-        outcome = method.run(Assignment(access, plan.data.template, options, model, context))
+        outcome = method.run(Assignment(access, plan.templates[variant.name], options, models, context))
         seconds = stopwatch.seconds
         scored = scoring.score(variant.name, outcome, plan.federation, plan.scored, METRICS[plan.results.metric])
     except Exception as error:  # one method's fault must not cost the others' results
@@ -81,28 +80,29 @@ def _attempt(
         seconds=round(seconds, 3),
         cached=outcome.cached,
         client_updates=outcome.client_updates,
-        details=outcome.details | scored.details | _circumstances(plan, variant, model),
+        details=outcome.details | scored.details | _circumstances(plan, variant, models),
+        overlap=None if plan.data.demo else trained_on(getattr(options, "model", ""), plan.results.task),
         signature=signature,
         **scored.figures,
     )
     folder.add(result, scored.predictions, outcome.user_costs)
 
 
-def _circumstances(plan: Plan, variant: Variant, model: Path | None) -> dict[str, str]:
+def _circumstances(plan: Plan, variant: Variant, models: Folders) -> dict[str, str]:
     """What a result depends on besides its options."""
-    facts = {"revision": revision(model)} if model else {}
+    facts = {"revision": " ".join(map(revision, models.values()))} if models else {}
     if variant.method.federated:
         facts["engine"] = plan.settings.run.engine
     return facts | {"device": plan.device} if facts else {}
 
 
-def _signature(plan: Plan, variant: Variant, model: Path | None) -> str:
+def _signature(plan: Plan, variant: Variant, models: Folders) -> str:
     keeps_prompts = plan.settings.run.keep_prompts and "shots" in variant.method.options.model_fields
     return digest(
         [
             plan.config.methods[variant.name],
-            plan.data.template.model_dump(),
-            _circumstances(plan, variant, model),
+            plan.templates[variant.name].model_dump(),
+            _circumstances(plan, variant, models),
             keeps_prompts,
             plan.data.options.split_seed,
             plan.results.versions.get("silobench"),

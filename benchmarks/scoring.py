@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from benchmarks.kinds import KINDS
+from benchmarks.kinds import KINDS, VALUE_METRICS
 from leaf_data.examples import Examples
 from leaf_data.federation import Federation
 from leaf_data.grouping import Indices
@@ -49,7 +49,9 @@ def score(name: str, outcome: Outcome, federation: Federation, scored: Indices, 
     if outcome.label_scores is not None:
         rows["label_scores"] = list(outcome.label_scores.astype(np.float64))
     if outcome.prompts is not None:
-        rows["prompt"] = outcome.prompts
+        rows["prompt"] = [prompts[-1] for prompts in outcome.prompts]
+        if any(len(prompts) > 1 for prompts in outcome.prompts):
+            rows["other_prompts"] = [prompts[:-1] for prompts in outcome.prompts]
     estimate = Estimate.of(rows, metric)
     figures = {
         **estimate.figures(),
@@ -57,7 +59,8 @@ def score(name: str, outcome: Outcome, federation: Federation, scored: Indices, 
         "curve": [CurvePoint(round=n, score=_overall(test, seen, metric)) for n, seen in outcome.curve.items()],
         "warnings": _unlearnt(federation, test, outcome.predictions, metric) if outcome.curve else [],
     }
-    others = {other: _overall(test, outcome.predictions, METRICS[other]) for other in KINDS[federation.kind].metrics}
+    usual = [other for other in KINDS[federation.kind].metrics if other not in VALUE_METRICS]
+    others = {other: _overall(test, outcome.predictions, METRICS[other]) for other in usual}
     return Scored(rows, figures, {"metrics": others})
 
 

@@ -46,6 +46,10 @@ class Access:
         self.ledger.record(Privacy.POOLED)
         return self._federation.train(self._federation.population)
 
+    def send_away(self) -> None:
+        """Note that prompts go to another machine."""
+        self.ledger.record(Privacy.REMOTE)
+
     def federate(self) -> Path:
         """The folder from which federated clients read, each its own slice, to send updates."""
         self.ledger.record(Privacy.FEDERATED)

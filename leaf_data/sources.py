@@ -17,7 +17,8 @@ class Source:
     name: str
     """Also its folder under `$SILOBENCH_DATA` and in the cache."""
     read: Callable[[Path, CorpusWriter], None]
-    home: WebFile | HubFiles
+    home: WebFile | HubFiles | None
+    """None for data that is only ever generated."""
     demo: Callable[[CorpusWriter], None]
     variant: str = ""
     """Tells apart sources that read the same files in different ways."""
@@ -25,6 +26,8 @@ class Source:
     """What users must know before it is downloaded."""
 
     def how_to_get(self) -> str:
+        if self.home is None:
+            return "--data takes a table of your own."
         return f"For the real data, run `python -m benchmarks fetch {self.name}`, or {self.home.by_hand()}."
 
 
@@ -39,6 +42,8 @@ def locate(source: Source, named: str | None, *, offline: bool, demo_allowed: bo
             raise InputError(f"SILOBENCH_DATA is {root}, which is not a folder. Correct or unset it.")
         if (folder := Path(root).expanduser() / source.name).exists():
             return folder.resolve()
+    if source.home is None:
+        return None
     if cached := source.home.cached(source.name):
         return cached
     if offline:

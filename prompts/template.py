@@ -58,6 +58,11 @@ class Template(Options):
         shots = [shot for shot in self.demonstrations if shot.label in classes]
         return self.model_copy(update={"classes": {c: self.describe(c) for c in classes}, "demonstrations": shots})
 
+    def listing_classes(self) -> Self:
+        """With an instruction that names the classes to choose among."""
+        more = "" if "{classes}" in self.instruction else " Answer with {classes}."
+        return self.model_copy(update={"instruction": (self.instruction + more).strip()})
+
     def sentences(self, label: str) -> list[str]:
         return [_fill(sentence, {"class": self.describe(label)}) for sentence in self.ensemble or ["{class}"]]
 

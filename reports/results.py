@@ -70,6 +70,8 @@ class MethodResult(Record):
     details: dict[str, Any] = {}
     curve: list[CurvePoint] = []
     warnings: list[str] = []
+    overlap: str | None = None
+    """Data of this task that the model is known to have been trained on."""
     signature: str = ""
     """A digest of all that decided this result, to tell whether it is still the one asked for."""
 

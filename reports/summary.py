@@ -36,7 +36,7 @@ def summarise(results: Results) -> Summary:
 
 def _row(method: MethodResult, metric: Metric, baseline: str | None) -> list[str]:
     score = _with_interval(method.score, method.score_ci95) if metric.by_class else percent(method.score)
-    cells = [method.name, method.privacy, score]
+    cells = [method.name + " (!)" * bool(method.overlap), method.privacy, score]
     if metric.name == "f1":
         cells.append(percent(method.details["metrics"]["exact-match"]))
     cells.append(_with_interval(method.user_mean, method.ci95))
@@ -62,12 +62,17 @@ def _notes(results: Results) -> list[str]:
     for method in results.methods:
         remarks = _remarks(method, results.data.test_examples) + method.warnings
         notes += [f"{method.name}: {'; '.join(remarks)}."] * bool(remarks)
+    notes += [
+        f"(!) The model of {method.name} was trained on {method.overlap}, so this is no zero-shot or few-shot score."
+        for method in results.methods
+        if method.overlap
+    ]
     return notes + [f"{failure.name} failed: {failure.error}." for failure in results.failures]
 
 
 def _remarks(method: MethodResult, examples: int) -> list[str]:
     details, remarks = method.details, []
-    if model := method.options.get("model"):
+    if model := details.get("served_model") or method.options.get("model"):
         remarks.append(model.rstrip("/").rpartition("/")[2] if model.startswith("/") else model)
     if isinstance(most := method.options.get("max_examples"), int):
         remarks.append(f"at most {most:,} training examples of a user")
@@ -77,6 +82,16 @@ def _remarks(method: MethodResult, examples: int) -> list[str]:
         remarks.append(f"{dropped:,} demonstrations found no room")
     if truncated := details.get("truncated_inputs"):
         remarks.append(f"{truncated:,} of {examples:,} inputs were cut")
+    if method.options.get("base_url") or method.options.get("scoring") == "generate":
+        remarks.append(f"scoring: {details['scoring']}" + ", not greedy" * (details.get("greedy") is False))
+    if "input_tokens" in details:
+        money = f", at a price of {details['money']:,.4f}" if "money" in details else ""
+        remarks.append(
+            f"{details['input_tokens']:,} tokens sent and {details['output_tokens']:,} received{money}"
+            + " (without what the cache served)" * method.cached
+        )
+    if outside := details.get("unmatched_answers"):
+        remarks.append("commonest answers that are no label: " + ", ".join(f"{a!r} ({n})" for a, n in outside.items()))
     if unparsed := details.get("unparsed"):
         remarks.append(f"{unparsed:,} answers could not be read, and count as wrong")
     return remarks

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from silo_core import answers
+from silo_core import answers, numbers
 
 Floats = NDArray[np.float64]
 Groups = NDArray[np.intp]
@@ -50,10 +50,10 @@ class Metric:
 
 def _class_counts(labels: Sequence[str], predictions: Sequence[str], marks: Floats, groups: Groups) -> Floats:
     """For each class: how often it is hit, true and predicted. An empty prediction is no class."""
-    numbers = {name: number for number, name in enumerate(sorted({*labels, *predictions} - {""}))}
-    width, cells = len(numbers), (groups.max() + 1) * len(numbers)
-    true = groups * width + [numbers[label] for label in labels]
-    guessed = np.array([numbers.get(prediction, -1) for prediction in predictions])
+    places = {name: number for number, name in enumerate(sorted({*labels, *predictions} - {""}))}
+    width, cells = len(places), (groups.max() + 1) * len(places)
+    true = groups * width + [places[label] for label in labels]
+    guessed = np.array([places.get(prediction, -1) for prediction in predictions])
     predicted = (groups * width + guessed)[guessed >= 0]
     counts = [np.bincount(true, marks, cells), np.bincount(true, None, cells), np.bincount(predicted, None, cells)]
     return np.hstack([count.reshape(-1, width) for count in counts])
@@ -82,5 +82,7 @@ METRICS = {
         Metric("macro-f1", "macro-F1", tally=_class_counts, score=_mean_f1),
         Metric("f1", "F1", answers.f1),
         Metric("exact-match", "exact match", answers.exact_match),
+        Metric("phone-match", "right number", numbers.same(numbers.phone_value)),
+        Metric("price-match", "right price", numbers.same(numbers.price_value)),
     ]
 }

@@ -34,9 +34,9 @@ def execute(arguments: Namespace) -> int:
         no_data = error  # the models are still of use with data that is brought by hand
     options = {variant.name: settings.options(variant) for variant in settings.variants}
     models = pretrained.gather(settings, options, offline=False)
-    for name, model in models.items():
-        if not isinstance(model, MethodError):
-            print(f"{name}: {model}")
+    for name, folders in models.items():
+        for folder in () if isinstance(folders, MethodError) else folders.values():
+            print(f"{name}: {folder}")
     if no_data:
         raise no_data
     return 3 if any(isinstance(model, MethodError) for model in models.values()) else 0

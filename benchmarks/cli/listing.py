@@ -16,16 +16,24 @@ def execute(arguments: Namespace) -> int:
     for task in catalog.tasks().values():
         print(f"  {task.name:<15}{task.summary}\n  {'':<15}runs {', '.join(task.quick.methods)}")
     print("\nMethods, with the options of --set METHOD.OPTION=VALUE. A task's preset may have other defaults.")
+    described: dict[type[Options], str] = {}
     for method in catalog.methods().values():
         print(f"\n  {method.name:<15}{method.summary}")
-        for line in _describe(method.options):
+        # A method that differs from an earlier one only in its defaults says just those.
+        base = next((options for options in described if options in method.options.__bases__), Options)
+        for line in _describe(method.options, base):
             print(f"    {line}")
+        if base is not Options:
+            print(f"    and the other options of {described[base]}")
+        described.setdefault(method.options, method.name)
     return 0
 
 
-def _describe(options: type[Options]) -> list[str]:
+def _describe(options: type[Options], base: type[Options]) -> list[str]:
     lines = []
     for name, field in options.model_fields.items():
+        if name in base.model_fields and base.model_fields[name].default == field.default:
+            continue
         choices = [choice for choice in getattr(field.annotation, "__args__", ()) if isinstance(choice, str)]
         among = f"{' | '.join(choices)}; " if len(choices) > 1 else ""
         lines.append(f"{name:<17}{field.description} ({among}default: {field.default})")

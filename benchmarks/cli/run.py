@@ -22,6 +22,7 @@ def declare(parser: Parser) -> None:
     parser.add_argument("--seeds", metavar="0,1,2", help="A run for each seed, in the folders seed-N of --out.")
     parser.add_argument("--no-cache", action="store_true", help="Use and store no embeddings or answers.")
     parser.add_argument("--offline", action="store_true", help="Download nothing.")
+    parser.add_argument("--allow-remote", action="store_true", help="Let users' texts go to a server elsewhere.")
     parser.add_argument("--dry-run", action="store_true", help="Time a few examples and estimate each method.")
     add_flags(parser, "run options", RunOptions)
     add_flags(parser, "data options", DataOptions)
@@ -37,14 +38,15 @@ def execute(arguments: Namespace) -> int:
     from reports.summary import summarise
     from reports.terminal import render
 
+    network = {"offline": arguments.offline, "allow_remote": arguments.allow_remote}
     if arguments.dry_run:
-        return _dry_run(plan(runs[0], None, offline=arguments.offline), len(runs))
+        return _dry_run(plan(runs[0], None, **network), len(runs))
     outs = [arguments.out] * len(runs)
     if arguments.seeds is not None and arguments.out is not None:
         check_parent(Path(arguments.out).expanduser(), "seed-")
         outs = [Path(arguments.out) / f"seed-{settings.run.seed}" for settings in runs]
     failed = False
-    for planned in [plan(settings, out, offline=arguments.offline) for settings, out in zip(runs, outs, strict=True)]:
+    for planned in [plan(settings, out, **network) for settings, out in zip(runs, outs, strict=True)]:
         run = carry_out(planned, use_cache=not arguments.no_cache)
         print(f"\n{render(summarise(results_of(run)))}\n\nReport: {run.folder / 'report.html'}")
         failed |= bool(run.failures)

@@ -14,7 +14,7 @@ def _fedavg(given: Assignment) -> Outcome:
     with untimed():
         from baselines_fl.federated import run
 
-    return run(given.access, given.options, given.model, given.context)
+    return run(given.access, given.options, next(iter(given.folders.values()), None), given.context)
 
 
 def _frozen(given: Assignment) -> Outcome:
@@ -24,10 +24,10 @@ def _frozen(given: Assignment) -> Outcome:
     return run(given.access, given.encoder(), given.options, given.context)
 
 
-def _pretrained(options: FedAvgOptions, kind: Kind) -> str | None:
+def _pretrained(options: FedAvgOptions, kind: Kind) -> list[str]:
     if kind == Kind.NEXT_WORD:
-        return options.vocabulary
-    return None if options.model in FROM_SCRATCH else options.model
+        return [options.vocabulary]
+    return [] if options.model in FROM_SCRATCH else [options.model]
 
 
 def _check(options: FedAvgOptions, kind: Kind) -> None:
@@ -55,7 +55,7 @@ FEDAVG_FROZEN = Method(
     CLASSIFICATION,
     _frozen,
     FrozenOptions,
-    pretrained=lambda options, kind: options.model,
+    pretrained=lambda options, kind: [options.model],
     federated=True,
     embeds_training=True,
 )

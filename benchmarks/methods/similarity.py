@@ -24,7 +24,7 @@ SIMILARITY = Method(
     CLASSIFICATION,
     _similarity,
     SimilarityOptions,
-    pretrained=lambda options, kind: options.model,
+    pretrained=lambda options, kind: [options.model],
 )
 PROTOTYPES = Method(
     "prototypes",
@@ -32,6 +32,6 @@ PROTOTYPES = Method(
     CLASSIFICATION,
     _prototypes,
     PrototypeOptions,
-    pretrained=lambda options, kind: options.model,
+    pretrained=lambda options, kind: [options.model],
     embeds_training=True,
 )

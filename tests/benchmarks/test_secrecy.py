@@ -22,12 +22,13 @@ def local_methods(tiny_lm, tiny_encoder):
         "prototypes": {"model": tiny_encoder},
         "zero-shot": {"model": tiny_lm},
         "few-shot": {"model": tiny_lm},
+        "calibrated": {"model": tiny_lm, "shots": 2, "select": "nearest", "encoder": tiny_encoder},
     }
 
 
-def predictions_of(user, data, options):
+def predictions_of(user, data, options, task="sent140"):
     settings = {"min_test_examples": 1, "no_cache": True, "keep_prompts": True}
-    run = benchmarks.run("sent140", data=data, methods=list(options), options=options, **settings)
+    run = benchmarks.run(task, data=data, methods=list(options), options=options, **settings)
     assert not run.failures and set(run.table["privacy"]) == {"local"}
     return run.predictions[run.predictions["user"] == user].reset_index(drop=True)
 
@@ -47,6 +48,19 @@ def test_changing_or_removing_all_others_changes_nothing(tmp_path, local_methods
     )
     for other in rest:
         assert_same(first, other)
+
+
+def test_own_demonstrations_stay_secret_under_calibrated_decomposition(tmp_path, tiny_lm):
+    options, tables = {"decomposed": {"model": tiny_lm, "shots": 2, "group_size": 2, "calibrate": True}}, []
+    for number, others in enumerate([["a", "z"], ["b"], []]):
+        rows = [
+            f"{user},{user} day {n} {number * (user != 'me')},{'wxyz'[n % 4]}"
+            for user in ["me", *others]
+            for n in range(12)
+        ]
+        (tmp_path / f"{number}.csv").write_text("\n".join(["user,text,label", *rows]))
+        tables.append(predictions_of("me", None, options, task=tmp_path / f"{number}.csv"))
+    assert tables[0].equals(tables[1]) and tables[0].equals(tables[2]) and len(tables[0]["other_prompts"][0]) == 11
 
 
 def test_a_user_without_training_examples_borrows_nothing(tmp_path, local_methods):

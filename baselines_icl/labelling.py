@@ -1,0 +1,74 @@
+"""Choose a label for each prompt: by its probability, calibrated or not, or by generating and matching."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+
+from baselines_icl.calibration import CONTENT_FREE, calibrated
+from baselines_icl.decomposition import Ask
+from baselines_icl.demonstrations import Question
+from baselines_icl.options import PromptOptions
+from baselines_icl.prompter import Prompter
+from baselines_icl.spellings import first_words_differ, match, spellings, summed
+from foundation_models.language.interface import Completion, Request
+from foundation_models.language.remembered import Remembered
+from silo_core.errors import MethodError
+
+AFTER_FIRST_LINE = r"\S.*\n"
+_SHOWN_WORDS, _SHOWN_CHARACTERS = 3, 30
+
+
+class Labeller:
+    def __init__(
+        self, questions: Sequence[Question], prompter: Prompter, model: Remembered, options: PromptOptions
+    ) -> None:
+        self._questions, self._prompter, self._model, self._options = questions, prompter, model, options
+        self._texts = spellings({name: prompter.template.continuation(name) for name in prompter.classes})
+        self.scoring = model.model.scoring if options.scoring == "auto" else options.scoring
+        if self.scoring == "first-token" and not first_words_differ(self._texts):
+            if options.scoring != "auto":
+                raise MethodError("a first token can tell classes apart only if each starts with a word of its own")
+            self.scoring = "generate"
+        if self.scoring == "generate" and options.calibrate:
+            raise MethodError("calibration needs the labels' probabilities, which this server cannot give for them")
+        self.scores: list[np.ndarray] = []
+        """Of the last call of `choose`."""
+        self.unmatched: Counter[str] = Counter()
+
+    def choose(self, asks: list[Ask]) -> list[str]:
+        fitted = [self._prompter.write(number, self._questions[number], classes) for number, classes in asks]
+        free = CONTENT_FREE if self._options.calibrate else ()
+        prompts = [
+            [*(self._prompter.with_input(text, one.shots, classes) for text in free), one.prompt]
+            for one, (_, classes) in zip(fitted, asks, strict=True)
+        ]
+        for (number, _), own in zip(asks, prompts, strict=True):
+            self._prompter.keep(number, own)
+        if self.scoring == "generate":
+            most = self._options.answer_tokens
+            answers = self._model.generate([Completion(one.prompt, most, AFTER_FIRST_LINE) for one in fitted])
+            return [self._matched(answer, classes) for answer, (_, classes) in zip(answers, asks, strict=True)]
+        self.scores = self._scores(prompts, [classes for _, classes in asks])
+        return [
+            classes[row.argmax()] if np.isfinite(row).any() else ""
+            for row, (_, classes) in zip(self.scores, asks, strict=True)
+        ]
+
+    def _scores(self, prompts: list[list[str]], choices: list[tuple[str, ...]]) -> list[np.ndarray]:
+        """Inputs with the same demonstrations have the same content-free prompts, which are asked once."""
+        pairs = list(zip(prompts, choices, strict=True))
+        distinct = list(dict.fromkeys((prompt, classes) for own, classes in pairs for prompt in own))
+        texts = {classes: [self._texts[name] for name in classes] for classes in set(choices)}
+        flat = {classes: tuple(text for forms in spelled for text in forms) for classes, spelled in texts.items()}
+        raw = self._model.score([Request(prompt, flat[classes]) for prompt, classes in distinct])
+        known = {key: summed(row, texts[key[1]]) for key, row in zip(distinct, raw, strict=True)}
+        tables = (np.array([known[prompt, classes] for prompt in own]) for own, classes in pairs)
+        return [calibrated(table[-1], table[:-1]) if self._options.calibrate else table[-1] for table in tables]
+
+    def _matched(self, answer: str, classes: tuple[str, ...]) -> str:
+        if not (label := match(answer, {name: self._texts[name] for name in classes})):
+            # Only the start: a model may go on to repeat the user's text.
+            words = answer.strip().partition("\n")[0].split()[:_SHOWN_WORDS]
+            self.unmatched[" ".join(words)[:_SHOWN_CHARACTERS]] += 1
+        return label

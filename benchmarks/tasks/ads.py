@@ -1,0 +1,29 @@
+"""The paper's case study: find a disguised phone number or price, by patterns or from two demonstrations."""
+
+from benchmarks import paper_models
+from benchmarks.declarations import Preset, Task
+from benchmarks.kinds import prompting
+from leaf_data.kinds import Kind
+
+_DATA = {"partition": "iid:10", "test_fraction": 0.5}
+
+
+def _task(value: str, summary: str) -> Task:
+    def preset(**model: str) -> Preset:
+        options = prompting(**model) | {"few-shot": {"shots": 2, "demos": "public", **model}, "regex": {"value": value}}
+        return Preset(_DATA, ("regex", "few-shot"), options)
+
+    return Task(
+        name=f"ads-{value}",
+        summary=summary,
+        kind=Kind.TEXT_ANSWER,
+        source=f"leaf_data.origins.ads:{value.upper()}",
+        template=f"ads-{value}",
+        metric=f"{value}-match",
+        quick=preset(),
+        paper=preset(model=paper_models.GPT_NEO),
+    )
+
+
+PHONE = _task("phone", "The disguised phone number in generated classified ads")
+PRICE = _task("price", "The disguised asking price in the same ads")

@@ -13,7 +13,7 @@ from silo_core.progress import notice
 
 # About as many as a small encoder embeds in five minutes on two cores.
 _EMBEDDINGS = 10_000
-_LEAST_EXAMPLES = 4
+_LEAST_EXAMPLES, _OWN_EXAMPLES = 4, 100
 
 
 def metric(task: Task, data: TaskData) -> str:
@@ -36,8 +36,10 @@ def options(settings: Settings, variant: Variant, data: TaskData, metric_name: s
     if "class_weights" in variant.method.options.model_fields and METRICS[metric_name].by_class:
         defaults["class_weights"] = "balanced"
     if isinstance(task.source, Path) and is_quick and variant.method.embeds_training:
-        sizes, wanted = data.federation.train_sizes, data.options.users
-        users = len(sizes) if variant.method.federated or wanted == "all" else min(wanted, len(sizes))
-        if sizes.mean() * users > _EMBEDDINGS:
-            defaults["max_examples"] = max(_LEAST_EXAMPLES, _EMBEDDINGS // users)
+        sizes = data.federation.train_sizes
+        # What a local method sees of a user must not depend on how much the others have.
+        if not variant.method.federated and sizes.max() > _OWN_EXAMPLES:
+            defaults["max_examples"] = _OWN_EXAMPLES
+        elif variant.method.federated and sizes.sum() > _EMBEDDINGS:
+            defaults["max_examples"] = max(_LEAST_EXAMPLES, _EMBEDDINGS // len(sizes))
     return defaults

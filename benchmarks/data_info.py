@@ -11,7 +11,9 @@ from leaf_data.skew import label_entropies
 def describe(data: TaskData) -> dict[str, Any]:
     """For all users, not only those whom a run would score."""
     federation = data.federation
-    facts = data.facts(federation, np.flatnonzero(federation.test_sizes)).model_dump(exclude={"scored_fingerprint"})
+    facts = data.facts(federation, np.flatnonzero(federation.test_sizes)).model_dump(
+        exclude={"scored_fingerprint", "wording_fingerprint"}
+    )
     sizes = federation.train_sizes + federation.test_sizes
     facts |= {
         "classes": federation.classes,

@@ -42,6 +42,8 @@ class Task:
     """By default the first of its kind."""
     classes: tuple[str, ...] = ()
     """To use only some of the template's."""
+    takes_columns: bool = False
+    """Whether its --data is a table whose columns the user may name."""
     demo_options: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     """Defaults that suit the small demo data better than those of `quick`."""
 

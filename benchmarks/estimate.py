@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from baselines_fl.cohorts import Cohorts
+from baselines_fl.options import FROM_SCRATCH, FedAvgOptions
 from benchmarks import pretrained
 from benchmarks.declarations import Assignment
 from benchmarks.plan import Plan
@@ -21,7 +22,8 @@ from silo_core.progress import notice
 
 _SAMPLE_TESTS, _SAMPLE_TESTS_OF_A_USER = 24, 12
 _SAMPLE_ROUNDS = 4
-_MANY_INPUTS = 5000
+_MANY_INPUTS, _MANY_PASSES = 5000, 2_000_000
+_CHEAPER_EMBEDDINGS = 10  # than an input of the slowest method
 
 
 def estimate(plan: Plan) -> dict[str, float | str]:
@@ -43,10 +45,21 @@ def estimate(plan: Plan) -> dict[str, float | str]:
 
 def warn_if_long(plan: Plan) -> None:
     """The presets that suit a laptop stay far below these sizes."""
-    modelled = [v for v in plan.settings.variants if v.method.pretrained(plan.options[v.name], plan.federation.kind)]
-    tests = plan.results.data.test_examples
-    if plan.device == "cpu" and modelled and (tests > _MANY_INPUTS or plan.settings.run.preset == "paper"):
-        notice(f"With {tests:,} test examples on the CPU, this run may take hours. --dry-run estimates it.")
+    slow = [variant.name for variant in plan.settings.variants if _is_long(plan, variant)]
+    if plan.device == "cpu" and slow:
+        notice(f"On the CPU, {' and '.join(slow)} may take hours at this size. --dry-run gives an estimate.")
+
+
+def _is_long(plan: Plan, variant: Variant) -> bool:
+    options: Any = plan.options[variant.name]
+    if not variant.method.pretrained(options, plan.federation.kind) and not variant.method.federated:
+        return False
+    if not isinstance(options, FedAvgOptions):
+        inputs = plan.results.data.test_examples + _embedded_training_examples(plan, variant) / _CHEAPER_EMBEDDINGS
+        return inputs > _MANY_INPUTS or plan.settings.run.preset == "paper"
+    sizes = plan.federation.capped(train=options.max_examples).capped(train=options.round_examples).train_sizes
+    passes = options.rounds * min(options.cohort, len(sizes)) * options.epochs * sizes.mean()
+    return bool(passes > (_MANY_PASSES if options.model in FROM_SCRATCH else _MANY_INPUTS))
 
 
 def render(estimates: dict[str, float | str], seeds: int) -> list[str]:

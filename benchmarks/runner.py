@@ -49,7 +49,11 @@ def carry_out(plan: Plan, *, use_cache: bool) -> Run:
 
 def _attempt(plan: Plan, variant: Variant, models: Folders | MethodError, folder: RunFolder, use_cache: bool) -> None:
     if isinstance(models, MethodError):
-        folder.fail(variant.name, str(models))
+        wanted = (variant.name, variant.method.name, plan.options[variant.name].model_dump())
+        if wanted in [(result.name, result.method, result.options) for result in folder.results.methods]:
+            notice(f"{variant.name}: keeping the result that is in {plan.folder}.")
+        else:
+            folder.fail(variant.name, str(models))
         return
     run, options, method = plan.settings.run, plan.options[variant.name], variant.method
     context = Context(variant.name, run.seed, plan.device, run.engine, use_cache, run.keep_prompts)

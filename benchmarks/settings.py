@@ -100,7 +100,8 @@ def _task(name: str | Path | None, options: DataOptions) -> Task:
     if name is None:
         raise InputError(f"Name a task or a file, or give --config. Tasks: {', '.join(catalog.tasks())}.")
     if name in catalog.tasks():
-        for option in sorted(READING & options.model_dump(exclude_none=True).keys()):
+        refused = {"kind"} if catalog.tasks()[str(name)].takes_columns else READING
+        for option in sorted(refused & options.model_dump(exclude_none=True).keys()):
             raise InputError(f"--{option.replace('_', '-')} is for your own data, as in `run FILE`, not for {name}.")
         return catalog.tasks()[str(name)]
     if isinstance(name, str) and re.fullmatch(r"[\w-]*", name) and not (name and os.path.exists(name)):  # noqa: PTH110

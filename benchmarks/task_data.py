@@ -47,6 +47,7 @@ class TaskData:
             scored_users=len(scored),
             test_examples=tested,
             scored_fingerprint=digest(view.test(scored).column("row"))[:16],
+            wording_fingerprint=digest(self.template.model_dump())[:16] if self.options.classes else None,
             dropped=view.dropped,
             notes=notes,
         )
@@ -65,7 +66,7 @@ def load(settings: Settings, *, offline: bool, demo_allowed: bool = True) -> Tas
     if isinstance(task.source, Path):
         corpus = load_own_corpus(task.source, settings.data_options())
     else:
-        corpus = load_corpus(_source(task), task.kind, path)
+        corpus = load_corpus(_source(task), task.kind, path, settings.data_options())
     if corpus.kind != task.kind:
         raise InputError(f"{path} holds {corpus.kind} data, and {task.name} needs {task.kind} data.")
     options = _anchored(settings.data_options(_suggested(corpus, settings)), path)

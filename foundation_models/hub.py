@@ -22,6 +22,7 @@ _PUBLISHERS = {
     r"distil(bert-.*|gpt2)": "distilbert",
 }
 CLIP_CONFIG = "open_clip_config.json"
+_PATIENCE_SECONDS = 10
 _SMALL_FILES = (".json", ".txt", ".model", ".jinja")
 _OTHER_RUNTIMES = ("onnx/", "openvino/", "coreml/", "runs/", "original/")
 _WEIGHTS = ("*.safetensors", "*.bin")
@@ -98,7 +99,8 @@ def _download(name: str) -> Path:
     from huggingface_hub import HfApi, snapshot_download
 
     try:
-        files = [file for file in HfApi().list_repo_files(name) if not file.startswith(_OTHER_RUNTIMES)]
+        listed = HfApi().model_info(name, timeout=_PATIENCE_SECONDS).siblings or []
+        files = [file.rfilename for file in listed if not file.rfilename.startswith(_OTHER_RUNTIMES)]
         if CLIP_CONFIG in files:
             files = [file for file in files if file.startswith("open_clip") or file.endswith(_SMALL_FILES)]
         # A repository often has its weights in several formats. One is enough.

@@ -45,7 +45,7 @@ class CorpusWriter:
         self._dropped: Counter[str] = Counter()
         self._images = ImageWriter(folder / IMAGES)
         self.merges_labels = False
-        """Whether labels that differ only by case are one."""
+        """Whether labels that differ only in spelling, such as by case, are one."""
         self.facts: dict[str, Any] = {"warnings": [], "defaults": {}, "synthetic": False, "template": None}
         """Fields of the `Corpus`."""
 
@@ -81,6 +81,8 @@ class CorpusWriter:
             raise InputError(f"{origin} holds no usable example.{dropped}")
         table = pa.concat_tables(self._batches, promote_options="default")
         self._batches = []
+        if "side" in table.column_names and table["side"].null_count:
+            self.warn("Only some of the files say whether they are train or test, so all of them are split anew.")
         table = tidying.settle_times(tidying.settle_sides(table), origin)
         if self.merges_labels:
             table = tidying.merge_labels(table)

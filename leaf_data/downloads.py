@@ -80,7 +80,7 @@ class HubFiles:
         import requests
 
         url: str | None = f"{hub}/api/datasets/{self.repository}/tree/main?recursive=true"
-        found = {}
+        found: dict[str, str] = {}
         while url:
             with _explained(url):
                 response = requests.get(url, headers=headers, timeout=_PATIENCE)

@@ -13,19 +13,18 @@ from leaf_data.federation import Federation
 from leaf_data.grouping import Indices
 from leaf_data.kinds import Kind
 from leaf_data.options import SCORING, DataOptions
-from leaf_data.readers.files import data_files, side_of
+from leaf_data.readers.files import EXPORT_FACTS, data_files, side_of
 from leaf_data.readers.json_text import document
 from silo_core.errors import InputError, first_line
 
 FORMAT = 1
-FACTS = "silobench.json"
 _USERS_IN_A_FILE = 10_000
 _MORE = ("example", "context", "answers", "answer_start", "whole")
 """Lists that stand beside `x` and `y` where the data has them."""
 
 
 def is_export(path: Path) -> bool:
-    return (path / FACTS).is_file()
+    return (path / EXPORT_FACTS).is_file()
 
 
 def write(federation: Federation, scored: Indices, options: DataOptions, more: dict[str, Any], folder: Path) -> None:
@@ -51,7 +50,7 @@ def write(federation: Federation, scored: Indices, options: DataOptions, more: d
         "scored_users": federation.names(scored),
         "scored_examples": federation.capped(test=options.max_test_examples).test(scored).ids,
     }
-    (folder / FACTS).write_text(json.dumps(facts, indent=1), encoding="utf-8")
+    (folder / EXPORT_FACTS).write_text(json.dumps(facts, indent=1), encoding="utf-8")
 
 
 def _leaf(examples: Examples, users: list[str], sizes: Indices, kind: Kind, folder: Path) -> dict[str, Any]:
@@ -79,7 +78,7 @@ def read(path: Path, writer: CorpusWriter) -> None:
     with data_files(path) as files:
         by_place = {file.parts: file for file in files}
         try:
-            facts = document(by_place[FACTS,])
+            facts = document(by_place[EXPORT_FACTS,])
             if facts["format"] > FORMAT:
                 raise InputError(f"{path} is an export of format {facts['format']}. Upgrade Silobench to read it.")
             writer.kind = Kind(facts["kind"])

@@ -18,14 +18,18 @@ from leaf_data.sources import Source
 from silo_core.cache import cached_folder
 
 
-def load_corpus(source: Source, kind: Kind, path: Path | None) -> Corpus:
+def load_corpus(source: Source, kind: Kind, path: Path | None, options: DataOptions) -> Corpus:
     """Read a task's files at `path`, or with None generate its demo."""
 
     def demo(writer: CorpusWriter) -> None:
         writer.facts["synthetic"] = True
         source.demo(writer)
 
-    return _load([source.name, source.variant], path, kind, demo if path is None else partial(source.read, path))
+    if path is None:
+        return _load([source.name, source.variant], None, kind, demo)
+    if source.read is None:
+        return load_own_corpus(path, options.model_copy(update={"kind": "answer"}))
+    return _load([source.name, source.variant], path, kind, partial(source.read, path))
 
 
 def load_own_corpus(path: Path, options: DataOptions) -> Corpus:

@@ -24,7 +24,7 @@ def partition(table: pa.Table, scheme: Partition, seed: int) -> pa.Table:
     groups = indexed.group_by(keys).aggregate([("row", "list")]).to_pylist() if keys else [{"row_list": slice(None)}]
     for group in groups:
         units, places = np.unique(ticket[group["row_list"]], return_inverse=True)
-        numbers[group["row_list"]] = _deal(len(units), scheme, seed, group.get("label", ""))[places]
+        numbers[group["row_list"]] = _deal(len(units), scheme, seed, str(group.get("label", "")))[places]
     text = table["user"].type
     digits = pc.utf8_lpad(pa.array(numbers).cast(text), len(str(scheme.parts - 1)), "0")
     stem = table["user"] if scheme.scheme == "shards" else pa.scalar("user", text)

@@ -16,7 +16,8 @@ from silo_core.progress import notice
 class Source:
     name: str
     """Also its folder under `$SILOBENCH_DATA` and in the cache."""
-    read: Callable[[Path, CorpusWriter], None]
+    read: Callable[[Path, CorpusWriter], None] | None
+    """None if its files are a user's own table of text and answer."""
     home: WebFile | HubFiles | None
     """None for data that is only ever generated."""
     demo: Callable[[CorpusWriter], None]

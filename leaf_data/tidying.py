@@ -1,5 +1,6 @@
 """What can be settled only once every row has been read: sides, the order of dates, labels' spellings."""
 
+import unicodedata
 from enum import IntEnum
 
 import pyarrow as pa
@@ -45,11 +46,16 @@ def settle_times(table: pa.Table, origin: str) -> pa.Table:
     return rest.append_column("time", whole[0])
 
 
+def label_key(label: str) -> str:
+    """The same for spellings of a label that differ by case, by width, or by a full stop after it."""
+    return unicodedata.normalize("NFKC", label).casefold().removesuffix(".")
+
+
 def merge_labels(table: pa.Table) -> pa.Table:
-    """Labels that differ only by case get their commonest spelling; in a tie, the one with fewest capitals."""
+    """Labels with one key get their commonest spelling; in a tie, the one with fewest capitals."""
     counts = pc.value_counts(table["label"]).to_pylist()
     ranked = sorted(counts, key=lambda row: (row["counts"], row["values"]))
-    spelling = {row["values"].casefold(): row["values"] for row in ranked}
+    spelling = {label_key(row["values"]): row["values"] for row in ranked}
     seen = pa.array([row["values"] for row in counts], table["label"].type)
-    merged = pa.array([spelling[row["values"].casefold()] for row in counts], seen.type)
+    merged = pa.array([spelling[label_key(row["values"])] for row in counts], seen.type)
     return with_column(table, "label", merged.take(pc.index_in(table["label"], seen)))

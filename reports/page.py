@@ -23,6 +23,10 @@ def write_report(run: Run, page: Path | None = None) -> Path:
         warnings.filterwarnings("ignore", "Glyph .* missing from font")
         plots = [violins.by_user(run), curves.learning(results)] if results.methods else []
         figures = None if page else run.folder / FIGURES
+        # A replaced or failed method must not live on in a plot that is no longer drawn.
+        for name in {"users", "learning"} - {plot.name for plot in plots if plot} if figures else ():
+            for kind in ("pdf", "png", "csv"):
+                (run.folder / FIGURES / f"{name}.{kind}").unlink(missing_ok=True)
         pictures = [(plot, save(plot, figures, results.data.demo)) for plot in plots if plot]
     levels = {method.privacy for method in results.methods}
     environment = Environment(loader=PackageLoader("reports"), autoescape=True, undefined=StrictUndefined)

@@ -27,6 +27,8 @@ class DataFacts(Record):
     scored_users: int
     test_examples: int
     scored_fingerprint: str = ""
+    wording_fingerprint: str | None = None
+    """Of the wording, if --classes gave it."""
     dropped: dict[str, int] = {}
     notes: list[str] = []
 
@@ -98,6 +100,7 @@ class Results(Record):
             "task": self.task,
             "data or split": self.data.fingerprint,
             "set of scored users": self.data.scored_fingerprint,
+            "--classes": self.data.wording_fingerprint,
             "seed": self.seed,
             "metric": self.metric,
         }

@@ -62,9 +62,9 @@ def by_user(predictions: pd.DataFrame, metric: Metric, methods: Sequence[str]) -
 
 
 def default_baseline(methods: Sequence[MethodResult]) -> str | None:
-    """FedAvg, else the first method that is federated."""
+    """FedAvg, else the first method that is federated, else the first of all."""
     federated = [method.name for method in methods if method.privacy.startswith("federated")]
-    return "fedavg" if "fedavg" in federated else next(iter(federated), None)
+    return "fedavg" if "fedavg" in federated else next(iter(federated + [method.name for method in methods]), None)
 
 
 def differences(predictions: pd.DataFrame, metric: Metric, baseline: str) -> dict[str, Difference]:

@@ -93,5 +93,5 @@ def _remarks(method: MethodResult, examples: int) -> list[str]:
     if outside := details.get("unmatched_answers"):
         remarks.append("commonest answers that are no label: " + ", ".join(f"{a!r} ({n})" for a, n in outside.items()))
     if unparsed := details.get("unparsed"):
-        remarks.append(f"{unparsed:,} answers could not be read, and count as wrong")
+        remarks.append(f"no answer could be read for {unparsed:,}, which count as wrong")
     return remarks

@@ -29,7 +29,8 @@ def execute(arguments: Namespace) -> int:
     task, config = arguments.task, arguments.config
     is_run = task is not None and task not in catalog.tasks() and (Path(task) / "run.toml").is_file()
     if is_run:
-        task, config = None, Path(task) / "run.toml"
+        config = Path(task) / "run.toml"
+        task = None
     settings = resolve(task, methods=None, options={}, config=config, given=given(arguments, RunOptions, DataOptions))
 
     from benchmarks import data_export, data_info, task_data

@@ -1,5 +1,7 @@
 """The paper's case study: find a disguised phone number or price, by patterns or from two demonstrations."""
 
+from typing import Any
+
 from benchmarks import paper_models
 from benchmarks.declarations import Preset, Task
 from benchmarks.kinds import prompting
@@ -10,7 +12,8 @@ _DATA = {"partition": "iid:10", "test_fraction": 0.5}
 
 def _task(value: str, summary: str) -> Task:
     def preset(**model: str) -> Preset:
-        options = prompting(**model) | {"few-shot": {"shots": 2, "demos": "public", **model}, "regex": {"value": value}}
+        two_fixed = {"shots": 2, "demos": "public", **model}
+        options: dict[str, Any] = prompting(**model) | {"few-shot": two_fixed, "regex": {"value": value}}
         return Preset(_DATA, ("regex", "few-shot"), options)
 
     return Task(
@@ -20,6 +23,7 @@ def _task(value: str, summary: str) -> Task:
         source=f"leaf_data.origins.ads:{value.upper()}",
         template=f"ads-{value}",
         metric=f"{value}-match",
+        takes_columns=True,
         quick=preset(),
         paper=preset(model=paper_models.GPT_NEO),
     )

@@ -106,7 +106,7 @@ class TreeRunner:
             while True:
                 for number, token in zip(live, logits.argmax(-1).tolist(), strict=True):
                     grown[number].append(token)
-                going = np.array([len(grown[n]) < most and not done(n, grown[n]) for n in live])
+                going = np.array([len(grown[n]) < most and not done(n, grown[n]) for n in live.tolist()])
                 if not going.any():
                     break
                 live, visible = live[going], np.hstack([visible[going], np.eye(going.sum(), dtype=bool)])

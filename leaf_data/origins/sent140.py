@@ -5,6 +5,7 @@ Only the tweet is kept as input, since its date and id predict the label.
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -82,7 +83,10 @@ def _add_leaf(writer: CorpusWriter, user: str, x: Any, y: Any, **side: Any) -> N
 
 
 def _add(writer: CorpusWriter, labels: dict[str, str | None], polarity: str, user: str, text: str, **side: Any) -> None:
-    code = polarity.strip().removesuffix(".0")
+    code = polarity
+    if code not in labels:
+        with suppress(ValueError):  # a spreadsheet may have written 4.00
+            code = f"{float(polarity.replace(',', '.')):g}"
     if code not in labels:
         raise InputError(f"the polarity is {quoted(polarity)}, not one of {', '.join(sorted(labels))}")
     label, user, text = labels[code], user.strip(), text.strip()

@@ -65,7 +65,15 @@ def each_row(table: Table, places: Mapping[str, int], add: Callable[..., None]) 
     needed, pairs = max(places.values()) + 1, list(places.items())
     header = [table.columns[at] for _, at in pairs]
     names = {role: table.class_names[table.columns[at]] for role, at in pairs if table.columns[at] in table.class_names}
+    first_line_of: dict[bool, int] = {}
     for number, cells in table.rows:
+        # With an unused last column that is empty, a stray delimiter would shift the others unnoticed.
+        if is_text and needed < width:
+            first_line_of.setdefault(len(cells) > width, number)
+            if len(first_line_of) > 1:
+                raise table.fault(
+                    first_line_of[True], f"the row has more fields than the header's {width}; check its quotes"
+                )
         try:
             if len(cells) != width:
                 if is_text and (len(cells) < needed or any(cell.strip() for cell in cells[width:])):

@@ -39,10 +39,10 @@ def rows(file: DataFile) -> Iterator[tuple[int, list[str]]]:
         raise at(file, start, fault) from error
 
 
-def _fit(sample: Iterable[str], delimiter: str) -> tuple[int, int]:
-    """How many rows agree on a width above one, and that width."""
-    widths = Counter(len(cells) for cells in csv.reader(sample, delimiter=delimiter, skipinitialspace=True))
-    return max(((count, width) for width, count in widths.items() if width > 1), default=(0, 0))
+def _fit(sample: Iterable[str], delimiter: str) -> tuple[float, int]:
+    """The share of rows that agree on a width above one, and that width."""
+    widths = Counter(len(cells) for cells in csv.reader(sample, delimiter=delimiter, skipinitialspace=True) if cells)
+    return max(((count / widths.total(), width) for width, count in widths.items() if width > 1), default=(0, 0))
 
 
 def _is_unquoted(file: DataFile) -> bool:

@@ -25,6 +25,7 @@ from silo_core.errors import InputError, first_line
 
 Opener = Callable[[], AbstractContextManager[Any]]
 
+EXPORT_FACTS = "silobench.json"
 _DECOMPRESSORS: dict[tuple[bytes, ...], Callable[[Any], Any]] = {
     (b"\x1f\x8b",): gzip.open,
     tuple(b"BZh%d1AY&SY" % level for level in range(1, 10)): bz2.open,
@@ -114,8 +115,9 @@ def visible_files(path: Path) -> list[Path]:
     found: list[Path] = []
     seen: set[str] = set()
     for folder, folders, files in os.walk(path, onerror=refuse, followlinks=True):
-        # A run folder among the data is not data.
-        if (real := os.path.realpath(folder)) in seen or {"results.json", "run.toml"} <= set(files):
+        # A run folder or an export that was written among the data is not data.
+        is_ours = {"results.json", "run.toml"} <= set(files) or (bool(seen) and EXPORT_FACTS in files)
+        if (real := os.path.realpath(folder)) in seen or is_ours:
             folders.clear()
             continue
         seen.add(real)

@@ -11,14 +11,24 @@ AddExample = Callable[..., None]
 """Called with the user, x, y and `side=`."""
 
 _HEAD_BYTES = 2**16
+_STEPS = ("all_data", "sampled_data", "rem_user_data")
 
 
 def leaf_files(files: Sequence[DataFile]) -> list[DataFile]:
-    """LEAF keeps copies of its data in `all_data/` and `sampled_data/`; a split takes precedence."""
+    """LEAF's scripts leave a copy of the data after each step. Only the last step's counts."""
+
+    def step(file: DataFile) -> int:
+        folder = "".join(file.parts[-2:-1])
+        return _STEPS.index(folder) if folder in _STEPS else len(_STEPS)
+
     found = [file for file in files if file.suffix == ".json"]
-    if not any(_looks_like_leaf(file) for file in found):
-        return []
-    return [file for file in found if side_of(file) is not None] or found
+    last = max((step(file) for file in found if _looks_like_leaf(file)), default=None)
+    # A file of a split that does not look right is read all the same, to get its error.
+    return (
+        [file for file in found if step(file) == last and (side_of(file) is not None or _looks_like_leaf(file))]
+        if last is not None
+        else []
+    )
 
 
 def read_leaf(files: Sequence[DataFile], add: AddExample) -> None:

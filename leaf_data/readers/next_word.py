@@ -1,6 +1,7 @@
 """Make a next-word example of a text. A text gives one, so none of it can stand on both sides of a split."""
 
 import re
+import unicodedata
 import zlib
 from typing import Any
 
@@ -14,7 +15,7 @@ _LEAF_MARKS = {"<BOS>", "<EOS>", "<PAD>"}
 
 def add_text(writer: CorpusWriter, user: str, text: str, **more: Any) -> None:
     """The word to predict follows a space, and is drawn by the text's own checksum."""
-    whole = " ".join(_LINK.sub(" ", text).split())
+    whole = " ".join(_LINK.sub(" ", unicodedata.normalize("NFC", text)).split())
     starts = [word.start() for word in WORD.finditer(whole)][1:]
     starts = [start for start in starts if whole[start - 1] == " "]
     if not starts:

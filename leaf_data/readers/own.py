@@ -10,7 +10,7 @@ from leaf_data.corpus import CorpusWriter
 from leaf_data.kinds import Kind
 from leaf_data.options import READING, DataOptions
 from leaf_data.readers import next_word, pictures, tables
-from leaf_data.readers.columns import text_of
+from leaf_data.readers.columns import listed, text_of
 from leaf_data.readers.files import DataFile, data_files
 from leaf_data.readers.leaf import leaf_files, read_leaf
 from leaf_data.readers.own_tables import OwnRows, read_tables
@@ -24,10 +24,11 @@ _PAPERWORK = ("readme", "license", "licence", "dataset_info")
 def read(path: Path, options: DataOptions, writer: CorpusWriter) -> None:
     writer.kind = _KINDS[options.kind]
     with data_files(path) as files:
-        tabular = [file for file in files if file.suffix in tables.SUFFIXES and not file.name.startswith(_PAPERWORK)]
+        tabular = [file for file in files if file.suffix in tables.SUFFIXES and not _is_paperwork(file)]
         if leaf := leaf_files(files):
             _refuse_columns(options, "a LEAF folder")
             _read_leaf(leaf, files, writer)
+            _warn_of_unread([file for file in tabular if file.suffix != ".json"], writer)
         elif len(pictures.image_files(files)) > len(tabular):
             _refuse_columns(options, "a folder of images")
             if writer.kind != Kind.TEXT_CLASS:
@@ -36,8 +37,20 @@ def read(path: Path, options: DataOptions, writer: CorpusWriter) -> None:
             pictures.add_folders(writer, files)
         elif tabular or len(files) == 1:
             read_tables(tabular or files, options, writer)
+            _warn_of_unread(
+                [file for file in files if tabular and file not in tabular and not _is_paperwork(file)], writer
+            )
         else:
             raise InputError(f"{path} holds no table, LEAF JSON or images.")
+
+
+def _is_paperwork(file: DataFile) -> bool:
+    return file.name.partition(".")[0] in _PAPERWORK
+
+
+def _warn_of_unread(files: Sequence[DataFile], writer: CorpusWriter) -> None:
+    if files:
+        writer.warn(f"These files were not read: {listed([file.parts[-1] for file in files], 'and')}.")
 
 
 def _refuse_columns(options: DataOptions, what: str) -> None:

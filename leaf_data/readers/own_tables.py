@@ -3,6 +3,7 @@
 import unicodedata
 from collections.abc import Sequence
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from leaf_data import limits
@@ -10,10 +11,10 @@ from leaf_data.corpus import NOBODY, CorpusWriter
 from leaf_data.kinds import CLASSIFICATION, Kind
 from leaf_data.options import DataOptions
 from leaf_data.readers import next_word, pictures, times
-from leaf_data.readers.columns import MissingColumn, Role, assign, each_row, key, recogniser, text_of
+from leaf_data.readers.columns import MissingColumn, Role, assign, each_row, key, listed, recogniser, text_of
 from leaf_data.readers.files import DataFile
 from leaf_data.readers.tables import Table, tables
-from leaf_data.tidying import SIDES, Side
+from leaf_data.tidying import SIDES, Side, label_key
 from silo_core.errors import InputError, quoted
 
 _PEOPLE = "user author client customer writer account speaker sender owner person patient member reviewer participant"
@@ -49,6 +50,12 @@ def read_tables(files: Sequence[DataFile], options: DataOptions, writer: CorpusW
             writer.facts["columns"] = table.columns
         _warn_of_unused_time(table, places, writer)
         each_row(table, places, partial(rows.add, table.side))
+    sides = [table.side for table, found in layouts if not {"split", "time"} & found]
+    if None not in sides and len(set(sides)) > 1:
+        tested = [Path(table.shown).name for table, _ in layouts if table.side == max(filter(None, sides))]
+        writer.warn(
+            f"By their names, the test examples are those of {listed(tested, 'and')}, unless --test-fraction is given."
+        )
     if skipped and not layouts:
         raise max(skipped, key=lambda pair: len(pair[0].columns))[1]
     for table, _ in skipped:
@@ -124,7 +131,7 @@ class OwnRows:
         # A column of whole numbers with a gap comes out of pandas as 1.0.
         label = label[:-2] if label.endswith(".0") and label[:-2].lstrip("-").isdecimal() else label
         self._labels[written], self.writer.merges_labels = label, True
-        self._classes.add(label.casefold())
+        self._classes.add(label_key(label))
         if len(self._classes) > limits.CLASSES:
             raise InputError(
                 f"the labels are above the limit of {limits.CLASSES:,} classes. Check --label-column, "

@@ -55,6 +55,15 @@ def add_folders(writer: CorpusWriter, files: Sequence[DataFile]) -> None:
         folders = [folder[1:] for folder in folders]
     is_split = all(len(folder) > 1 and folder[0].lower() in SIDES for folder in folders)
     depth = min(2, max(map(len, folders)) - is_split)
+    classes = {folder[-1].strip() for folder in folders if folder}
+    if len(classes) > limits.CLASSES:
+        raise InputError(
+            f"The folders are above the limit of {limits.CLASSES:,} classes. Arrange images as user/class/file."
+        )
+    # Side by side, as for letters, A and a are two classes.
+    writer.merges_labels = len(set(folders)) == len(
+        {(folder[:-1], "".join(folder[-1:]).casefold()) for folder in folders}
+    )
     for file, folder in zip(pictures, folders, strict=True):
         if not depth or len(folder) - is_split != depth:
             raise InputError(f"{file.shown} does not lie where expected. Arrange images as user/class/file.")

@@ -73,8 +73,9 @@ def _below_header(rows: Rows, recognise: Recognise) -> tuple[list[str], Rows]:
     usual = Counter(filled).most_common(1)[0][0]
     first_full = next(place for place, count in enumerate(filled) if count >= usual)
     # Below the first full row a match of one word is more likely data than a header.
-    fits = [found if (found := recognise(row)) > 1 or at == first_full else 0 for at, row in enumerate(names)]
-    place = fits.index(max(fits)) if max(fits) else first_full
+    fits = [found if (found := recognise(row)) > 1 or at <= first_full else 0 for at, row in enumerate(names)]
+    best = [at for at, fit in enumerate(fits) if fit == max(fits)]
+    place = {0: first_full, 1: best[-1]}.get(max(fits), best[0])
     return names[place], chain(top[place + 1 :], rows)
 
 

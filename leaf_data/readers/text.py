@@ -37,7 +37,8 @@ def lines(file: DataFile, longest: int = limits.LINE_CHARACTERS) -> Iterator[str
                     raise at(file, number, f"the line is above the limit of {longest:,} characters")
                 if not line.isascii() and _NOT_UTF8.search(line):
                     line = line.encode("utf-8", "surrogateescape").decode("latin-1").translate(_WINDOWS_1252)
-                yield line
+                # Files that were joined each bring their BOM.
+                yield line.removeprefix("\ufeff")
         except UnicodeError as error:
             raise InputError(f"{file.shown} starts as {encoding} text but is not. Save it as UTF-8.") from error
 

@@ -47,8 +47,11 @@ def test_bad_input_gets_one_line_and_leaves_nothing(cli, tweet_file, tmp_path, c
     assert snapshot(tmp_path) == before and not (tmp_path / "runs").exists()
 
 
-@pytest.mark.parametrize("change", [{"seed": 1}, {"split_seed": 1}, {"users": 3}, {"data": "demo"}])
+@pytest.mark.parametrize(
+    "change", [{"seed": 1}, {"split_seed": 1}, {"users": 3}, {"data": "demo"}, {"classes": "a.toml"}]
+)
 def test_a_folder_with_another_run_is_refused(tweet_file, change):
+    tweet_file.with_name("a.toml").write_text('positive = "glad"')
     settings = {"data": tweet_file, "methods": ["majority"], "out": "out"}
     folder = benchmarks.run("sent140", **settings).folder
     before = snapshot(folder)

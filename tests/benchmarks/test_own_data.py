@@ -7,6 +7,8 @@ from sklearn.metrics import balanced_accuracy_score
 
 import benchmarks
 from benchmarks import catalog
+from benchmarks.estimate import warn_if_long
+from benchmarks.plan import plan
 from benchmarks.settings import resolve
 from tests.support import data
 
@@ -92,3 +94,16 @@ def test_every_preset_is_valid_and_compares_both_sides(task, preset):
     settings.data_options()
     assert any(variant.method.federated or variant.name == "regex" for variant in settings.variants)
     assert {"similarity", "zero-shot", "few-shot"} & {variant.name for variant in settings.variants}
+
+
+def test_default_sizes_warn_of_long_work_and_keep_local_methods_blind_to_others(tmp_path, capsys):
+    caps = []
+    for each in (2, 200):
+        rows = [(f"u{user}", f"{user} {n}", "xy"[n % 2]) for user in range(80) for n in range(each if user else 400)]
+        pd.DataFrame(rows, columns=["user", "text", "label"]).to_csv(tmp_path / f"{each}.csv", index=False)
+        methods = ["prototypes", "fedavg-frozen", "fedavg"]
+        settings = resolve(tmp_path / f"{each}.csv", methods=methods, options={}, config=None, given={"device": "cpu"})
+        planned = plan(settings, None, offline=True, allow_remote=False)
+        warn_if_long(planned)
+        caps.append([planned.options[name].max_examples for name in methods[:2]] + ["hours" in capsys.readouterr().err])
+    assert caps == [[100, "all", False], [100, 125, True]]

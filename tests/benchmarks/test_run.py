@@ -1,6 +1,7 @@
 import json
 import os
 import random
+import shutil
 import subprocess
 import sys
 
@@ -104,3 +105,11 @@ def test_a_file_can_name_variants_and_seeds_stay_paired(cli, tweet_file, tmp_pat
     first, second = (benchmarks.Run(f"out/seed-{seed}").predictions for seed in (0, 1))
     assert set(first["method"]) == {"r1", "r2"} and first["example"].equals(second["example"])
     assert first["label_scores"][0].tolist() != second["label_scores"][0].tolist()
+
+
+def test_a_finished_result_outlives_its_model(tweet_file, tiny_encoder, tmp_path):
+    model = shutil.copytree(tiny_encoder, tmp_path / "model")
+    settings = {"data": tweet_file, "methods": ["similarity"], "options": {"similarity": {"model": model}}, "out": "a"}
+    first = benchmarks.run("sent140", **settings)
+    shutil.rmtree(model)
+    assert benchmarks.run("sent140", **settings).results == first.results

@@ -82,10 +82,15 @@ def test_mrqa_reads_each_layout_and_keeps_passages_on_one_side(tmp_path):
 
 
 def test_reddit_makes_one_example_of_a_comment(tmp_path):
-    rows = [("ann", "Tom &amp; Jerry"), ("ann", "see http://example.org/a/b now"), ("[deleted]", "a b"), ("bob", "Hi")]
+    rows = [
+        ("ann", "Tom &amp; Zoe\u0308"),
+        ("ann", "see http://example.org/a/b now"),
+        ("[deleted]", "a b"),
+        ("bob", "Hi"),
+    ]
     path = write(tmp_path / "RC_2006-02", "\n".join(json.dumps({"author": a, "body": b}) for a, b in rows))
     found = federation("reddit", data=path)
-    assert content(found, "text", "label") == [("Tom &", "jerry"), ("see", "now")]
+    assert content(found, "text", "label") == [("Tom &", "zoë"), ("see", "now")]
     assert found.dropped == {"by a deleted account": 1, "with fewer than two words": 1}
     assert "whole" not in found.test([0]).inputs().table.column_names
 

@@ -55,6 +55,8 @@ SAVED = {
     "crlf.csv": delimited([HEADER, *ROWS], lineterminator="\n").replace("\n", "\r\n"),
     "names.csv.gz": gzip.compress(delimited([[" User ID", "Message", "Category"], *SLOPPY]).encode()),
     "joined.csv": delimited([HEADER, *ROWS[:2], HEADER, *ROWS[2:]]),
+    "typed.csv": delimited([HEADER, *ROWS[:4], [*ROWS[4][:2], "ｂｉｌｌｉｎｇ."]]),
+    "two-boms.csv": b"".join(delimited([HEADER, *part]).encode("utf-8-sig") for part in (ROWS[:2], ROWS[2:])),
     "lines.jsonl": FRAME.to_json(orient="records", lines=True),
     "records.json": json.dumps({"data": FRAME.to_dict("records")}, indent=1),
     "columns.json": FRAME.to_json(),
@@ -83,6 +85,7 @@ def test_tabs_without_quoting_keep_their_quotes(tmp_path):
         ("user,text,label\n", {"label_column": "tag"}, "no column 'tag'"),
         ("who,text,label\na,b,c\n", {}, "among 'who', 'text' and 'label'. Name it with --user-column"),
         ("user,text,label\na,b,c\na,x,y,z\n", {}, "line 3: the row has 4 fields and the header 3"),
+        ("user,text,label,remark\na,hello, world,x,\na,b,y,\n", {}, "line 2: the row has more fields"),
         ("user,text,label\na,b,c\na,x,C\n", {}, "has the label 'c'"),
         ("user,text,label\n", {}, "no usable example"),
         ("", {}, "It is empty"),
@@ -188,3 +191,40 @@ def test_a_pickle_is_never_opened(tmp_path):
     FRAME.to_pickle(tmp_path / "a.pkl")
     with pytest.raises(InputError, match="is a pickle"):
         federation(tmp_path / "a.pkl")
+
+
+def test_commas_in_quoted_lines_do_not_pass_for_the_delimiter(tmp_path):
+    rows = [["a", f"Hi {n},\nplease see\nThanks,\nBob", "xy"[n % 2]] for n in range(4)]
+    path = write(tmp_path / "a.csv", delimited([HEADER, *rows], delimiter=";"))
+    assert content(federation(path), *HEADER) == list(map(tuple, rows))
+
+
+def test_a_header_with_pandas_nameless_index_is_found(tmp_path):
+    path = write(tmp_path / "a.csv", ",text\n0,good day\n1,bad day\n")
+    assert len(federation(path, kind="next-word", partition="iid:1").examples) == 2
+
+
+def test_no_leaf_file_is_lost_for_its_name_and_no_copy_counts_twice(tmp_path):
+    for folder in ("all_data", "sampled_data"):
+        for user in ("ann", "val_kilmer"):
+            users = {user: {"x": ["a", "b"], "y": ["x", "y"]}}
+            write(tmp_path / f"leaf/{folder}/{user}.json", json.dumps({"user_data": users}))
+    assert counts(federation(tmp_path / "leaf")) == (2, 2, 2)
+
+
+def test_what_a_folder_adds_or_leaves_out_is_said(tmp_path, cli):
+    for name in ("train.csv", "test.csv", "old.xls", "README.txt"):
+        write(tmp_path / "all" / name, f"user,text,label\na,{name} 1,x\na,{name} 2,y\n")
+    assert cli("data", "export", "all", "--out", "all/export")[0] == 0
+    notes = " ".join(federation(tmp_path / "all").warnings)
+    assert "those of 'test.csv'" in notes and "not read: 'old.xls'." in notes
+    write(tmp_path / "all/license_requests.csv", "user,text,label\nb,c,x\n")
+    mixed = federation(tmp_path / "all")
+    assert len(mixed.examples) == 5 and "split anew" in " ".join(mixed.warnings)
+
+
+@pytest.mark.parametrize(("second", "classes"), [("bob/cat", ["cat", "dog"]), ("ann/cat", ["Cat", "cat", "dog"])])
+def test_class_folders_that_differ_by_case_are_one_unless_side_by_side(tmp_path, second, classes):
+    for number, folder in enumerate(["ann/Cat", second, "bob/dog"]):
+        write(tmp_path / "all" / folder / f"{number}.png", picture("red", number))
+    assert federation(tmp_path / "all").classes == classes

@@ -33,6 +33,7 @@ def test_text_and_users_are_kept_as_written(clean):
         lambda text: text.replace("\r\n", "\r").encode("latin-1"),
         lambda text: text.replace('","', '";"').encode("latin-1"),
         lambda text: ("My tweets\n\npolarity,id,date,query,user,text\n" + text + ",,,,,\n\n").encode(),
+        lambda text: text.replace('"4",', '"4.00",').encode(),
         lambda text: gzip.compress(text.encode("latin-1")),
     ],
 )

@@ -36,6 +36,7 @@ class FedAvgOptions(TrainingOptions):
     image_size: int = with_default(EncoderOptions, "image_size", 28)
     hidden: PositiveInt = Field(100, description="Width of lstm's layers.")
     words: PositiveInt = Field(10_000, description="For the next word, the size of the vocabulary.")
+    text_words: PositiveInt = Field(32, description="For the next word, train on this many of each text.")
     vocabulary: str = Field(
         "sentence-transformers/all-MiniLM-L6-v2", description="The public model whose tokenizer gives those words."
     )

@@ -20,7 +20,7 @@ class SimilarityOptions(DescriptionOptions):
 
 
 class PrototypeOptions(DescriptionOptions):
-    description_weight: NonNegativeFloat = Field(1.0, description="A class description counts as this many examples.")
+    description_weight: NonNegativeFloat = Field(2.0, description="A class description counts as this many examples.")
     max_examples: PositiveInt | Literal["all"] = Field("all", description="Use at most this many of a user's examples.")
 
 

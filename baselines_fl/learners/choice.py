@@ -28,7 +28,7 @@ def _new(job: Job, kind: Kind, classes: list[str]) -> Learner:
     if isinstance(options, FrozenOptions):
         return Head(classes, folder)
     if kind == Kind.NEXT_WORD:
-        return NextWordLstm(public_words(folder, options.words), options.max_tokens, options.hidden)
+        return NextWordLstm(public_words(folder, options.words), options.max_tokens, options.text_words, options.hidden)
     if kind == Kind.IMAGE_CLASS:
         size = options.image_size
         return Cnn(classes, size) if options.model in FROM_SCRATCH else PretrainedImageModel(classes, folder, size)

@@ -12,6 +12,7 @@ from baselines_fl.learners.learner import Learner
 from leaf_data.examples import Examples
 from silo_core.words import words
 
+_USUAL_WORDS = 32
 # Tokenizers split these, and the rule for a word does not.
 _CONTRACTIONS = """i'm i've i'd i'll it's that's there's he's she's what's here's let's who's you're you've you'll you'd
 we're we've we'll they're they've they'll don't doesn't didn't can't won't isn't aren't wasn't weren't haven't hasn't
@@ -35,9 +36,9 @@ def public_words(folder: Path, count: int) -> list[str]:
 class NextWordLstm(Learner):
     examples_at_once = 256
 
-    def __init__(self, vocabulary: list[str], max_tokens: int, hidden: int) -> None:
+    def __init__(self, vocabulary: list[str], max_tokens: int, text_words: int, hidden: int) -> None:
         super().__init__()
-        self._vocabulary, self._length = vocabulary, max_tokens
+        self._vocabulary, self._length, self._most_words = vocabulary, max_tokens, text_words
         self._numbers = {word: number for number, word in enumerate(vocabulary)}
         self._unknown = len(vocabulary)
         self.embedding = nn.Embedding(len(vocabulary) + 1, hidden)
@@ -49,13 +50,16 @@ class NextWordLstm(Learner):
             self.head.bias.copy_(-torch.arange(50, 50 + len(vocabulary)).log())
 
     def losses(self, examples: Examples) -> Tensor:
-        """Every word of a text's start is a target, and each weighs the same in every text."""
-        ids = self._ids([words(text)[: self._length + 1] for text in examples.column("whole")])
+        """Each word is a target, seen from the start of its window, and weighs the same in every text."""
+        texts = [words(text)[: self._most_words + 1] for text in examples.column("whole")]
+        starts = [(n, at) for n, text in enumerate(texts) for at in range(0, max(1, len(text) - 1), self._length)]
+        ids = self._ids([texts[n][at : at + self._length + 1] for n, at in starts])
         known = ids[:, 1:] != self._unknown
-        losses = nn.functional.cross_entropy(
-            self.head(self._states(ids[:, :-1])[known]), ids[:, 1:][known], reduction="none"
-        )
-        return losses.new_zeros(known.shape).masked_scatter(known, losses).sum(dim=1) / self._length
+        logits = self.head(self._states(ids[:, :-1])[known])
+        losses = nn.functional.cross_entropy(logits, ids[:, 1:][known], reduction="none")
+        of_windows = losses.new_zeros(known.shape).masked_scatter(known, losses).sum(dim=1) / _USUAL_WORDS
+        owners = torch.tensor([n for n, _ in starts], device=self.device)
+        return losses.new_zeros(len(texts)).index_add(0, owners, of_windows)
 
     def predict(self, examples: Examples) -> tuple[list[str], None]:
         texts = [words(text)[-self._length :] for text in examples.texts]

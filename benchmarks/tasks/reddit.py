@@ -21,7 +21,14 @@ REDDIT = Task(
         methods=_METHODS,
         options={
             **prompting(model=paper_models.GPT_NEO, max_tokens=128),
-            "fedavg": {"rounds": 3000, "hidden": 256, "words": 10_000, "max_tokens": 10, "round_examples": 32},
+            "fedavg": {
+                "rounds": 3000,
+                "hidden": 256,
+                "words": 10_000,
+                "max_tokens": 10,
+                "text_words": 200,
+                "round_examples": 32,
+            },
         },
     ),
     demo_options={"fedavg": {"rounds": 100}},

@@ -1,14 +1,16 @@
 import copy
 
+import pyarrow as pa
 import pytest
 import torch
 
 import benchmarks
 from baselines_fl.federated import train
 from baselines_fl.job import Job
-from baselines_fl.learners.next_word import public_words
+from baselines_fl.learners.next_word import NextWordLstm, public_words
 from baselines_fl.options import FedAvgOptions
 from baselines_fl.trainer import Trainer
+from leaf_data.examples import Examples
 from silo_core.context import Context
 from tests.support import data
 
@@ -48,6 +50,14 @@ def test_pretrained_models_are_fine_tuned_and_never_fused(task, tiny_encoder, ti
         before = trainer.learner.train().losses(examples).mean()
     trainer.learner.load(train(trainer, lambda *facts: None))
     assert not trainer.fuses(0) and trainer.learner.train().losses(examples).mean() < before
+
+
+def test_a_long_text_is_learnt_in_windows_that_share_no_target():
+    def loss(*texts):
+        return learner.losses(Examples(pa.table({"whole": texts}))).tolist()
+
+    learner = NextWordLstm(list("abcdefg"), max_tokens=2, text_words=5, hidden=4)
+    assert loss("a b c d e f g", "a b") == pytest.approx([sum(loss("a b c", "c d e", "e f")), *loss("a b")])
 
 
 def test_the_vocabulary_is_whole_public_words(real_model):

@@ -114,7 +114,8 @@ def _download(name: str) -> Path:
         snapshot_download(name, allow_patterns=small)
         return Path(str(snapshot_download(name, allow_patterns=weights)))
     except Exception as error:  # the hub's client passes on the errors of its HTTP library too
-        status = getattr(getattr(error, "response", None), "status_code", None)
+        responses = [getattr(fault, "response", None) for fault in (error, error.__cause__)]
+        status = next((response.status_code for response in responses if response is not None), None)
         reason = f"the hub answered {status}" if status else first_line(error)
         raise MethodError(
             f"the model {name} cannot be had ({reason}). Check its name and your access, or name a folder"

@@ -19,6 +19,10 @@ AFTER_FIRST_LINE = r"\S.*\n"
 _SHOWN_WORDS, _SHOWN_CHARACTERS = 3, 30
 
 
+def answer_line(generated: str) -> str:
+    return generated.strip().partition("\n")[0].strip()
+
+
 class Labeller:
     def __init__(
         self, questions: Sequence[Question], prompter: Prompter, model: Remembered, options: PromptOptions
@@ -69,6 +73,6 @@ class Labeller:
     def _matched(self, answer: str, classes: tuple[str, ...]) -> str:
         if not (label := match(answer, {name: self._texts[name] for name in classes})):
             # Only the start: a model may go on to repeat the user's text.
-            words = answer.strip().partition("\n")[0].split()[:_SHOWN_WORDS]
+            words = answer_line(answer).split()[:_SHOWN_WORDS]
             self.unmatched[" ".join(words)[:_SHOWN_CHARACTERS]] += 1
         return label

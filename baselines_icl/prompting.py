@@ -7,7 +7,7 @@ import numpy as np
 
 from baselines_icl.decomposition import decompose
 from baselines_icl.demonstrations import Question
-from baselines_icl.labelling import AFTER_FIRST_LINE, Labeller
+from baselines_icl.labelling import AFTER_FIRST_LINE, Labeller, answer_line
 from baselines_icl.options import PromptOptions
 from baselines_icl.prompter import Prompter
 from foundation_models.language.interface import Completion, LanguageModel
@@ -54,13 +54,9 @@ def _classify(
 def _answer(
     questions: Sequence[Question], prompter: Prompter, model: Remembered, options: PromptOptions, kind: Kind
 ) -> Outcome:
-    until, read = (AFTER_FIRST_WORD, first_word) if kind == Kind.NEXT_WORD else (AFTER_FIRST_LINE, _first_line)
+    until, read = (AFTER_FIRST_WORD, first_word) if kind == Kind.NEXT_WORD else (AFTER_FIRST_LINE, answer_line)
     prompts = [prompter.write(number, question, ()).prompt for number, question in enumerate(questions)]
     for number, prompt in enumerate(prompts):
         prompter.keep(number, [prompt])
     texts = model.generate([Completion(prompt, options.answer_tokens, until) for prompt in prompts])
     return Outcome([read(text) for text in texts], details={"scoring": "generate"})
-
-
-def _first_line(text: str) -> str:
-    return text.strip().partition("\n")[0].strip()

@@ -3,8 +3,8 @@
 import numpy as np
 
 from baselines_icl.options import PrototypeOptions
-from baselines_icl.similarity import describe, unit
-from foundation_models.encoders import Encoder, Vectors
+from baselines_icl.similarity import describe
+from foundation_models.encoders import Encoder, Vectors, unit
 from leaf_data.access import Access
 from leaf_data.kinds import Kind
 from prompts.template import Template

@@ -2,9 +2,7 @@
 
 from collections.abc import Sequence
 
-import numpy as np
-
-from foundation_models.encoders import Encoder, Vectors
+from foundation_models.encoders import Encoder, Vectors, unit
 from leaf_data.access import Access
 from prompts.template import Template
 from silo_core.errors import MethodError
@@ -30,7 +28,3 @@ def describe(classes: Sequence[str], template: Template, encoder: Encoder, ensem
     texts = [text for name in classes for text in (template.sentences(name) if ensemble else [template.describe(name)])]
     vectors = encoder.describe(texts)
     return unit(vectors.reshape(len(classes), -1, vectors.shape[1]).mean(axis=1))
-
-
-def unit(vectors: Vectors) -> Vectors:
-    return vectors / np.linalg.norm(vectors, axis=1, keepdims=True).clip(min=1e-12)

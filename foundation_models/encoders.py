@@ -17,6 +17,10 @@ Vectors = NDArray[np.float32]
 _CHUNK = 256
 
 
+def unit(vectors: Vectors) -> Vectors:
+    return vectors / np.linalg.norm(vectors, axis=1, keepdims=True).clip(min=1e-12)
+
+
 class Inputs(Protocol):
     @property
     def texts(self) -> list[str]:
@@ -76,8 +80,7 @@ class Encoder:
 
         def packed(new: list[int]) -> list[bytes]:
             vectors, cut = compute(new)
-            unit = vectors / np.linalg.norm(vectors, axis=1, keepdims=True).clip(min=1e-12)
-            return [row.tobytes() for row in np.column_stack([unit, cut]).astype("<f4")]
+            return [row.tobytes() for row in np.column_stack([unit(vectors), cut]).astype("<f4")]
 
         return np.frombuffer(b"".join(self.memo.through(keys, packed)), "<f4").reshape(len(keys), -1)
 

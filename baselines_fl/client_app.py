@@ -1,15 +1,14 @@
 """Flower's ClientApp. A message names the job, the user and the round, so any node can be any user."""
 
 from functools import lru_cache
-from typing import cast
 
 from flwr.app import Context, Error, Message
 from flwr.clientapp import ClientApp
 
 from baselines_fl.job import Job
-from baselines_fl.records import reply_content, to_weights
+from baselines_fl.records import from_upload, to_order
 from baselines_fl.trainer import Trainer
-from silo_core.errors import MethodError
+from silo_core.errors import InputError, MethodError
 
 app = ClientApp()
 
@@ -21,11 +20,12 @@ def _trainer(job: str) -> Trainer:
 
 @app.train()
 def train(message: Message, context: Context) -> Message:
-    order = message.content.config_records["order"]
-    trainer, user = _trainer(cast(str, order["job"])), cast(int, order["user"])
-    start = to_weights(message.content.array_records["arrays"], trainer.learner.device)
     try:
-        weights = trainer.train(user, cast(int, order["round"]), start)
-    except MethodError as error:
+        trainer = _trainer(str(message.content.config_records["job"]["job"]))
+        upload = trainer.upload(to_order(message.content, trainer.learner.device))
+    except FileNotFoundError as error:
+        reason = f"a node cannot read {error.filename}; all need the cache and the models under the same paths"
+        return Message(Error(code=0, reason=reason), reply_to=message)
+    except (MethodError, InputError) as error:
         return Message(Error(code=0, reason=str(error)), reply_to=message)
-    return Message(reply_content(weights, int(trainer.sizes[user])), reply_to=message)
+    return Message(from_upload(upload), reply_to=message)

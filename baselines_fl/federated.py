@@ -1,75 +1,165 @@
-"""Federated training as a method: train, follow the learning curve, predict and count the cost."""
+"""Federated training as a method: tune, train, follow the learning curve, predict and count the cost."""
 
-from collections.abc import Callable
+from contextlib import closing
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from torch import Tensor
 
-from baselines_fl.engines import local, simulation
+from baselines_fl import accounting, attackers, class_weights, costs, personal, saved, tuning
+from baselines_fl.cohorts import Cohorts
+from baselines_fl.engines.choice import Connect, on_engine
+from baselines_fl.exchange import Diverged, Roles
 from baselines_fl.inference import predict
 from baselines_fl.job import Job
-from baselines_fl.learners.learner import Weights
-from baselines_fl.options import FedAvgOptions, FrozenOptions
-from baselines_fl.server_app import Observer
+from baselines_fl.options import FedAvgOptions
+from baselines_fl.server_app import Observer, Trained, serve
+from baselines_fl.steps import poison
+from baselines_fl.tally import Tally
 from baselines_fl.trainer import Trainer
 from leaf_data.access import Access
+from leaf_data.examples import Examples
 from leaf_data.federation import Federation
-from leaf_data.skew import training_labels
+from leaf_data.grouping import Indices
+from leaf_data.validation import validation_of
 from silo_core.clock import untimed
 from silo_core.context import Context
 from silo_core.outcome import Outcome
 from silo_core.progress import progress
 
 
-def train(trainer: Trainer, observe: Observer) -> Weights:
-    return {"local": local, "ray": simulation}[trainer.job.context.engine].run(trainer, observe)
+@dataclass(frozen=True)
+class _Training:
+    trainer: Trainer
+    trained: Trained
+    curve: dict[int, list[str]]
+    tuning: dict[str, Any]
 
 
-def run(access: Access, options: FedAvgOptions | FrozenOptions, pretrained: Path | None, context: Context) -> Outcome:
+def cast(federation: Federation, options: FedAvgOptions, scored: Indices, seed: int) -> Roles:
+    cohorts = Cohorts(federation, options, seed)
+    return Roles(cohorts, scored, attackers.choose(federation, cohorts.population, scored, options.attackers, seed))
+
+
+def run(access: Access, options: FedAvgOptions, pretrained: Path | None, context: Context) -> Outcome:
     """The last round's model is the result. The curve is only shown, since it rests on test examples."""
-    job = Job(federation=access.federate(), options=options, context=context, pretrained=pretrained)
-    if options.class_weights == "balanced":
-        job = job.model_copy(update={"class_weights": _balancing(job.open_federation())})
-    with untimed():
-        trainer = Trainer(job)
-    learner, inputs = trainer.learner, access.test_inputs()
-    shown = set(np.linspace(0, options.rounds, options.curve_points + 1).round().astype(int).tolist()) - {
-        options.rounds
-    }
-    curve = {0: predict(learner, inputs)[0]}
-    rounds_joined = np.zeros(len(trainer.federation), np.int64)
-    with progress(context.name, options.rounds, "rounds") as advance:
-
-        def observe(number: int, cohort: list[int], weights: Callable[[], Weights]) -> None:
-            rounds_joined[cohort] += 1
-            if number in shown:
-                learner.load(weights())
-                curve[number] = predict(learner, inputs)[0]
-            advance(1)
-
-        learner.load(train(trainer, observe))
-    curve[options.rounds], scores = predict(learner, inputs)
-    model_bytes = sum(value.nbytes for value in learner.weights().values())
-    joined = rounds_joined[access.scored]
-    return Outcome(
-        curve[options.rounds],
-        label_scores=scores,
-        curve=curve,
-        client_updates=int(rounds_joined.sum()),
-        # Everyone also downloads the final model.
-        user_costs={
-            "download_bytes": ((joined + 1) * model_bytes).tolist(),
-            "upload_bytes": (joined * model_bytes).tolist(),
-        },
-        details={
-            "parameters": sum(value.numel() for value in learner.parameters()),
-            "train_examples": int(trainer.federation.train_sizes[rounds_joined > 0].sum()),
-            "truncated_inputs": learner.truncated(inputs),
-        },
+    job = Job(federation=access.federate(options.private), options=options, context=context, pretrained=pretrained)
+    roles = cast(job.open_federation(), options, access.scored, context.seed)
+    budget = accounting.budget(options, len(roles.cohorts.population))
+    job = job.model_copy(update={"class_weights": _class_weights(job, roles.cohorts, budget)})
+    inputs = access.test_inputs()
+    training = on_engine(context, partial(_train, job, roles, budget, inputs))
+    trainer, trained = training.trainer, training.trained
+    with closing(trained.states):
+        outcome = personal.predictions(access, trainer, trained, options)
+    learner = trainer.learner
+    learner.load_flat(trained.weights)
+    details = training.tuning | _facts(trainer, trained, roles, budget) | outcome.details
+    return replace(
+        outcome,
+        curve=training.curve | {trained.destroyed_in or options.rounds: outcome.before or outcome.predictions},
+        client_updates=int(trained.tally.uploads.sum()),
+        epsilon=budget.spent(trained.tally.noisy_rounds) if budget else None,
+        user_costs=costs.federated(access, trainer, trained.tally, options),
+        details=details | {"truncated_inputs": learner.truncated(inputs)},
+        warnings=_warnings(options, trained, roles, budget, training.tuning),
+        save_model=partial(saved.write, trainer.blueprint, learner),
     )
 
 
-def _balancing(federation: Federation) -> list[float]:
-    """Weights with which every class counts the same. The server needs the sum of users' label counts for them."""
-    counts = training_labels(federation)
-    return [counts.total() / (len(counts) * max(1, counts[name])) for name in federation.classes]
+def _train(job: Job, roles: Roles, budget: accounting.Budget | None, inputs: Examples, connect: Connect) -> _Training:
+    trials: list[Tally] = []
+    rate, search = _tune(job, roles, connect, trials) if job.options.tune else (job.options.learning_rate, {})
+    with untimed():
+        trainer = Trainer(job.changed(learning_rate=rate))
+    learner, rounds = trainer.learner, job.options.rounds
+    shown = set(np.linspace(0, rounds, job.options.curve_points + 1).round().astype(int).tolist()) - {rounds}
+    curve = {0: predict(learner, inputs)[0]}
+    with progress(job.context.name, rounds, "rounds") as advance:
+
+        def observe(number: int, cohort: list[int], weights: Tensor) -> None:
+            if number in shown:
+                learner.load_flat(weights)
+                curve[number] = predict(learner, inputs)[0]
+            advance(1)
+
+        trained = serve(trainer, connect(trainer), roles, budget, observe)
+    for trial in trials:
+        trained.tally.absorb(trial, trainer.federation.population)
+    return _Training(trainer, trained, curve, search)
+
+
+def _tune(job: Job, roles: Roles, connect: Connect, tallies: list[Tally]) -> tuple[float, dict[str, Any]]:
+    """The trials have the same cohorts and attackers, whose held-out examples do not count."""
+    federation, options, context = job.open_federation(), job.options, job.context
+    validation, rounds = validation_of(federation), tuning.trial_length(options.rounds, options.frozen)
+    short = job.changed(rounds=rounds).model_copy(update={"federation": validation.folder})
+    attacking = np.searchsorted(federation.population, roles.attackers)
+    roles = Roles(Cohorts(validation, short.options, context.seed), attacking[:0], attacking)
+    held = tuning.held_out(validation, np.setdiff1d(roles.cohorts.everyone(), attacking), context.seed)
+
+    def trial(rate: float) -> list[str] | None:
+        trainer = Trainer(short.changed(learning_rate=rate))
+        with progress(f"{context.name}: rate {rate:g}", rounds, "rounds") as advance:
+            observe: Observer = lambda *facts: advance(1)  # noqa: E731
+            try:
+                trained = serve(trainer, connect(trainer), roles, None, observe)
+            except Diverged:
+                return None
+        trained.states.close()
+        tallies.append(trained.tally)
+        trainer.learner.load_flat(trained.weights)
+        return predict(trainer.learner, held.inputs())[0]
+
+    return tuning.search(options.learning_rate, held, context.metric, trial)
+
+
+def _class_weights(job: Job, cohorts: Cohorts, budget: accounting.Budget | None) -> list[float] | None:
+    if job.options.class_weights == "none":
+        return None
+    federation, users = job.open_federation(), cohorts.population
+    if budget and budget.counts_noise:
+        return class_weights.private(federation, users, budget.counts_noise, cohorts.draws("class counts", 0))
+    return class_weights.shared(federation, users)
+
+
+def _facts(trainer: Trainer, trained: Trained, roles: Roles, budget: accounting.Budget | None) -> dict[str, Any]:
+    options, tally, users = trainer.job.options, trained.tally, len(roles.cohorts.population)
+    facts: dict[str, Any] = {
+        "parameters": sum(value.numel() for value in trainer.learner.parameters()),
+        "train_users": users,
+        "train_examples": int(trainer.federation.train_sizes[tally.uploads > 0].sum()),
+        "fused_updates": tally.fused,
+    }
+    if budget:
+        facts |= {"delta": budget.delta, "noise_multiplier": budget.multiplier, "sampling_rate": budget.chance}
+        facts |= {"clip": trainer.job.clip(1), "noisy_rounds": tally.noisy_rounds}
+        facts |= {"class_counts_noise": budget.counts_noise} if budget.counts_noise else {}
+    if options.attack != "none":
+        facts |= {"attacking_users": len(roles.attackers), "attacking_updates": tally.attacks}
+        facts["scored_attackers"] = int(np.isin(roles.attackers, roles.scored).sum())
+    if options.attack == "model-replacement":
+        facts["attack_target"] = poison.target(trainer.federation.kind, trainer.federation.classes)
+    if options.compressed:
+        whole = int(tally.uploads.sum()) * trained.weights.nbytes
+        facts |= {"uploaded_bytes": int(tally.upload_bytes.sum()), "saved_bytes": whole - int(tally.upload_bytes.sum())}
+    facts |= {"dropped_updates": tally.dropouts} if options.dropouts else {}
+    return facts | ({"destroyed_in_round": trained.destroyed_in} if trained.destroyed_in else {})
+
+
+def _warnings(
+    options: FedAvgOptions, trained: Trained, roles: Roles, budget: accounting.Budget | None, search: dict[str, Any]
+) -> list[str]:
+    rates = [trial["learning_rate"] for trial in search.get("tuning", [])]
+    found = {
+        f"the attack destroyed the model in round {trained.destroyed_in}": trained.destroyed_in,
+        "delta is not below 1/users, which allows some users' data to be published outright": budget
+        and budget.delta * len(roles.cohorts.population) >= 1,
+        "no user has two training examples, so the learning rate was not tuned": options.tune and not rates,
+        "the best learning rate is at the end of the search": rates
+        and search["tuned_learning_rate"] in (rates[0], rates[-1]),
+    }
+    return [warning for warning, arises in found.items() if arises]

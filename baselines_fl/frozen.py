@@ -1,32 +1,54 @@
-"""FedAvg of a head alone, on what a frozen public encoder makes of each user's examples on their device."""
+"""Train a head alone, on what a frozen public encoder makes of each user's examples on their device."""
 
 import tempfile
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 
-from baselines_fl import federated
-from baselines_fl.cohorts import Cohorts
+from baselines_fl import costs
+from baselines_fl.federated import cast
 from baselines_fl.learners.head import write_embeddings
-from baselines_fl.options import FrozenOptions
+from baselines_fl.options import CentralOptions, FedAvgOptions, PersonalisedOptions, TrainingOptions
+from baselines_fl.steps import poison
 from foundation_models.encoders import Encoder
 from leaf_data.access import Access
+from leaf_data.examples import Examples
 from leaf_data.federation import Federation
 from silo_core.cache import cache_folder
-from silo_core.context import Context
 from silo_core.outcome import Outcome
 
 
-def run(access: Access, encoder: Encoder, options: FrozenOptions, context: Context) -> Outcome:
-    federation = Federation(access.federate()).capped(train=options.max_examples)
-    # Cohorts follow from the seed, so users who are never drawn need no embeddings.
-    train = federation.train(Cohorts(federation, options.cohort, context.seed).everyone(options.rounds))
-    test = access.test_inputs()
-    vectors = np.concatenate([encoder.embed(train, "training examples"), encoder.embed(test, "test inputs")])
+def run(
+    access: Access, encoder: Encoder, options: TrainingOptions, seed: int, train: Callable[[Path], Outcome]
+) -> Outcome:
+    """`train` gets the folder of the embeddings."""
+    parts = _training_inputs(access, options, seed)
+    parts["test inputs"] = access.test_inputs()
     with tempfile.TemporaryDirectory(dir=cache_folder("scratch")) as folder:
-        write_embeddings(np.array(train.column("row") + test.column("row")), vectors, Path(folder))
-        outcome = federated.run(access, options, Path(folder), context)
-    return replace(
-        outcome, details=outcome.details | {"truncated_inputs": encoder.truncated}, cached=encoder.memo.served
-    )
+        embedded = ((some.table["row"].to_numpy(), encoder.embed(some, what)) for what, some in parts.items() if some)
+        write_embeddings(embedded, Path(folder))
+        outcome = train(Path(folder))
+    outcome = costs.with_encoder(outcome, access, encoder, options)
+    details = outcome.details | {"truncated_inputs": encoder.truncated}
+    return replace(outcome, details=details, cached=encoder.memo.served)
+
+
+def _training_inputs(access: Access, options: TrainingOptions, seed: int) -> dict[str, Examples]:
+    if isinstance(options, CentralOptions):
+        return {"training examples": access.pool(options.max_examples).inputs()}
+    if not isinstance(options, FedAvgOptions):
+        return {"own examples": access.train_inputs(options.max_examples)}
+    federation = Federation(access.federate(options.private)).capped(train=options.max_examples)
+    roles = cast(federation, options, access.scored, seed)
+    # Cohorts follow from the seed, so users who are never drawn need no embeddings.
+    drawn = roles.cohorts.everyone()
+    adapting = isinstance(options, PersonalisedOptions) or options.client is not None
+    parts = {"training examples": federation.train(np.union1d(drawn, access.scored) if adapting else drawn).inputs()}
+    if options.attack == "model-replacement":
+        own, tests = federation.train(np.intersect1d(drawn, roles.attackers)).inputs(), access.test_inputs()
+        both = replace(tests, table=pa.concat_tables([own.table, tests.table]))
+        parts["triggered inputs"] = poison.triggered(both, access.kind, access.classes)
+    return parts

@@ -3,16 +3,24 @@
 import math
 from pathlib import Path
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel
 
-from baselines_fl.options import FedAvgOptions, FrozenOptions
+from baselines_fl.options import FedAvgOptions, TrainingOptions
 from leaf_data.federation import Federation
 from silo_core.context import Context
+
+_HEAD_GRADIENT = 5
+"""About the norm of a head's gradient while it is unsure, as its inputs have the norm 10."""
+
+
+def decay(options: TrainingOptions, done: int, total: int) -> float:
+    """The share of the learning rate that is left after `done` of `total` rounds or steps."""
+    return 1.0 if options.schedule == "constant" else (1 + math.cos(math.pi * done / total)) / 2
 
 
 class Job(BaseModel, frozen=True):
     federation: Path
-    options: FrozenOptions | FedAvgOptions = Field(union_mode="left_to_right")
+    options: FedAvgOptions
     context: Context
     pretrained: Path | None = None
     """The folder of the model that training starts from, of the public vocabulary, or of frozen embeddings."""
@@ -21,7 +29,15 @@ class Job(BaseModel, frozen=True):
     def open_federation(self) -> Federation:
         return Federation(self.federation).capped(train=self.options.max_examples)
 
+    def changed(self, **options: object) -> "Job":
+        return self.model_copy(update={"options": self.options.model_copy(update=options)})
+
     def learning_rate(self, round_number: int) -> float:
-        if self.options.schedule == "constant":
-            return self.options.learning_rate
-        return self.options.learning_rate * (1 + math.cos(math.pi * (round_number - 1) / self.options.rounds)) / 2
+        return self.options.learning_rate * decay(self.options, round_number - 1, self.options.rounds)
+
+    def clip(self, round_number: int) -> float | None:
+        """Updates shrink with the rate. Were the bound and its noise to stay, the last rounds would be all noise."""
+        options = self.options
+        usual = options.learning_rate * (_HEAD_GRADIENT if options.frozen else 1)
+        first = options.clip or (usual if options.private else None)
+        return None if first is None else first * decay(options, round_number - 1, options.rounds)

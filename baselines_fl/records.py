@@ -1,12 +1,18 @@
-"""Weights to and from Flower's records."""
+"""Weights, orders and uploads, to and from Flower's records."""
 
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
 import torch
-from flwr.app import Array, ArrayRecord, MetricRecord, RecordDict
+from flwr.app import Array, ArrayRecord, ConfigRecord, MetricRecord, RecordDict
+from torch import Tensor
 
-from baselines_fl.learners.learner import Weights
+from baselines_fl.learners.learner import Learner, Weights
+from baselines_fl.trainer import Order, Upload
 
 
-def to_record(weights: Weights) -> ArrayRecord:
+def to_record(weights: Mapping[str, Tensor]) -> ArrayRecord:
     return ArrayRecord({name: Array(value.detach().cpu().numpy()) for name, value in weights.items()})
 
 
@@ -14,6 +20,52 @@ def to_weights(record: ArrayRecord, device: torch.device) -> Weights:
     return {name: torch.from_numpy(array.numpy()).to(device) for name, array in record.items()}
 
 
-def reply_content(weights: Weights, examples: int) -> RecordDict:
+def to_flat(record: ArrayRecord, learner: Learner) -> Tensor:
+    """A strategy may hand back another order of names, or float64."""
+    with np.errstate(over="ignore"):
+        flat = np.concatenate([record[name].numpy().ravel() for name in learner.weights()], dtype=np.float32)
+    return torch.from_numpy(flat).to(learner.device)
+
+
+def reply_content(weights: Weights, examples: int, loss: float | None = None) -> RecordDict:
     """Under the names that Flower's strategies expect."""
-    return RecordDict({"arrays": to_record(weights), "metrics": MetricRecord({"num-examples": examples})})
+    metrics = MetricRecord({"num-examples": examples})
+    if loss is not None:
+        metrics["train_loss"] = loss
+    return RecordDict({"arrays": to_record(weights), "metrics": metrics})
+
+
+def from_order(job: str, order: Order) -> RecordDict:
+    facts = {name: getattr(order, name) for name in ("user", "round", "wants_loss", "scored", "attack_scale")}
+    return RecordDict(
+        {
+            "job": ConfigRecord({"job": job}),
+            "order": ConfigRecord({name: value for name, value in facts.items() if value is not None}),
+            "config": ConfigRecord(dict(order.config)),
+            "arrays": to_record({"start": order.start}),
+            "state": to_record(order.state),
+        }
+    )
+
+
+def to_order(content: RecordDict, device: torch.device) -> Order:
+    facts: dict[str, Any] = dict(content.config_records["order"])
+    weights, state = (to_weights(content.array_records[name], device) for name in ("arrays", "state"))
+    return Order(start=weights["start"], config=dict(content.config_records["config"]), state=state, **facts)
+
+
+def from_upload(upload: Upload) -> RecordDict:
+    plain = {"update": upload.update} if isinstance(upload.update, Tensor) else {}
+    facts = {"update": upload.update, "examples_seen": upload.examples_seen, "loss": upload.loss}
+    small = ConfigRecord({name: value for name, value in facts.items() if isinstance(value, bytes | int | float)})
+    return RecordDict({"arrays": to_record(plain), "upload": small, "state": to_record(upload.state)})
+
+
+def to_upload(content: RecordDict, device: torch.device) -> Upload:
+    facts: dict[str, Any] = {**content.config_records["upload"], **to_weights(content.array_records["arrays"], device)}
+    return Upload(
+        facts.get("update"),
+        facts["examples_seen"],
+        facts.get("loss"),
+        to_weights(content.array_records["state"], device),
+    )

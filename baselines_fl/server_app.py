@@ -1,33 +1,87 @@
-"""The server's side of the Flower app: Flower's own FedAvg (McMahan et al. 2017), round after round."""
+"""The server's side of the Flower app: a Flower strategy, round after round."""
 
 import logging
-from collections.abc import Callable
+import random
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
 
+import numpy as np
 from flwr.app import ArrayRecord
-from flwr.serverapp.strategy import FedAvg
+from flwr.serverapp.strategy import QFedAvg
+from torch import Tensor
 
-from baselines_fl.cohorts import Cohorts
-from baselines_fl.engines.cohort_grid import CohortGrid, Exchange
-from baselines_fl.learners.learner import Weights
-from baselines_fl.records import to_record, to_weights
+from baselines_fl import strategies
+from baselines_fl.accounting import Budget
+from baselines_fl.engines.cohort_grid import CohortGrid
+from baselines_fl.exchange import Diverged, Engine, Exchange, Roles
+from baselines_fl.gossip import Gossip
+from baselines_fl.learners.learner import finite
+from baselines_fl.records import to_record
+from baselines_fl.states import States
+from baselines_fl.tally import Tally
 from baselines_fl.trainer import Trainer
+from silo_core.seeds import derive
 
-Observer = Callable[[int, list[int], Callable[[], Weights]], None]
-"""Called after each round with its number, its cohort, and a function that gives the new weights."""
+Observer = Callable[[int, list[int], Tensor], None]
+"""Called after each round with its number, its cohort and the new weights."""
 
 
-def serve(trainer: Trainer, exchange: Exchange, observe: Observer) -> Weights:
-    """Train from the learner's present weights, and return the final ones."""
-    job, device = trainer.job, trainer.learner.device
+@dataclass
+class Trained:
+    weights: Tensor
+    tally: Tally
+    states: States
+    peers: dict[int, ArrayRecord]
+    """Without a server: the users who hold a model at the end, with theirs."""
+    destroyed_in: int | None = None
+    """The round in which an attack ended the training. The weights are then the last finite ones."""
+
+
+def serve(trainer: Trainer, engine: Engine, roles: Roles, budget: Budget | None, observe: Observer) -> Trained:
+    """Train from the learner's present weights."""
+    job = trainer.job
     # Flower would print ten lines a round.
     logging.getLogger("flwr").setLevel(logging.CRITICAL)
-    grid = CohortGrid(Cohorts(trainer.federation, job.options.cohort, job.context.seed), exchange)
+    exchange = Exchange(trainer, engine, roles, budget)
+    grid, strategy = CohortGrid(exchange), strategies.build(job.options, roles.cohorts.size, job.context.seed)
+    trained = Trained(trainer.learner.flat(), exchange.tally, exchange.states, {})
 
     def after_round(number: int, arrays: ArrayRecord) -> None:
+        if not finite(weights := exchange.current(arrays)):
+            raise Diverged(f"the model is not finite after round {number}; lower the learning rates")
         if number:
-            observe(number, grid.cohort, lambda: to_weights(arrays, device))
-        grid.begin(number + 1)
+            trained.weights = weights
+            observe(number, grid.cohort, weights)
+        if number < job.options.rounds:
+            grid.begin(number + 1, roles.cohorts(number + 1), arrays)
+            _seed_globals(derive(job.context.seed, "strategy", number + 1))
+            if job.options.strategy == "qfedavg" and isinstance(strategy, QFedAvg):
+                strategy.client_learning_rate = job.learning_rate(number + 1)
 
-    strategy = FedAvg(fraction_evaluate=0.0, min_train_nodes=1, min_available_nodes=1)
-    result = strategy.start(grid, to_record(trainer.learner.weights()), job.options.rounds, evaluate_fn=after_round)
-    return to_weights(result.arrays, device)
+    try:
+        with _own_globals(), np.errstate(over="ignore", invalid="ignore"):
+            strategy.start(grid, to_record(trainer.learner.weights()), job.options.rounds, evaluate_fn=after_round)
+    except Diverged:
+        if not exchange.tally.attacks:
+            raise
+        trained.destroyed_in = grid.round
+    if isinstance(strategy, Gossip):
+        trained.peers = dict(zip(grid.cohort, strategy.models, strict=True))
+    return trained
+
+
+def _seed_globals(seed: int) -> None:
+    """Flower's strategies sample nodes and noise from the global generators."""
+    random.seed(seed)
+    np.random.seed(seed % 2**32)
+
+
+@contextmanager
+def _own_globals() -> Iterator[None]:
+    states = random.getstate(), np.random.get_state()
+    try:
+        yield
+    finally:
+        random.setstate(states[0])
+        np.random.set_state(states[1])

@@ -1,105 +1,129 @@
-"""A user's local training (McMahan et al. 2017), on one model that serves every user in turn."""
+"""A user's side of a round (McMahan et al. 2017), on one model that serves every user in turn."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
+from baselines_fl import descent, plugged
 from baselines_fl.job import Job
-from baselines_fl.learners.choice import build
-from baselines_fl.learners.learner import Weights
+from baselines_fl.learners.choice import Blueprint
+from baselines_fl.learners.learner import Weights, finite
 from baselines_fl.randomness import seeded
+from baselines_fl.steps import attacks, poison
+from baselines_fl.steps.compression import Codec
+from baselines_fl.turn import Turn
 from leaf_data.examples import Examples
 from leaf_data.grouping import Indices
 from silo_core.errors import MethodError, first_line
 from silo_core.seeds import generator
 
+_KEEPS_STATISTICS = ("fedavg", "fedprox", "median", "trimmed-mean", "krum", "decentralised")
+
+
+@dataclass(frozen=True)
+class Order:
+    """What reaches a user's device in a round."""
+
+    user: int
+    round: int
+    start: Tensor
+    """The weights, in one vector."""
+    config: Mapping[str, Any] = field(default_factory=dict)
+    wants_loss: bool = False
+    scored: bool = False
+    attack_scale: float | None = None
+    """None for an honest user."""
+    state: Weights = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Upload:
+    update: Tensor | bytes | None
+    """The change of the weights; bytes if compressed; None if it is not finite."""
+    examples_seen: int = 0
+    loss: float | None = None
+    """Of the weights that were sent, on the user's examples."""
+    state: Weights = field(default_factory=dict)
+
+
+def failure(user: str, round_number: int, reason: str) -> MethodError:
+    """Flower would log a failed client and go on without them."""
+    return MethodError(f"user {user!r} failed in round {round_number}: {reason}")
+
 
 class Trainer:
     def __init__(self, job: Job) -> None:
-        self.job = job
-        self.federation = job.open_federation()
-        self.learner = build(job, self.federation)
-        self._stock = self.federation.train_sizes
-        most = job.options.round_examples
-        self.sizes = self._stock if most == "all" else np.minimum(self._stock, most)
+        self.job, options = job, job.options
+        self.federation = federation = job.open_federation()
+        # Noise, rounding or a server's momentum could make a running variance negative.
+        fixed = options.private or options.compressed or options.strategy not in _KEEPS_STATISTICS
+        self.blueprint = Blueprint(federation.kind, federation.classes, options, job.context.seed, fixed)
+        self.learner = self.blueprint.build(job.pretrained, job.context.device, job.class_weights)
+        self.client = plugged.client(options)
+        self.codec = Codec(len(self.learner.flat()), options.top_k, options.bits)
+        self._stock = federation.train_sizes
+        self.sizes = self._stock if options.round_examples == "all" else np.minimum(self._stock, options.round_examples)
         """How many examples each user trains on in a round, and so their weight."""
-        self._separable = not any(map(_mixes_or_draws, self.learner.modules()))
+        self._plain = self.learner.separable and not self.client and (options.optimizer, options.epochs) == ("sgd", 1)
 
-    def train(self, user: int, round_number: int, start: Weights) -> Weights:
-        """The user's weights after a round. They are the model's own, valid until its next use."""
-        options, context = self.job.options, self.job.context
-        (name,) = self.federation.names([user])
-        step = self._optimiser(self.job.learning_rate(round_number))
-        self.learner.train().load(start)
-        with _blaming(name, round_number), seeded(context.device, context.seed, "dropout", round_number, name):
-            for rows in self._epochs(user, round_number):
-                for batch in self.federation.examples.take(rows).chunks(options.batch_size):
-                    self._backward(batch, 1 / len(batch))
-                    step()
-            weights = self.learner.weights()
-            if not finite(weights):
-                raise ArithmeticError("the update is not finite; lower learning_rate")
-        return weights
+    def upload(self, order: Order) -> Upload:
+        (name,), context = self.federation.names([order.user]), self.job.context
+        try:
+            with seeded(context.device, context.seed, "dropout", order.round, name):
+                return self._upload(order, name)
+        except Exception as error:
+            raise failure(name, order.round, first_line(error)) from error
 
-    def fuses(self, user: int) -> bool:
-        """Whether the user's whole round is one plain gradient step, which `fused_sum` gives exactly."""
-        options = self.job.options
-        plain = self._separable and options.optimizer == "sgd"
-        return plain and options.epochs == 1 and self.sizes[user] <= options.batch_size
+    def _upload(self, order: Order, name: str) -> Upload:
+        options, seed = self.job.options, self.job.context.seed
+        rows, random = self._drawn(order.user, name, order.round)
+        examples = self.federation.examples.take(rows)
+        if order.attack_scale is not None:
+            examples = self._poisoned(examples)
+        self.learner.load_flat(order.start)
+        loss = self._loss(examples) if order.wants_loss else None
+        rate, state = self.job.learning_rate(order.round), dict(order.state)
+        model = self.learner.train()
+        turn = Turn(model, name, order.round, rate, state, order.scored, order.config, examples, options, random)
+        self.client.train(turn) if self.client else turn.fit()
+        update = model.flat().sub_(order.start)
+        if order.attack_scale is not None:
+            update = attacks.forged(update, options.attack, order.attack_scale, seed, order.round, name)
+        if not finite(update):
+            return Upload(None)
+        if options.compressed:
+            rounding = generator(seed, "rounding", order.round, name)
+            return Upload(self.codec.encode(update.cpu().numpy(), rounding), turn.examples_seen, loss, turn.state)
+        return Upload(update, turn.examples_seen, loss, turn.state)
 
-    def fused_sum(self, users: Sequence[int], round_number: int, start: Weights) -> Weights:
-        """The sum of these users' updates, each times its number of examples, from one backward pass."""
+    def takes_one_step(self, user: int) -> bool:
+        """Whether the user's whole round is one plain gradient step, which `fused_mean` gives exactly."""
+        return self._plain and self.sizes[user] <= self.job.options.batch_size
+
+    def fused_mean(self, users: Sequence[int], round_number: int, start: Tensor) -> Tensor:
+        """The mean of these users' updates, weighted by their examples, from one backward pass."""
         drawn = [user for user in users if self.sizes[user] < self._stock[user]]
-        rows = [self.federation.train_rows(sorted(set(users) - set(drawn)))]
-        rows += [next(self._epochs(user, round_number)) for user in drawn]
-        self.learner.train().load(start)
-        self._backward(self.federation.examples.take(np.concatenate(rows)), -self.job.learning_rate(round_number))
-        total = {name: value.grad for name, value in self.learner.named_parameters() if value.grad is not None}
-        self.learner.zero_grad()
-        return total
+        parts = [self.federation.train_rows(sorted(set(users) - set(drawn)))]
+        parts += [self._drawn(*who, round_number)[0] for who in zip(drawn, self.federation.names(drawn), strict=True)]
+        examples = self.federation.examples.take(np.concatenate(parts))
+        self.learner.train().load_flat(start)
+        descent.backward(self.learner, examples, -self.job.learning_rate(round_number) / len(examples))
+        return self.learner.flat_gradient()
 
-    def _epochs(self, user: int, round_number: int) -> Iterator[Indices]:
-        """For each epoch, the rows of the round's examples in a new order."""
-        random = generator(self.job.context.seed, "batches", round_number, *self.federation.names([user]))
-        rows = random.permutation(self.federation.train_rows([user]))[: self.sizes[user]]
-        for _ in range(self.job.options.epochs):
-            yield rows
-            rows = random.permutation(rows)
+    def _drawn(self, user: int, name: str, round_number: int) -> tuple[Indices, np.random.Generator]:
+        """The rows of the round's examples, shuffled, and the generator that goes on to shuffle them."""
+        random = generator(self.job.context.seed, "batches", round_number, name)
+        return random.permutation(self.federation.train_rows([user]))[: self.sizes[user]], random
 
-    def _backward(self, examples: Examples, scale: float) -> None:
-        self.learner.zero_grad()
-        for part in examples.chunks(self.learner.examples_at_once):
-            (self.learner.losses(part).sum() * scale).backward()
+    def _poisoned(self, examples: Examples) -> Examples:
+        change = {"label-flip": poison.flipped, "model-replacement": poison.with_triggered}.get(self.job.options.attack)
+        return change(examples, self.federation.kind, self.federation.classes) if change else examples
 
-    def _optimiser(self, rate: float) -> Callable[[], object]:
-        if self.job.options.optimizer == "adamw":
-            return torch.optim.AdamW(self.learner.parameters(), rate, fused=True).step
-
-        # torch.optim.SGD does the same, but takes longer to make than a small user takes to train.
-        @torch.no_grad()
-        def step() -> None:
-            for parameter in self.learner.parameters():
-                if parameter.grad is not None:
-                    parameter.sub_(parameter.grad, alpha=rate)
-
-        return step
-
-
-def finite(weights: dict[str, Tensor]) -> bool:
-    return bool(torch.stack([value.sum() for value in weights.values()]).isfinite().all())
-
-
-def _mixes_or_draws(module: nn.Module) -> bool:
-    return isinstance(module, nn.modules.batchnorm._BatchNorm) or (isinstance(module, nn.Dropout) and module.p > 0)
-
-
-@contextmanager
-def _blaming(user: str, round_number: int) -> Iterator[None]:
-    """Flower would log a failed client and go on without them."""
-    try:
-        yield
-    except Exception as error:
-        raise MethodError(f"user {user!r} failed in round {round_number}: {first_line(error)}") from error
+    @torch.no_grad()
+    def _loss(self, examples: Examples) -> float:
+        parts = examples.chunks(self.learner.eval().examples_at_once)
+        return sum(float(self.learner.losses(part).sum()) for part in parts) / len(examples)

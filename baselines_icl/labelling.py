@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from baselines_icl.calibration import CONTENT_FREE, calibrated
+from baselines_icl.costs import Bill
 from baselines_icl.decomposition import Ask
 from baselines_icl.demonstrations import Question
 from baselines_icl.options import PromptOptions
@@ -25,8 +26,9 @@ def answer_line(generated: str) -> str:
 
 class Labeller:
     def __init__(
-        self, questions: Sequence[Question], prompter: Prompter, model: Remembered, options: PromptOptions
+        self, questions: Sequence[Question], prompter: Prompter, model: Remembered, options: PromptOptions, bill: Bill
     ) -> None:
+        self._bill = bill
         self._questions, self._prompter, self._model, self._options = questions, prompter, model, options
         self._texts = spellings({name: prompter.template.continuation(name) for name in prompter.classes})
         self.scoring = model.model.scoring if options.scoring == "auto" else options.scoring
@@ -52,7 +54,12 @@ class Labeller:
         if self.scoring == "generate":
             most = self._options.answer_tokens
             answers = self._model.generate([Completion(one.prompt, most, AFTER_FIRST_LINE) for one in fitted])
+            for (number, _), one, answer in zip(asks, fitted, answers, strict=True):
+                self._bill.add(number, one.prompt, [answer])
             return [self._matched(answer, classes) for answer, (_, classes) in zip(answers, asks, strict=True)]
+        for (number, classes), own in zip(asks, prompts, strict=True):
+            for prompt in own:
+                self._bill.add(number, prompt, [text for name in classes for text in self._texts[name]])
         self.scores = self._scores(prompts, [classes for _, classes in asks])
         return [
             classes[row.argmax()] if np.isfinite(row).any() else ""

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from leaf_data.access import Access
+from silo_core.costs import user_costs
 from silo_core.outcome import Outcome
 
 
@@ -14,11 +15,14 @@ def commonest(labels: Sequence[str], classes: Sequence[str]) -> str:
 
 
 def of_everyone(access: Access) -> Outcome:
-    return Outcome([commonest(access.pool().labels, access.classes)] * len(access.test_inputs()))
+    label = commonest(access.pool().labels, access.classes)
+    sent = access.pooled_bytes(labels_only=True)
+    costs = user_costs(len(sent), upload_bytes=sent, download_bytes=len(label.encode()))
+    return Outcome([label] * len(access.test_inputs()), user_costs=costs)
 
 
 def of_each_user(access: Access) -> Outcome:
     predictions = []
     for silo in access.silos():
         predictions += [commonest(silo.train.labels, access.classes)] * len(silo.test)
-    return Outcome(predictions)
+    return Outcome(predictions, user_costs=user_costs(len(access.scored)))

@@ -8,6 +8,7 @@ import unicodedata
 
 from baselines_icl.options import RegexOptions
 from leaf_data.access import Access
+from silo_core.costs import user_costs
 from silo_core.numbers import ONES, TENS
 from silo_core.outcome import Outcome
 
@@ -32,7 +33,7 @@ def predict(access: Access, options: RegexOptions) -> Outcome:
 
     find = custom if options.pattern else {"phone": phone, "price": price}[options.value]
     predictions = [find(text) for text in access.test_inputs().texts]
-    return Outcome(predictions, details={"unparsed": predictions.count("")})
+    return Outcome(predictions, user_costs=user_costs(len(access.scored)), details={"unparsed": predictions.count("")})
 
 
 def phone(text: str) -> str:

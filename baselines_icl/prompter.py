@@ -59,6 +59,7 @@ class Prompter:
     def counts(self) -> dict[str, Any]:
         return {
             "mean_shots": float(np.mean(self._shots)),
+            "prompt_count": len(self._shots),
             "dropped_shots": self._dropped,
             "truncated_inputs": len(self._clipped),
         }

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from baselines_icl.costs import Bill
 from baselines_icl.decomposition import decompose
 from baselines_icl.demonstrations import Question
 from baselines_icl.labelling import AFTER_FIRST_LINE, Labeller, answer_line
@@ -31,18 +32,20 @@ def predict(
     context: Context,
 ) -> Outcome:
     prompter, remembered = Prompter(access, template, model, options, context), Remembered(model, context)
+    bill = Bill(questions, model)
     if access.classes:
-        outcome = _classify(questions, prompter, remembered, options, context.seed)
+        outcome = _classify(questions, prompter, remembered, options, bill, context.seed)
     else:
-        outcome = _answer(questions, prompter, remembered, options, access.kind)
+        outcome = _answer(questions, prompter, remembered, options, bill, access.kind)
     details = outcome.details | prompter.counts() | {"unparsed": outcome.predictions.count("")} | model.facts()
-    return replace(outcome, prompts=prompter.kept(), details=details, cached=remembered.memo.served)
+    costs = bill.costs(access, options)
+    return replace(outcome, prompts=prompter.kept(), user_costs=costs, details=details, cached=remembered.memo.served)
 
 
 def _classify(
-    questions: Sequence[Question], prompter: Prompter, model: Remembered, options: PromptOptions, seed: int
+    questions: Sequence[Question], prompter: Prompter, model: Remembered, options: PromptOptions, bill: Bill, seed: int
 ) -> Outcome:
-    labeller, classes = Labeller(questions, prompter, model, options), prompter.classes
+    labeller, classes = Labeller(questions, prompter, model, options, bill), prompter.classes
     size = len(classes) if options.group_size == "all" else options.group_size
     predictions = decompose(len(questions), classes, size, seed, labeller.choose)
     # Scores from different groups' prompts cannot be compared.
@@ -52,11 +55,13 @@ def _classify(
 
 
 def _answer(
-    questions: Sequence[Question], prompter: Prompter, model: Remembered, options: PromptOptions, kind: Kind
+    questions: Sequence[Question], prompter: Prompter, model: Remembered, options: PromptOptions, bill: Bill, kind: Kind
 ) -> Outcome:
     until, read = (AFTER_FIRST_WORD, first_word) if kind == Kind.NEXT_WORD else (AFTER_FIRST_LINE, answer_line)
     prompts = [prompter.write(number, question, ()).prompt for number, question in enumerate(questions)]
     for number, prompt in enumerate(prompts):
         prompter.keep(number, [prompt])
     texts = model.generate([Completion(prompt, options.answer_tokens, until) for prompt in prompts])
+    for number, (prompt, text) in enumerate(zip(prompts, texts, strict=True)):
+        bill.add(number, prompt, [text])
     return Outcome([read(text) for text in texts], details={"scoring": "generate"})

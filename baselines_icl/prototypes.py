@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from baselines_icl.costs import of_encoder
 from baselines_icl.options import PrototypeOptions
 from baselines_icl.similarity import describe
 from foundation_models.encoders import Encoder, Vectors, unit
@@ -24,7 +25,12 @@ def predict(access: Access, template: Template, encoder: Encoder, options: Proto
         labels = [numbers[label] for label in silo.train.labels]
         best = nearest(tests, examples, labels, descriptions, centre=access.kind == Kind.IMAGE_CLASS)
         predictions += [access.classes[number] for number in best]
-    return Outcome(predictions, details={"truncated_inputs": encoder.truncated}, cached=encoder.memo.served)
+    return Outcome(
+        predictions,
+        user_costs=of_encoder(access, encoder, options.max_examples),
+        details={"truncated_inputs": encoder.truncated, "parameters": encoder.parameters},
+        cached=encoder.memo.served,
+    )
 
 
 def nearest(tests: Vectors, examples: Vectors, labels: list[int], descriptions: Vectors, centre: bool) -> list[int]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from baselines_icl.costs import of_encoder
 from foundation_models.encoders import Encoder, Vectors, unit
 from leaf_data.access import Access
 from prompts.template import Template
@@ -16,7 +17,8 @@ def predict(access: Access, template: Template, encoder: Encoder, ensemble: bool
     inputs = encoder.embed(access.test_inputs(), "test inputs")
     return Outcome(
         [access.classes[nearest] for nearest in (inputs @ classes.T).argmax(axis=1)],
-        details={"truncated_inputs": encoder.truncated},
+        user_costs=of_encoder(access, encoder),
+        details={"truncated_inputs": encoder.truncated, "parameters": encoder.parameters},
         cached=encoder.memo.served,
     )
 

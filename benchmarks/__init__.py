@@ -10,14 +10,30 @@ from typing import TYPE_CHECKING, Any
 from silo_core.errors import InputError
 
 if TYPE_CHECKING:
+    from baselines_fl.learners.learner import Learner
+    from baselines_fl.saved import Model
+    from baselines_fl.turn import Turn
     from benchmarks.api import run
+    from benchmarks.declarations import Assignment, Method
     from reports.run import Run
+    from silo_core.options import Options
+    from silo_core.outcome import Outcome
 
-__all__ = ["InputError", "Run", "run"]
-_LAZY = {"run": "benchmarks.api:run", "Run": "reports.run:Run"}
+__all__ = ["Assignment", "InputError", "Learner", "Method", "Model", "Options", "Outcome", "Run", "Turn", "run"]
+_HOMES = {
+    "run": "benchmarks.api",
+    "Run": "reports.run",
+    "Model": "baselines_fl.saved",
+    "Turn": "baselines_fl.turn",
+    "Learner": "baselines_fl.learners.learner",
+    "Method": "benchmarks.declarations",
+    "Assignment": "benchmarks.declarations",
+    "Options": "silo_core.options",
+    "Outcome": "silo_core.outcome",
+}
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _LAZY:
+    if name not in _HOMES:
         raise AttributeError(f"module 'benchmarks' has no attribute {name!r}")
-    return pkgutil.resolve_name(_LAZY[name])
+    return pkgutil.resolve_name(f"{_HOMES[name]}:{name}")

@@ -40,7 +40,8 @@ def read_config(path: Path) -> Config:
     if not isinstance(methods, dict) or not all(isinstance(options, dict) for options in methods.values()):
         raise InputError(f"{path}: methods must be a list of names, or a table [methods.NAME] for each.")
     # A path in a file is meant from where the file lies.
-    for table, name in [(data, "data"), (data, "classes"), *((options, "template") for options in methods.values())]:
+    of_methods = [(options, name) for options in methods.values() for name in ("template", "without")]
+    for table, name in [(data, "data"), (data, "classes"), *of_methods]:
         if isinstance(named := table.get(name), str) and named != DEMO and (path.parent / named).exists():
             table[name] = str(path.parent / named)
     if task and task not in catalog.tasks() and (path.parent / task).exists():
@@ -64,4 +65,4 @@ def write_config(config: Config, path: Path) -> None:
 
 def _set(values: dict[str, Any]) -> dict[str, Any]:
     """TOML has no null."""
-    return {name: value for name, value in values.items() if value is not None}
+    return {name: value for name, value in values.items() if value is not None and value != {}}

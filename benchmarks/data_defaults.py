@@ -3,6 +3,8 @@
 from pathlib import Path
 from typing import Any
 
+from baselines_fl.options import CentralOptions, FedAvgOptions
+from baselines_icl.options import RegexOptions
 from benchmarks.declarations import Task
 from benchmarks.kinds import KINDS, VALUE_METRICS
 from benchmarks.settings import Settings, Variant
@@ -29,17 +31,22 @@ def metric(task: Task, data: TaskData) -> str:
 
 
 def options(settings: Settings, variant: Variant, data: TaskData, metric_name: str) -> dict[str, Any]:
-    task, name, is_quick = settings.task, variant.method.name, settings.run.preset == "quick"
-    defaults = dict(task.demo_options.get(name, {})) if data.demo and is_quick else {}
-    if name == "regex" and metric_name in VALUE_METRICS:
+    task, is_quick, chosen = settings.task, settings.run.preset == "quick", settings.options(variant)
+    defaults = dict(task.demo_options.get(settings.defaults_name(variant), {})) if data.demo and is_quick else {}
+    fields, own_data = type(chosen).model_fields, isinstance(task.source, Path) and is_quick
+    # Under differential privacy nothing may follow from users' examples. Their number is public.
+    private = isinstance(chosen, FedAvgOptions) and chosen.private
+    if isinstance(chosen, RegexOptions) and metric_name in VALUE_METRICS:
         defaults["value"] = metric_name.removesuffix("-match")
-    if "class_weights" in variant.method.options.model_fields and METRICS[metric_name].by_class:
+    if "class_weights" in fields and METRICS[metric_name].by_class and (settings.metric() or not private):
         defaults["class_weights"] = "balanced"
-    if isinstance(task.source, Path) and is_quick and variant.method.embeds_training:
-        sizes = data.federation.train_sizes
+    if "tune" in fields and own_data and not private and "learning_rate" not in variant.given:
+        defaults["tune"] = True
+    if own_data and variant.method.embeds_training(chosen):
+        sizes, shares = data.federation.train_sizes, variant.method.federated or isinstance(chosen, CentralOptions)
         # What a local method sees of a user must not depend on how much the others have.
-        if not variant.method.federated and sizes.max() > _OWN_EXAMPLES:
+        if not shares and sizes.max() > _OWN_EXAMPLES:
             defaults["max_examples"] = _OWN_EXAMPLES
-        elif variant.method.federated and sizes.sum() > _EMBEDDINGS:
+        elif shares and (private or sizes.sum() > _EMBEDDINGS):
             defaults["max_examples"] = max(_LEAST_EXAMPLES, _EMBEDDINGS // len(sizes))
     return defaults

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,6 +13,8 @@ from silo_core.options import Options
 if TYPE_CHECKING:
     from foundation_models.encoders import Encoder
     from leaf_data.access import Access
+    from leaf_data.federation import Federation
+    from leaf_data.grouping import Indices
     from prompts.template import Template
     from silo_core.context import Context
     from silo_core.outcome import Outcome
@@ -71,14 +73,19 @@ class Assignment:
 class Method:
     name: str
     summary: str
-    kinds: Collection[Kind]
+    kinds: Collection[str]
     run: Callable[[Assignment], Outcome]
     options: type[Options] = Options
+    _: KW_ONLY
     pretrained: Callable[[Any, Kind], list[str]] = lambda options, kind: []
     """The models that must be at hand before any method starts."""
     check: Callable[[Any, Kind], None] = lambda options, kind: None
     """Raises `InputError` for options that do not suit the task."""
+    check_data: Callable[[Any, Federation, Indices, int], None] | None = None
+    """The same once the data is known; it also gets the scored users and the seed."""
     federated: bool = False
     """Whether it runs on an engine."""
-    embeds_training: bool = False
+    embeds_training: Callable[[Any], bool] = lambda options: False
     """Whether its time goes into embedding training examples, of which its option `max_examples` takes fewer."""
+    shards: Callable[[Any], bool] = lambda options: False
+    """Whether a Ray cluster may run it on parts of the scored users."""

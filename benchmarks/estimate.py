@@ -1,14 +1,17 @@
 """`--dry-run`: run each method on a few examples, and scale each kind of work up to the whole run."""
 
 import io
+import math
 from contextlib import redirect_stderr
 from time import perf_counter
 from typing import Any
 
 import numpy as np
 
-from baselines_fl.cohorts import Cohorts
-from baselines_fl.options import FROM_SCRATCH, FedAvgOptions
+from baselines_fl import tuning
+from baselines_fl.deployment import MEAN_RULES
+from baselines_fl.options import CentralOptions, FedAvgOptions, TrainingOptions, is_pretrained
+from baselines_icl.options import PromptOptions
 from benchmarks import pretrained
 from benchmarks.declarations import Assignment
 from benchmarks.plan import Plan
@@ -18,12 +21,14 @@ from reports.terminal import aligned
 from silo_core.clock import Stopwatch, take_meter
 from silo_core.context import Context
 from silo_core.errors import MethodError, first_line
+from silo_core.plugins import is_import_path
 from silo_core.progress import notice
 
 _SAMPLE_TESTS, _SAMPLE_TESTS_OF_A_USER = 24, 12
 _SAMPLE_ROUNDS = 4
 _MANY_INPUTS, _MANY_PASSES = 5000, 2_000_000
-_CHEAPER_EMBEDDINGS = 10  # than an input of the slowest method
+_DEARER_ALONE = 10  # an example is, without the fused pass
+_CHEAPER_EMBEDDINGS = 30  # than an input of the slowest method
 
 
 def estimate(plan: Plan) -> dict[str, float | str]:
@@ -52,14 +57,28 @@ def warn_if_long(plan: Plan) -> None:
 
 def _is_long(plan: Plan, variant: Variant) -> bool:
     options: Any = plan.options[variant.name]
-    if not variant.method.pretrained(options, plan.federation.kind) and not variant.method.federated:
+    if isinstance(options, TrainingOptions) and not options.frozen:
+        most = _MANY_INPUTS if is_pretrained(options.model) else _MANY_PASSES
+        return _trained_examples(plan, options) > most / (_DEARER_ALONE if _one_by_one(options) else 1)
+    if not variant.method.pretrained(options, plan.federation.kind):
         return False
+    inputs = plan.results.data.test_examples + _embedded_training_examples(plan, variant) / _CHEAPER_EMBEDDINGS
+    return inputs > _MANY_INPUTS or plan.settings.run.preset == "paper"
+
+
+def _one_by_one(options: TrainingOptions) -> bool:
     if not isinstance(options, FedAvgOptions):
-        inputs = plan.results.data.test_examples + _embedded_training_examples(plan, variant) / _CHEAPER_EMBEDDINGS
-        return inputs > _MANY_INPUTS or plan.settings.run.preset == "paper"
-    sizes = plan.federation.capped(train=options.max_examples).capped(train=options.round_examples).train_sizes
-    passes = options.rounds * min(options.cohort, len(sizes)) * options.epochs * sizes.mean()
-    return bool(passes > (_MANY_PASSES if options.model in FROM_SCRATCH else _MANY_INPUTS))
+        return False
+    return options.private or options.compressed or bool(options.attackers) or options.strategy not in MEAN_RULES
+
+
+def _trained_examples(plan: Plan, options: TrainingOptions) -> float:
+    view = plan.federation.capped(train=options.max_examples)
+    if isinstance(options, FedAvgOptions):
+        sizes = view.capped(train=options.round_examples).train_sizes
+        return float(options.rounds * min(options.cohort, len(sizes)) * options.epochs * sizes.mean())
+    users = view.population if isinstance(options, CentralOptions) else plan.scored
+    return float(options.epochs * view.train_sizes[users].sum())
 
 
 def render(estimates: dict[str, float | str], seeds: int) -> list[str]:
@@ -74,36 +93,49 @@ def render(estimates: dict[str, float | str], seeds: int) -> list[str]:
 def _seconds(plan: Plan, variant: Variant, model: pretrained.Folders) -> float:
     options, sample = plan.options[variant.name], plan.federation.capped(test=_SAMPLE_TESTS_OF_A_USER)
     scored = plan.scored[: 1 + np.searchsorted(np.cumsum(sample.test_sizes[plan.scored]), _SAMPLE_TESTS)]
-    fields = type(options).model_fields
-    small: dict[str, Any] = {"rounds": min(_SAMPLE_ROUNDS, getattr(options, "rounds", 1)), "curve_points": 1}
-    if variant.method.embeds_training:
+    tests, small, whole = plan.results.data.test_examples, dict[str, Any](), dict[str, float]()
+    if variant.method.embeds_training(options):
         small["max_examples"] = 2
-    trial = options.model_copy(update={name: value for name, value in small.items() if name in fields})
+    if isinstance(options, FedAvgOptions):
+        small |= {"rounds": min(_SAMPLE_ROUNDS, options.rounds), "curve_points": 1, "tune": False, "secret_seed": False}
+        trials = options.tune * len(tuning.FACTORS) * tuning.trial_length(options.rounds, options.frozen)
+        whole = {"rounds": options.rounds + trials, "predictions": (options.curve_points + 1) * tests}
+    if isinstance(options, CentralOptions):
+        # A few users' examples stand for the pool.
+        pool = int(plan.federation.capped(train=options.max_examples).train_sizes[plan.federation.population].sum())
+        small |= {"epochs": 1, "least_steps": 1, "tune": False}
+        sample.held_out = sample.held_out | ~np.isin(np.arange(len(sample)), sample.population[: options.batch_size])
+        steps = options.passes(pool) * math.ceil(pool / options.batch_size)
+        whole = {"steps": steps * (1 + options.tune * len(tuning.FACTORS))}
+    trial = options.model_copy(update=small)
     context = Context(variant.name, plan.settings.run.seed, plan.device, "local", use_cache=False)
     take_meter()
     start, stopwatch = perf_counter(), Stopwatch()
     variant.method.run(Assignment(Access(sample, scored), plan.templates[variant.name], trial, model, context))
-    loading = perf_counter() - start - stopwatch.seconds
-    meter, tests = take_meter(), plan.results.data.test_examples
+    loading, meter = perf_counter() - start - stopwatch.seconds, take_meter()
     whole = {
         "prompts": meter.get("prompts", (0, 0))[0] * tests / sample.test_sizes[scored].sum(),
         "inputs": tests + _embedded_training_examples(plan, variant),
-        "rounds": getattr(options, "rounds", 0),
-        "predictions": (getattr(options, "curve_points", 0) + 1) * tests,
-    }
+        "users": len(plan.scored),
+        "predictions": tests,
+    } | whole
+    if not meter:
+        return float(loading + stopwatch.seconds * len(plan.scored) / len(scored) * is_import_path(variant.source))
     return float(loading + sum(seconds / count * whole[unit] for unit, (count, seconds) in meter.items() if count))
 
 
 def _embedded_training_examples(plan: Plan, variant: Variant) -> int:
     options: Any = plan.options[variant.name]
-    if not variant.method.embeds_training and not getattr(options, "uses_encoder", False):
+    if isinstance(options, PromptOptions):
+        return int(plan.federation.train_sizes[plan.scored].sum()) * options.uses_encoder
+    if not variant.method.embeds_training(options):
         return 0
-    sizes = plan.federation.capped(train=getattr(options, "max_examples", "all")).train_sizes
-    if variant.method.federated:
-        return int(
-            sizes[Cohorts(plan.federation, options.cohort, plan.settings.run.seed).everyone(options.rounds)].sum()
-        )
-    return int(sizes[plan.scored].sum())
+    sizes, users = plan.federation.capped(train=options.max_examples).train_sizes, plan.federation.population
+    if isinstance(options, FedAvgOptions):
+        taking_part = len(users) if options.train_users == "all" else min(len(users), options.train_users)
+        drawn = 1 if options.secret_seed else 1 - (1 - min(1, options.cohort / taking_part)) ** options.rounds
+        return round(drawn * taking_part * sizes[users].mean())
+    return int(sizes[users if isinstance(options, CentralOptions) else plan.scored].sum())
 
 
 def _duration(seconds: float) -> str:

@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from baselines_fl.options import FROM_SCRATCH
+from baselines_fl.options import FROM_SCRATCH, TrainingOptions
 from baselines_icl.options import PromptOptions
 from benchmarks import data_defaults, remote, task_data
 from benchmarks.config_file import Config
@@ -21,6 +21,7 @@ from prompts.custom import overlaid
 from prompts.template import Template
 from reports import run_folder
 from reports.results import Results
+from silo_core import ray_session
 from silo_core.cache import digest
 from silo_core.errors import InputError
 from silo_core.options import Options
@@ -54,12 +55,16 @@ class Plan:
     device: str
     folder: Path
     offline: bool
+    engine: str
+    ray_address: str | None
+    """Of the cluster to join, if there is one."""
 
 
 def plan(settings: Settings, out: str | Path | None, *, offline: bool, allow_remote: bool) -> Plan:
     folder, task = None if out is None else Path(out).expanduser(), settings.task
     stored = run_folder.stored_results(folder) if folder else None
-    device = _device(settings)
+    device, engine = _device(settings), settings.run.engine
+    cluster = ray_session.cluster_address(settings.run.ray_address) if engine == "ray" else None
     data = task_data.load(settings, offline=offline, demo_allowed=not stored or stored.data.demo)
     scored = data.federation.scored_users(data.options)
     if settings.fingerprint not in {None, data.federation.fingerprint}:
@@ -69,11 +74,17 @@ def plan(settings: Settings, out: str | Path | None, *, offline: bool, allow_rem
         variant.name: _anchored(settings.options(variant, data_defaults.options(settings, variant, data, metric)))
         for variant in settings.variants
     }
+    for variant in settings.variants:
+        try:
+            if variant.method.check_data:
+                variant.method.check_data(options[variant.name], data.federation, scored, settings.run.seed)
+        except InputError as error:
+            raise InputError(f"{variant.name}: {error}") from None
     config = Config(
         task=str(task.source) if isinstance(task.source, Path) else task.name,
         run=settings.run.model_dump() | {"metric": metric},
         data=data.options.model_dump(),
-        methods={v.name: {"method": v.method.name, **options[v.name].model_dump()} for v in settings.variants},
+        methods={v.name: {"method": v.source, **options[v.name].model_dump()} for v in settings.variants},
         fingerprint=data.federation.fingerprint,
     )
     federation = data.federation.capped(test=data.options.max_test_examples)
@@ -89,23 +100,40 @@ def plan(settings: Settings, out: str | Path | None, *, offline: bool, allow_rem
     run_folder.check(folder, results)
     templates = {name: _template(name, chosen, data.template) for name, chosen in options.items()}
     remote.require_consent(options, results.data, allow_remote)
-    return Plan(settings, data, federation, scored, options, templates, config, results, device, folder, offline)
+    return Plan(
+        settings,
+        data,
+        federation,
+        scored,
+        options,
+        templates,
+        config,
+        results,
+        device,
+        folder,
+        offline,
+        engine,
+        cluster,
+    )
 
 
 def _device(settings: Settings) -> str:
     if settings.run.engine == "ray" and not importlib.util.find_spec("ray"):
         raise InputError('--engine ray needs Ray. In the project\'s folder, run: pip install ".[ray]"')
     kind = settings.task.kind
-    needs_torch = any(v.method.federated or v.method.pretrained(settings.options(v), kind) for v in settings.variants)
+    needs_torch = any(
+        issubclass(v.method.options, TrainingOptions) or v.method.pretrained(settings.options(v), kind)
+        for v in settings.variants
+    )
     return choose_device(settings.run.device) if needs_torch or settings.run.device != "auto" else "cpu"
 
 
 def _anchored(options: Options) -> Options:
     """With full paths to files and folders, so that `run.toml` works from anywhere."""
-    named = options.model_dump(include={"model", "encoder", "vocabulary", "template"}, exclude_none=True)
+    named = options.model_dump(include={"model", "encoder", "vocabulary", "template", "without"}, exclude_none=True)
     if getattr(options, "base_url", None) or named.get("model") in FROM_SCRATCH:
         del named["model"]
-    paths = {name: Path(value).expanduser() for name, value in named.items()}
+    paths = {name: Path(value).expanduser() for name, value in named.items() if isinstance(value, str)}
     return options.model_copy(update={name: str(path.resolve()) for name, path in paths.items() if path.exists()})
 
 

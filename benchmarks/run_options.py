@@ -18,5 +18,8 @@ class RunOptions(Options):
         "local",
         description="Where federated methods run: in this process, or on Flower's simulation runtime.",
     )
+    ray_address: str | None = Field(
+        None, min_length=1, description="With --engine ray, the HOST:PORT of a cluster to join; else $RAY_ADDRESS."
+    )
     device: str = Field("auto", min_length=1, description="auto, cpu, cuda, cuda:N or mps.")
     keep_prompts: bool = Field(False, description="Store each prompt, with users' text, in predictions.parquet.")

@@ -3,8 +3,10 @@
 import os
 import traceback
 from dataclasses import replace
+from pathlib import Path
 
-from benchmarks import pretrained, scoring
+from baselines_fl.options import FedAvgOptions
+from benchmarks import pretrained, scoring, sharding
 from benchmarks.config_file import write_config
 from benchmarks.declarations import Assignment
 from benchmarks.estimate import warn_if_long
@@ -15,6 +17,7 @@ from foundation_models.hub import revision
 from foundation_models.loading import release
 from foundation_models.overlap import trained_on
 from leaf_data.access import Access
+from leaf_data.user_lists import read_users
 from reports import run_folder
 from reports.results import MethodResult
 from reports.run import SETTINGS, Run
@@ -24,6 +27,8 @@ from silo_core.clock import Stopwatch
 from silo_core.context import Context
 from silo_core.errors import InputError, MethodError, first_line
 from silo_core.metrics import METRICS
+from silo_core.outcome import Outcome
+from silo_core.plugins import is_import_path, source_digest
 from silo_core.progress import notice
 
 
@@ -49,14 +54,14 @@ def carry_out(plan: Plan, *, use_cache: bool) -> Run:
 
 def _attempt(plan: Plan, variant: Variant, models: Folders | MethodError, folder: RunFolder, use_cache: bool) -> None:
     if isinstance(models, MethodError):
-        wanted = (variant.name, variant.method.name, plan.options[variant.name].model_dump())
+        wanted = (variant.name, variant.source, plan.options[variant.name].model_dump())
         if wanted in [(result.name, result.method, result.options) for result in folder.results.methods]:
             notice(f"{variant.name}: keeping the result that is in {plan.folder}.")
         else:
             folder.fail(variant.name, str(models))
         return
-    run, options, method = plan.settings.run, plan.options[variant.name], variant.method
-    context = Context(variant.name, run.seed, plan.device, run.engine, use_cache, run.keep_prompts)
+    options, method = plan.options[variant.name], variant.method
+    context = context_of(plan, variant, use_cache)
     signature = _signature(plan, variant, models)
     if folder.holds(variant.name, signature):
         notice(f"{variant.name}: already in {plan.folder}.")
@@ -65,8 +70,14 @@ def _attempt(plan: Plan, variant: Variant, models: Folders | MethodError, folder
         release()
     access, stopwatch = Access(plan.federation, plan.scored), Stopwatch()
     try:
-        outcome = method.run(Assignment(access, plan.templates[variant.name], options, models, context))
+        given = Assignment(access, plan.templates[variant.name], options, models, context)
+        if plan.ray_address and method.shards(options):
+            outcome = sharding.run(method.run, given, plan.federation, plan.data.options.max_test_examples)
+        else:
+            outcome = method.run(given)
         seconds = stopwatch.seconds
+        if not isinstance(outcome, Outcome):
+            raise MethodError("it did not return a benchmarks.Outcome")
         scored = scoring.score(variant.name, outcome, plan.federation, plan.scored, METRICS[plan.results.metric])
     except Exception as error:  # one method's fault must not cost the others' results
         if os.environ.get("SILOBENCH_DEBUG"):
@@ -78,25 +89,39 @@ def _attempt(plan: Plan, variant: Variant, models: Folders | MethodError, folder
         return
     result = MethodResult(
         name=variant.name,
-        method=method.name,
+        method=variant.source,
         privacy=access.ledger.level,
         options=options.model_dump(),
         seconds=round(seconds, 3),
         cached=outcome.cached,
         client_updates=outcome.client_updates,
+        epsilon=outcome.epsilon,
         details=outcome.details | scored.details | _circumstances(plan, variant, models),
-        overlap=None if plan.data.demo else trained_on(getattr(options, "model", ""), plan.results.task),
+        overlap=None if plan.data.demo else trained_on(str(getattr(options, "model", "")), plan.results.task),
         signature=signature,
         **scored.figures,
     )
-    folder.add(result, scored.predictions, outcome.user_costs)
+    folder.add(result, scored.predictions, outcome.user_costs, outcome.save_model)
+
+
+def context_of(plan: Plan, variant: Variant, use_cache: bool) -> Context:
+    run, metric = plan.settings.run, plan.results.metric
+    return Context(
+        variant.name, run.seed, plan.device, plan.engine, use_cache, run.keep_prompts, metric, plan.ray_address
+    )
 
 
 def _circumstances(plan: Plan, variant: Variant, models: Folders) -> dict[str, str]:
     """What a result depends on besides its options."""
     facts = {"revision": " ".join(map(revision, models.values()))} if models else {}
     if variant.method.federated:
-        facts["engine"] = plan.settings.run.engine
+        facts["engine"] = plan.engine
+    options = plan.config.methods[variant.name]
+    paths = [options.get(name) for name in ("method", "model", "strategy", "client")]
+    if code := [source_digest(str(path)) for path in paths if is_import_path(path) and not options.get("base_url")]:
+        facts["own_code"] = " ".join(code)
+    if isinstance(plan.options[variant.name], FedAvgOptions) and options["without"]:
+        facts["without"] = digest(sorted(read_users(Path(options["without"]))))
     return facts | {"device": plan.device} if facts else {}
 
 

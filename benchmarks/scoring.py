@@ -1,6 +1,5 @@
 """Compare a method's predictions with the test labels, which only this module sees."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,14 +7,13 @@ import numpy as np
 import pandas as pd
 
 from benchmarks.kinds import KINDS, VALUE_METRICS
-from leaf_data.examples import Examples
 from leaf_data.federation import Federation
 from leaf_data.grouping import Indices
 from leaf_data.skew import label_entropies, training_labels
 from reports.results import CurvePoint
 from reports.scores import Estimate
 from silo_core.errors import MethodError
-from silo_core.metrics import METRICS, Floats, Metric
+from silo_core.metrics import METRICS, Metric
 from silo_core.outcome import Outcome
 
 
@@ -42,12 +40,16 @@ def describe_users(federation: Federation, scored: Indices) -> pd.DataFrame:
 
 def score(name: str, outcome: Outcome, federation: Federation, scored: Indices, metric: Metric) -> Scored:
     test = federation.test(scored)
-    if len(outcome.predictions) != len(test):
-        raise MethodError(f"it gave {len(outcome.predictions):,} predictions for {len(test):,} test examples")
-    rows = pd.DataFrame({"method": name, "user": test.users, "example": test.ids, "label": test.labels})
-    rows["prediction"], rows["score"] = outcome.predictions, _marks(test, outcome.predictions, metric)
+    _check(outcome, len(test), len(federation.classes))
+    labels, answers = test.labels, test.answers
+    base = pd.DataFrame({"method": name, "user": test.users, "example": test.ids, "label": labels})
+
+    def marked(predictions: list[str]) -> pd.DataFrame:
+        return base.assign(prediction=predictions, score=metric.marks(predictions, answers))
+
+    rows = marked(outcome.predictions)
     if outcome.label_scores is not None:
-        rows["label_scores"] = list(outcome.label_scores.astype(np.float64))
+        rows["label_scores"] = list(np.asarray(outcome.label_scores, np.float64))
     if outcome.prompts is not None:
         rows["prompt"] = [prompts[-1] for prompts in outcome.prompts]
         if any(len(prompts) > 1 for prompts in outcome.prompts):
@@ -56,25 +58,34 @@ def score(name: str, outcome: Outcome, federation: Federation, scored: Indices, 
     figures = {
         **estimate.figures(),
         "costs": {cost: float(np.mean(paid)) for cost, paid in outcome.user_costs.items()},
-        "curve": [CurvePoint(round=n, score=_overall(test, seen, metric)) for n, seen in outcome.curve.items()],
-        "warnings": _unlearnt(federation, test, outcome.predictions, metric) if outcome.curve else [],
+        "curve": [CurvePoint(round=n, score=metric.of(seen, labels, answers)) for n, seen in outcome.curve.items()],
+        "warnings": list(outcome.warnings),
     }
+    # Federated baselines that stay at chance have been published before.
+    if outcome.curve and not outcome.details.get("attacking_updates"):
+        commonest = [label for label, _ in training_labels(federation).most_common(1)] or [""]
+        if estimate.score <= metric.of(commonest * len(test), labels, answers):
+            advice = "a larger cohort or epsilon" if outcome.epsilon else "more rounds or another learning_rate"
+            figures["warnings"].append(f"it ended no better than the commonest label, so try {advice}")
     usual = [other for other in KINDS[federation.kind].metrics if other not in VALUE_METRICS]
-    others = {other: _overall(test, outcome.predictions, METRICS[other]) for other in usual}
-    return Scored(rows, figures, {"metrics": others})
+    details: dict[str, Any] = {"metrics": {one: METRICS[one].of(outcome.predictions, labels, answers) for one in usual}}
+    if outcome.before is not None:
+        shared = Estimate.of(marked(outcome.before), metric)
+        gains = estimate.minus(shared).by_user.round(10)
+        details |= {"shared_score": shared.score, "shared_user_mean": float(shared.by_user.mean())}
+        details |= {"users_worse": float((gains < 0).mean()), "users_better": float((gains > 0).mean())}
+    if outcome.triggered is not None:
+        target = outcome.details["attack_target"]
+        hits = [seen == target for seen, right in zip(outcome.triggered, answers, strict=True) if target not in right]
+        details["attack_success"] = float(np.mean(hits)) if hits else None
+    return Scored(rows, figures, details)
 
 
-def _marks(test: Examples, predictions: Sequence[str], metric: Metric) -> Floats:
-    return np.array(list(map(metric.mark, predictions, test.answers)), np.float64)
-
-
-def _overall(test: Examples, predictions: Sequence[str], metric: Metric) -> float:
-    return metric.overall(test.labels, predictions, _marks(test, predictions, metric))
-
-
-def _unlearnt(federation: Federation, test: Examples, predictions: Sequence[str], metric: Metric) -> list[str]:
-    """Federated baselines that stay at chance have been published before."""
-    commonest = [label for label, _ in training_labels(federation).most_common(1)] or [""]
-    if _overall(test, predictions, metric) > _overall(test, commonest * len(test), metric):
-        return []
-    return ["it ended no better than the commonest label, so try more rounds or another learning_rate"]
+def _check(outcome: Outcome, examples: int, classes: int) -> None:
+    """A method may be a user's own."""
+    if len(outcome.predictions) != examples:
+        raise MethodError(f"it gave {len(outcome.predictions):,} predictions for {examples:,} test examples")
+    if not all(isinstance(prediction, str) for prediction in outcome.predictions):
+        raise MethodError("its predictions must be texts, such as the names of classes")
+    if outcome.label_scores is not None and np.shape(outcome.label_scores) != (examples, classes):
+        raise MethodError("its label_scores need a row for each test example and a column for each class")

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from benchmarks import catalog
+from baselines_fl.options import TrainingOptions
+from benchmarks import catalog, training_defaults
 from benchmarks.config_file import Config, read_config
 from benchmarks.declarations import Method, Preset, Task
 from benchmarks.kinds import KINDS
@@ -15,6 +16,7 @@ from benchmarks.run_options import RunOptions
 from leaf_data.options import READING, DataOptions
 from silo_core.errors import InputError, quoted, unknown
 from silo_core.options import Options
+from silo_core.plugins import imported, is_import_path
 
 _NAME = re.compile(r"[A-Za-z0-9][\w-]{0,59}", re.ASCII)
 
@@ -26,6 +28,8 @@ class Variant:
     name: str
     method: Method
     given: Mapping[str, Any]
+    source: str
+    """The method's name, or its import path."""
 
 
 @dataclass(frozen=True)
@@ -48,10 +52,19 @@ class Settings:
     def options(self, variant: Variant, from_data: Mapping[str, Any] | None = None) -> Options:
         """`from_data` are defaults that depend on the data."""
         method, kind = variant.method, self.task.kind
-        defaults = {**KINDS[kind].options.get(method.name, {}), **self.preset.options.get(method.name, {})}
-        options = method.options.parse({**defaults, **(from_data or {}), **variant.given}, variant.name)
-        method.check(options, kind)
+        name = self.defaults_name(variant)
+        defaults = {**KINDS[kind].options.get(name, {}), **self.preset.options.get(name, {}), **(from_data or {})}
+        if issubclass(method.options, TrainingOptions):
+            defaults = training_defaults.inherited(method, name, defaults)
+        options = method.options.parse({**defaults, **variant.given}, variant.name)
+        try:
+            method.check(options, kind)
+        except InputError as error:
+            raise InputError(f"{variant.name}: {error}") from None
         return options
+
+    def defaults_name(self, variant: Variant) -> str:
+        return training_defaults.defaults_name(variant.method, variant.given, self.task.quick.methods)
 
     def metric(self) -> str | None:
         """The one that the user named, in its usual spelling."""
@@ -78,11 +91,16 @@ def resolve(
         raise unknown("setting", name, [*RunOptions.model_fields, *DataOptions.model_fields])
     run = RunOptions.parse(file.run | _among(given, RunOptions), "the run")
     given_data = file.data | _among(given, DataOptions)
-    for name in _names(methods) if methods is not None else []:
-        _method(name, {**file.methods.get(name, {}), **options.get(name, {})})
+    if run.ray_address and run.engine != "ray":
+        raise InputError("--ray-address needs --engine ray.")
+    options = dict(options)
+    if methods is not None:
+        methods = [_under_own_name(name, options) for name in _names(methods)]
+        for name in methods:
+            _method(name, {**file.methods.get(name, {}), **options.get(name, {})})
     chosen = _task(file.task if task is None else task, DataOptions.parse(given_data, "the data"))
     preset = chosen.quick if run.preset == "quick" else chosen.paper
-    names = _names(methods if methods is not None else list(file.methods) or preset.methods)
+    names = methods or [_under_own_name(name, options) for name in _names(list(file.methods) or preset.methods)]
     for name in options.keys() - set(names):
         raise InputError(f"Options are set for {quoted(name)}, which is not among this run's: {', '.join(names)}.")
     variants = [
@@ -118,13 +136,30 @@ def _names(methods: Sequence[str]) -> list[str]:
     return list(dict.fromkeys(filter(None, names)))
 
 
+def _under_own_name(name: str, options: dict[str, Mapping[str, Any]]) -> str:
+    """A method that is named by its import path stands in the run under the name that it declares."""
+    if not is_import_path(name):
+        return name
+    own = _imported_method(name).name
+    options[own] = {**options.get(own, {}), "method": name}
+    return own
+
+
+def _imported_method(path: str) -> Method:
+    if not isinstance(method := imported(path), Method):
+        raise InputError(f"{path} is not a benchmarks.Method.")
+    if method.name in catalog.methods():
+        raise InputError(f"{path} is called {method.name}, as one of Silobench's methods is. Give it another name.")
+    return method
+
+
 def _method(name: str, given: Mapping[str, Any]) -> Method:
     behind = str(given.get("method", name))
-    if behind not in catalog.methods():
+    if behind not in catalog.methods() and not is_import_path(behind):
         raise unknown("method", behind, catalog.methods())
     if not _NAME.fullmatch(name):
         raise InputError(f"{quoted(name)} cannot name a method. Use up to 60 letters, digits, - and _.")
-    return catalog.methods()[behind]
+    return _imported_method(behind) if is_import_path(behind) else catalog.methods()[behind]
 
 
 def _variant(name: str, given: Mapping[str, Any], task: Task) -> Variant:
@@ -132,7 +167,8 @@ def _variant(name: str, given: Mapping[str, Any], task: Task) -> Variant:
     if task.kind not in method.kinds:
         fitting = ", ".join(other.name for other in catalog.methods().values() if task.kind in other.kinds)
         raise InputError(f"{method.name} does not suit {task.name} ({task.kind}). Choose from: {fitting}.")
-    return Variant(name, method, {option: value for option, value in given.items() if option != "method"})
+    own = {option: value for option, value in given.items() if option != "method"}
+    return Variant(name, method, own, str(given.get("method", name)))
 
 
 def _among(values: Mapping[str, Any], group: type[Options]) -> dict[str, Any]:

@@ -1,15 +1,19 @@
 """Frozen encoders of text and images, behind the cache, so that methods share their embeddings."""
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Protocol, Self
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
+from foundation_models.flops import Shape, shape_of
 from foundation_models.hub import revision
 from foundation_models.loading import resident
+from silo_core.clock import untimed
 from silo_core.context import Context
+from silo_core.costs import UserCosts, user_costs
 from silo_core.memo import Memo
 from silo_core.progress import progress
 
@@ -67,6 +71,39 @@ class Encoder:
         """A unit vector for each description, in the same space."""
         keys = [("description", text) for text in texts]
         return self._rows(keys, lambda new: self._model().texts([texts[place] for place in new]))[:, :-1]
+
+    @property
+    def parameters(self) -> int:
+        return self._size_facts[0]
+
+    def flops(self, inputs: Inputs) -> np.ndarray:
+        """For each input."""
+        texts, work = inputs.texts, self._size_facts[1]
+        if self._for_images or not texts:
+            return np.full(len(texts), 0 if isinstance(work, Shape) else work, float)
+        with untimed():
+            lengths = [len(ids) for ids in self._tokenizer(texts, verbose=False)["input_ids"]]
+        return np.asarray(work.flops(np.minimum(lengths, min(self._size or 10**9, self._tokenizer.model_max_length))))
+
+    def costs(self, training: ArrayLike, inference: np.ndarray) -> UserCosts:
+        """With these FLOPs for each user."""
+        size = dict.fromkeys(["download_bytes", "storage_bytes", "memory_bytes", "shared_bytes"], 4 * self.parameters)
+        return user_costs(len(inference), training_flops=training, inference_flops=inference, **size)
+
+    @cached_property
+    def _tokenizer(self) -> Any:
+        from transformers import AutoTokenizer
+
+        return AutoTokenizer.from_pretrained(self._folder, local_files_only=True, split_special_tokens=True)
+
+    @cached_property
+    def _size_facts(self) -> tuple[int, Any]:
+        """The parameters, and the FLOPs of an image or the `Shape` of a text model."""
+        with untimed():
+            if self._for_images:
+                return tuple(self._model().size())
+            shape = shape_of(self._folder, generates=False)
+        return shape.parameters, shape
 
     def _embed_chunk(self, inputs: Inputs) -> Vectors:
         def compute(new: list[int]) -> tuple[Any, Any]:

@@ -7,7 +7,9 @@ from typing import Any
 
 import numpy as np
 import torch
+from PIL import Image
 
+from foundation_models.flops import counted
 from foundation_models.image_models import clip_tag, is_clip
 from silo_core.errors import MethodError
 
@@ -35,6 +37,13 @@ class ImageEncoder:
         vectors = np.concatenate(parts)
         return vectors, np.zeros(len(vectors))
 
+    def size(self) -> tuple[int, int]:
+        """The parameters that a device needs, and the FLOPs of an image. Class descriptions come embedded."""
+        pixels = self._transform(Image.new("RGB", (64, 64)))[None].to(self._device)
+        with torch.no_grad():
+            flops = counted(lambda: self._encode(pixels))
+        return sum(value.numel() for value in getattr(self._model, "visual", self._model).parameters()), flops
+
     @torch.inference_mode()
     def texts(self, texts: list[str]) -> tuple[np.ndarray, np.ndarray]:
         batches = self._tokenizer(texts).to(self._device).split(_BATCH)
@@ -43,13 +52,13 @@ class ImageEncoder:
         )
 
 
-def load_timm(folder: Path, size: int | None, classes: int) -> tuple[Any, Transform]:
+def load_timm(folder: Path, size: int | None, classes: int, pretrained: bool = True) -> tuple[Any, Transform]:
     """With a new head for so many classes, and the model's own way to prepare an image."""
     import timm
 
     if "pretrained_cfg" not in (folder / "config.json").read_text("utf-8"):
         raise MethodError(f"{folder} is not a model of timm or open_clip")
-    model: Any = timm.create_model(f"local-dir:{folder}", pretrained=True, num_classes=0)
+    model: Any = timm.create_model(f"local-dir:{folder}", pretrained=pretrained, num_classes=0)
     if classes:
         model.reset_classifier(classes)
     settings = timm.data.resolve_model_data_config(model) | {"crop_pct": 1.0}

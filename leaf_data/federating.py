@@ -40,7 +40,7 @@ def write_federation(corpus: Corpus, classes: Sequence[str], options: DataOption
     np.save(folder / "ranks.npy", ranks(sides, table["ticket"].to_numpy()).astype(np.int32))
     table = with_column(table.drop_columns("ticket"), "row", np.arange(len(table))).combine_chunks()
     write_table(table, folder / "examples.arrow")
-    _share_images(corpus.folder / IMAGES, folder / IMAGES)
+    share_images(corpus.folder / IMAGES, folder / IMAGES)
     counts = {row["values"]: row["counts"] for row in pc.value_counts(table["label"]).to_pylist()} if classes else {}
     facts = {
         "kind": corpus.kind,
@@ -53,7 +53,7 @@ def write_federation(corpus: Corpus, classes: Sequence[str], options: DataOption
     (folder / "federation.json").write_text(json.dumps(facts), encoding="utf-8")
 
 
-def _share_images(source: Path, target: Path) -> None:
+def share_images(source: Path, target: Path) -> None:
     if source.exists():
         try:
             target.hardlink_to(source)

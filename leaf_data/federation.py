@@ -40,7 +40,7 @@ class Federation:
         self._start, self._middle, self._stop, held_out = np.load(folder / "users.npy", allow_pickle=False)
         self.held_out = held_out.astype(bool)
         # Each example's place in a seeded shuffle of its user's side.
-        self._rank = np.load(folder / "ranks.npy", mmap_mode="r", allow_pickle=False)
+        self.ranks = np.load(folder / "ranks.npy", mmap_mode="r", allow_pickle=False)
         self._most_train = self._most_test = _NO_CAP
 
     def __len__(self) -> int:
@@ -81,7 +81,7 @@ class Federation:
     def _rows(self, starts: Indices, stops: Indices, users: Users, most: int) -> Indices:
         index = np.asarray(users, np.intp)
         rows = ranges(starts[index], stops[index])
-        return rows if most == _NO_CAP else rows[self._rank[rows] < most]
+        return rows if most == _NO_CAP else rows[self.ranks[rows] < most]
 
     def scored_users(self, options: DataOptions) -> Indices:
         """Draw the users to score. A smaller draw is part of a larger one."""

@@ -15,6 +15,7 @@ from leaf_data.options import READING, SCORING, DataOptions
 from leaf_data.readers import own
 from leaf_data.readers.files import visible_files
 from leaf_data.sources import Source
+from leaf_data.validation import validation_of
 from silo_core.cache import cached_folder
 
 
@@ -38,8 +39,9 @@ def load_own_corpus(path: Path, options: DataOptions) -> Corpus:
 
 
 def load_federation(corpus: Corpus, classes: Sequence[str], options: DataOptions) -> Federation:
-    key = [corpus.folder.name, list(classes), options.model_dump(exclude={"data", "classes"} | SCORING)]
-    return Federation(cached_folder("federations", key, partial(write_federation, corpus, classes, options)))
+    key = [corpus.folder.name, list(classes), options.model_dump(exclude={"data", "classes", "validation"} | SCORING)]
+    federation = Federation(cached_folder("federations", key, partial(write_federation, corpus, classes, options)))
+    return validation_of(federation) if options.validation else federation
 
 
 def _load(how: object, path: Path | None, kind: Kind, read: Callable[[CorpusWriter], None]) -> Corpus:

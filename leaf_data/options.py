@@ -41,6 +41,7 @@ class DataOptions(Options):
     holdout_users: float = Field(
         0, ge=0, lt=1, description="Share of the users whom no shared training sees. Only they are scored."
     )
+    validation: bool = Field(False, description="Score on held-out training examples, to choose settings on them.")
     min_examples: PositiveInt = Field(1, description="Drop users with fewer examples.")
     max_examples: PositiveInt | Literal["all"] = Field("all", description="Keep at most this many examples of a user.")
     users: PositiveInt | Literal["all"] = Field(

@@ -12,6 +12,7 @@ from silo_core.errors import InputError, first_line
 from silo_core.metrics import METRICS
 
 RESULTS, PREDICTIONS, USERS, SETTINGS = "results.json", "predictions.parquet", "users.parquet", "run.toml"
+MODELS = "models"
 
 
 class Run:

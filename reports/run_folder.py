@@ -3,7 +3,8 @@
 `results.json` is written last and says which methods count.
 """
 
-from collections.abc import Iterator
+import shutil
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -12,7 +13,7 @@ from filelock import FileLock, Timeout
 
 from reports import scores
 from reports.results import Failure, MethodResult, Results, read_results
-from reports.run import PREDICTIONS, RESULTS, USERS, Run, results_of
+from reports.run import MODELS, PREDICTIONS, RESULTS, USERS, Run, results_of
 from silo_core.errors import InputError
 from silo_core.files import PARTIAL, atomic, write_text
 from silo_core.metrics import METRICS
@@ -91,8 +92,18 @@ class RunFolder:
     def holds(self, name: str, signature: str) -> bool:
         return any((method.name, method.signature) == (name, signature) for method in self.results.methods)
 
-    def add(self, result: MethodResult, predictions: pd.DataFrame, user_costs: dict[str, list[float]]) -> None:
+    def add(
+        self,
+        result: MethodResult,
+        predictions: pd.DataFrame,
+        user_costs: dict[str, list[float]],
+        save_model: Callable[[Path], None] | None = None,
+    ) -> None:
         self._set_aside(result.name)
+        # What lies here now is left from a run that was killed before its result counted.
+        shutil.rmtree(self.path / MODELS / result.name, ignore_errors=True)
+        if save_model:
+            save_model(self.path / MODELS / result.name)
         self._predictions = pd.concat([self._predictions, predictions], ignore_index=True)
         self._users = self._users.assign(**{f"{result.name}.{cost}": paid for cost, paid in user_costs.items()})
         self._write_tables()
@@ -127,11 +138,14 @@ class RunFolder:
         )
         _write_table(self._predictions[rows], folder / PREDICTIONS)
         _write_table(self._users, folder / USERS)
+        if (model := self.path / MODELS / name).is_dir():
+            shutil.copytree(model, folder / MODELS / name, dirs_exist_ok=True)
         alone = self.results.model_copy(update={"methods": [old[0].model_copy(update={"difference": None})]})
         write_text(folder / RESULTS, alone.model_dump_json(indent=1))
         notice(f"{name} had other settings before. That result is now in {folder}.")
         self.results.methods.remove(old[0])
         self._write_results()
+        shutil.rmtree(model, ignore_errors=True)
         self._predictions = self._predictions[~rows]
         self._users = self._users[[column for column in self._users if not column.startswith(f"{name}.")]]
         self._write_tables()

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from reports import training
 from reports.results import Interval, MethodResult, Results
 from reports.statistics import RELIABLE_USERS
 from silo_core.metrics import METRICS, Metric
@@ -36,7 +37,7 @@ def summarise(results: Results) -> Summary:
 
 def _row(method: MethodResult, metric: Metric, baseline: str | None) -> list[str]:
     score = _with_interval(method.score, method.score_ci95) if metric.by_class else percent(method.score)
-    cells = [method.name + " (!)" * bool(method.overlap), method.privacy, score]
+    cells = [method.name + " (!)" * bool(method.overlap), training.privacy(method), score]
     if metric.name == "f1":
         cells.append(percent(method.details["metrics"]["exact-match"]))
     cells.append(_with_interval(method.user_mean, method.ci95))
@@ -72,10 +73,11 @@ def _notes(results: Results) -> list[str]:
 
 def _remarks(method: MethodResult, examples: int) -> list[str]:
     details, remarks = method.details, []
-    if model := details.get("served_model") or method.options.get("model"):
+    if model := str(details.get("served_model") or method.options.get("model") or ""):
         remarks.append(model.rstrip("/").rpartition("/")[2] if model.startswith("/") else model)
     if isinstance(most := method.options.get("max_examples"), int):
         remarks.append(f"at most {most:,} training examples of a user")
+    remarks += training.remarks(method)
     if method.options.get("shots") and "mean_shots" in details:
         remarks.append(f"{details['mean_shots']:.1f} demonstrations in a prompt on average")
     if dropped := details.get("dropped_shots"):

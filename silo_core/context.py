@@ -12,3 +12,6 @@ class Context:
     engine: str = "local"
     use_cache: bool = True
     keep_prompts: bool = False
+    metric: str = "accuracy"
+    """What a method that tunes a setting should aim at."""
+    ray_address: str | None = None

@@ -44,6 +44,12 @@ class Metric:
         """Such a metric means little for a user who has few classes, so methods are compared on all examples."""
         return self.score is not _mean
 
+    def marks(self, predictions: Sequence[str], accepted: Sequence[Sequence[str]]) -> Floats:
+        return np.array(list(map(self.mark, predictions, accepted)), np.float64)
+
+    def of(self, predictions: Sequence[str], labels: Sequence[str], accepted: Sequence[Sequence[str]]) -> float:
+        return self.overall(labels, predictions, self.marks(predictions, accepted))
+
     def overall(self, labels: Sequence[str], predictions: Sequence[str], marks: Floats) -> float:
         return float(self.score(self.tally(labels, predictions, marks, np.zeros(len(labels), np.intp)))[0])
 

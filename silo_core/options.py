@@ -44,6 +44,11 @@ class Options(BaseModel):
             raise InputError(f"Bad value {quoted(values[name])} for {name} of {owner}: {reason}.") from None
 
 
+def is_on(switch: object) -> bool:
+    """A switch as a user wrote it, before it is checked."""
+    return str(switch).lower() in {"true", "1", "yes", "on", "y", "t"}
+
+
 def with_default(group: type[Options], name: str, default: Any) -> Any:
     """Another group's field, with its help and its limits, under a new default."""
     field = copy(group.model_fields[name])

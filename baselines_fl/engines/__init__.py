@@ -1,1 +1,1 @@
-"""The two ways to run the Flower app: in this process, or on Flower's simulation runtime."""
+"""Where the users' side of the Flower app runs: in this process, on Ray, or on the nodes of `flwr run`."""

@@ -1,17 +1,23 @@
-"""The one place that uses what Flower and Ray call private or deprecated. `pyproject.toml` pins both."""
+"""The one place that uses what Flower calls private or deprecated. `pyproject.toml` pins its version."""
 
 import logging
 import os
+import signal
+import threading
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import Any
-from unittest.mock import patch
 
 from flwr.clientapp import ClientApp
 from flwr.serverapp import ServerApp
 
-from silo_core.errors import MethodError
+from silo_core import ray_session
+from silo_core.context import Context
+from silo_core.progress import notice
+
+_NODES_A_WORKER = 4
+"""Flower hands out messages ten times a second, so a worker needs a queue to stay busy."""
 
 
 def allow_messages() -> None:
@@ -21,51 +27,37 @@ def allow_messages() -> None:
     TaskIdentity.task_id = TaskIdentity.run_id = TaskIdentity.node_id = 1
 
 
-def simulate(server: ServerApp, client: ClientApp, nodes: int, on_gpu: bool) -> None:
-    """Run the app on a Ray of its own."""
-    start = {"address": "local", "_node_ip_address": "127.0.0.1", "include_dashboard": False, "log_to_driver": False}
-    backend: Any = {"init_args": start, "client_resources": {"num_cpus": 1, "num_gpus": float(on_gpu)}}
-    with _ray_on_loopback(), _leaving_no_process(), warnings.catch_warnings():
+def simulate(server: ServerApp, client: ClientApp, context: Context, stop: threading.Event) -> None:
+    """The server must end once `stop` is set."""
+    with ray_session.joined(context) as workers, _stopping_on_ctrl_c(stop), warnings.catch_warnings():
         from flwr.simulation import run_simulation
 
         warnings.simplefilter("ignore", FutureWarning)
         logging.getLogger("flwr").setLevel(logging.CRITICAL)
-        run_simulation(server, client, nodes, backend_config=backend)
+        backend: Any = {"client_resources": ray_session.needs(context)}
+        run_simulation(server, client, _NODES_A_WORKER * workers, backend_config=backend)
 
 
 @contextmanager
-def _ray_on_loopback() -> Iterator[None]:
-    # Without this switch Ray takes 127.0.0.1 to mean "my address on the network", and looks that up by
-    # connecting outwards. Its processes read it at import, which in this one may lie in the past.
-    with patch.dict(os.environ, RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0"):
-        import ray
-        from ray._private import node, ray_constants
+def _stopping_on_ctrl_c(stop: threading.Event) -> Iterator[None]:
+    """Interrupted, Flower ends Ray under its own threads, which then wait for ever. So the server is ended first."""
 
-        if ray.is_initialized():
-            raise MethodError("Ray is already running in this process, and Flower would end it. Call ray.shutdown()")
-        # Even with the dashboard and usage statistics off, that server asks the cloud's metadata service.
-        with patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False), patch.object(node.Node, "start_api_server"):
-            yield
+    def interrupted(*signal_and_frame: object) -> None:
+        if stop.is_set():
+            import ray
 
+            ray.shutdown()
+            os._exit(130)
+        notice("Stopping once the users at work are done. Ctrl-C again stops at once.")
+        stop.set()
 
-@contextmanager
-def _leaving_no_process() -> Iterator[None]:
-    """Ray's shutdown leaves its workers to notice by themselves that they are orphans."""
-    import psutil
-    import ray
-
-    others, shutdown = set(psutil.Process().children(recursive=True)), ray.shutdown
-
-    def shut_down_all() -> None:
-        started = set(psutil.Process().children(recursive=True)) - others
-        shutdown()
-        for process in started:
-            with suppress(psutil.NoSuchProcess):
-                process.kill()
-        psutil.wait_procs(started, timeout=5)
-
-    with patch.object(ray, "shutdown", shut_down_all):
-        try:
-            yield
-        finally:
-            shut_down_all()
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    before = signal.signal(signal.SIGINT, interrupted)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, before)
+        if stop.is_set():
+            raise KeyboardInterrupt from None

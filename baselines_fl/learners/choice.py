@@ -1,41 +1,58 @@
-"""Build the model that a job names, from its seed."""
+"""Build the model that some options name, from a seed."""
 
+from dataclasses import dataclass
 from pathlib import Path
 
-from baselines_fl.job import Job
-from baselines_fl.learners.head import Head
+from baselines_fl.learners.head import Head, Stored
 from baselines_fl.learners.images import Cnn, PretrainedImageModel
 from baselines_fl.learners.learner import Classifier, Learner
 from baselines_fl.learners.lstm import LstmClassifier
 from baselines_fl.learners.next_word import NextWordLstm, public_words
+from baselines_fl.learners.own import own_learner
 from baselines_fl.learners.span_cnn import SpanCnn
-from baselines_fl.options import FROM_SCRATCH, FrozenOptions
+from baselines_fl.options import FROM_SCRATCH, ModelOptions
 from baselines_fl.randomness import seeded
-from leaf_data.federation import Federation
 from leaf_data.kinds import Kind
+from silo_core.plugins import is_import_path
 
 
-def build(job: Job, federation: Federation) -> Learner:
-    with seeded("cpu", job.context.seed, "initial weights"):
-        learner = _new(job, federation.kind, federation.classes)
-    if isinstance(learner, Classifier):
-        learner.class_weights = job.class_weights
-    return learner.to(job.context.device)
+@dataclass(frozen=True)
+class Blueprint:
+    """All that decides a model before training. It is public: nothing in it comes from users' examples."""
 
+    kind: Kind
+    classes: list[str]
+    options: ModelOptions
+    seed: int
+    fixed_statistics: bool = False
 
-def _new(job: Job, kind: Kind, classes: list[str]) -> Learner:
-    options, folder = job.options, job.pretrained or Path()
-    if isinstance(options, FrozenOptions):
-        return Head(classes, folder)
-    if kind == Kind.NEXT_WORD:
-        return NextWordLstm(public_words(folder, options.words), options.max_tokens, options.text_words, options.hidden)
-    if kind == Kind.IMAGE_CLASS:
-        size = options.image_size
-        return Cnn(classes, size) if options.model in FROM_SCRATCH else PretrainedImageModel(classes, folder, size)
-    if options.model in FROM_SCRATCH:
-        return LstmClassifier(classes, options.max_tokens, options.hidden) if classes else SpanCnn(options.max_tokens)
-    from baselines_fl.learners.transformer import TransformerClassifier, TransformerSpans
+    def build(self, folder: Path | None, device: str, class_weights: list[float] | None = None) -> Learner:
+        """`folder` has the pretrained model, the public vocabulary, or the frozen embeddings."""
+        with seeded("cpu", self.seed, "initial weights"):
+            learner = self._new(folder or Path())
+        learner.fixed_statistics = self.fixed_statistics
+        if isinstance(learner, Classifier):
+            learner.class_weights = class_weights
+        return learner.to(device)
 
-    if classes:
-        return TransformerClassifier(classes, folder, options.max_tokens)
-    return TransformerSpans(folder, options.max_tokens)
+    def _new(self, folder: Path) -> Learner:
+        options, classes, pretrained = self.options, self.classes, self.options.start == "pretrained"
+        if options.frozen:
+            return Head(classes, stored := Stored(folder), stored.width)
+        if is_import_path(options.model):
+            return own_learner(options.model, self.kind, classes)
+        if self.kind == Kind.NEXT_WORD:
+            words = public_words(folder, options.words)
+            return NextWordLstm(words, options.max_tokens, options.text_words, options.hidden)
+        if self.kind == Kind.IMAGE_CLASS:
+            if options.model in FROM_SCRATCH:
+                return Cnn(classes, options.image_size)
+            return PretrainedImageModel(classes, folder, options.image_size, pretrained)
+        if options.model in FROM_SCRATCH:
+            length = options.max_tokens
+            return LstmClassifier(classes, length, options.hidden) if classes else SpanCnn(length)
+        from baselines_fl.learners.transformer import TransformerClassifier, TransformerSpans
+
+        if classes:
+            return TransformerClassifier(classes, folder, options.max_tokens, pretrained)
+        return TransformerSpans(folder, options.max_tokens, pretrained)

@@ -1,6 +1,6 @@
-"""A linear head on stored embeddings."""
+"""A linear head on embeddings."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -8,28 +8,49 @@ import torch
 from torch import Tensor, nn
 
 from baselines_fl.learners.learner import Classifier
+from foundation_models.encoders import Vectors
 from leaf_data.examples import Examples
 
 # On unit vectors as they are, logits grow so slowly that the bias would do most of the learning.
 _SCALE = 10
 
 
-def write_embeddings(rows: np.ndarray, vectors: np.ndarray, folder: Path) -> None:
-    order = np.argsort(rows)
-    np.save(folder / "rows.npy", rows[order])
-    np.save(folder / "vectors.npy", vectors[order])
+def write_embeddings(parts: Iterable[tuple[np.ndarray, Vectors]], folder: Path) -> None:
+    """Each part is some examples' rows and their vectors."""
+    rows = []
+    with (folder / "vectors").open("wb") as file:
+        for some, vectors in parts:
+            rows.append(some)
+            file.writelines(row.tobytes() for row in vectors)
+    order = np.argsort(joined := np.concatenate(rows))
+    np.save(folder / "rows.npy", np.stack([joined[order], order]))
+
+
+class Stored:
+    """Looks up what `write_embeddings` wrote, and reads only the vectors that are asked for."""
+
+    def __init__(self, folder: Path) -> None:
+        self._rows, self._places = np.load(folder / "rows.npy")
+        self._vectors = np.asarray(np.memmap(folder / "vectors", np.float32, "r")).reshape(len(self._rows), -1)
+        self.width = self._vectors.shape[1]
+
+    def __call__(self, examples: Examples) -> Vectors:
+        rows = examples.table["row"].to_numpy()
+        found = np.searchsorted(self._rows, rows).clip(max=len(self._rows) - 1)
+        if (self._rows[found] != rows).any():
+            raise LookupError("an example has no stored embedding")
+        return self._vectors[self._places[found]]
 
 
 class Head(Classifier):
     examples_at_once = 4096
 
-    def __init__(self, classes: Sequence[str], folder: Path) -> None:
+    def __init__(self, classes: Sequence[str], embed: Callable[[Examples], Vectors], width: int) -> None:
         super().__init__(classes)
-        self._rows, self._vectors = np.load(folder / "rows.npy"), np.load(folder / "vectors.npy", mmap_mode="r")
-        self.linear = nn.Linear(self._vectors.shape[1], len(classes))
+        self._embed = embed
+        self.linear = nn.Linear(width, len(classes))
         nn.init.zeros_(self.linear.weight)
         nn.init.zeros_(self.linear.bias)
 
     def logits(self, examples: Examples) -> Tensor:
-        vectors = self._vectors[np.searchsorted(self._rows, examples.table["row"].to_numpy())]
-        return self.linear(_SCALE * torch.from_numpy(vectors).to(self.device))
+        return self.linear(_SCALE * torch.from_numpy(self._embed(examples)).to(self.device))

@@ -44,9 +44,9 @@ class Cnn(Classifier):
 class PretrainedImageModel(Classifier):
     examples_at_once = 32
 
-    def __init__(self, classes: Sequence[str], folder: Path, size: int) -> None:
+    def __init__(self, classes: Sequence[str], folder: Path, size: int, pretrained: bool) -> None:
         super().__init__(classes)
-        self.network, self._transform = load_timm(folder, size, len(classes))
+        self.network, self._transform = load_timm(folder, size, len(classes), pretrained)
 
     def logits(self, examples: Examples) -> Tensor:
         pixels = torch.stack([self._transform(image) for image in examples.images()]).to(self.device)

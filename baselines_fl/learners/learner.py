@@ -1,11 +1,14 @@
 """What training needs of a model."""
 
+import math
 from collections.abc import Mapping, Sequence
+from typing import Self
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _BatchNorm
 
 from leaf_data.examples import Examples
 
@@ -15,6 +18,10 @@ Weights = dict[str, Tensor]
 class Learner(nn.Module):
     examples_at_once = 512
     """How many examples fit in one pass."""
+    fixed_statistics = False
+    """Whether batch normalisation keeps the statistics that it starts with."""
+    known = True
+    """False for a user's own model, whose layers may mix a batch or draw at random unseen."""
 
     def losses(self, examples: Examples) -> Tensor:
         """A loss for each example, which must not depend on the others."""
@@ -32,13 +39,61 @@ class Learner(nn.Module):
     def device(self) -> torch.device:
         return next(self.parameters()).device
 
+    @property
+    def separable(self) -> bool:
+        """Whether an example's gradient in training is the same whatever shares its batch, and draws nothing."""
+        dropout = any(isinstance(module, nn.Dropout) and module.p > 0 for module in self.modules())
+        return self.known and not dropout and not any(isinstance(module, _BatchNorm) for module in self.modules())
+
+    def train(self, mode: bool = True) -> Self:
+        super().train(mode)
+        for module in self.modules() if self.fixed_statistics else ():
+            if isinstance(module, _BatchNorm):
+                module.eval()
+        return self
+
     def weights(self) -> Weights:
-        """What is exchanged, not copied: parameters and running statistics."""
-        return {name: value for name, value in self.state_dict().items() if value.is_floating_point()}
+        """What is exchanged, not copied: the parameters that train, and running statistics unless they are fixed."""
+        return {name: value.detach() for name, value in self._exchanged().items()}
 
     def load(self, weights: Mapping[str, Tensor]) -> None:
         for name, value in self.weights().items():
             value.copy_(weights[name])
+
+    def flat(self) -> Tensor:
+        """A copy of the weights, in one vector."""
+        return torch.cat([value.reshape(-1) for value in self.weights().values()])
+
+    def flat_gradient(self) -> Tensor:
+        gradients = (
+            torch.zeros_like(value) if value.grad is None else value.grad for value in self._exchanged().values()
+        )
+        return torch.cat([gradient.reshape(-1) for gradient in gradients])
+
+    def named(self, flat: Tensor) -> Weights:
+        return _views(flat, self.weights())
+
+    def load_flat(self, flat: Tensor) -> None:
+        own = self.weights()
+        for value, part in zip(own.values(), _views(flat, own).values(), strict=True):
+            value.copy_(part)
+
+    def _exchanged(self) -> Weights:
+        return {
+            name: value
+            for name, value in self.state_dict(keep_vars=True).items()
+            if (value.requires_grad if isinstance(value, nn.Parameter) else not self.fixed_statistics)
+            and value.is_floating_point()
+        }
+
+
+def finite(values: Tensor) -> bool:
+    return math.isfinite(values.sum())
+
+
+def _views(flat: Tensor, like: Weights) -> Weights:
+    parts = flat.split([value.numel() for value in like.values()])
+    return {name: part.view(value.shape) for (name, value), part in zip(like.items(), parts, strict=True)}
 
 
 class Classifier(Learner):

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from transformers import AutoModel, AutoTokenizer
+from transformers import AutoConfig, AutoModel, AutoTokenizer
 
 from baselines_fl.learners.learner import Classifier
 from baselines_fl.learners.spans import Reading, SpanExtractor, passages
@@ -14,19 +14,22 @@ from foundation_models.loading import silence_transformers
 from leaf_data.examples import Examples
 
 
-def _load(folder: Path, max_tokens: int) -> tuple[Any, Any, int]:
+def _load(folder: Path, max_tokens: int, pretrained: bool) -> tuple[Any, Any, int]:
     silence_transformers()
     tokenizer = AutoTokenizer.from_pretrained(folder, local_files_only=True, split_special_tokens=True)
-    encoder = AutoModel.from_pretrained(folder, local_files_only=True, dtype=torch.float32)
+    if pretrained:
+        encoder = AutoModel.from_pretrained(folder, local_files_only=True, dtype=torch.float32)
+    else:
+        encoder = AutoModel.from_config(AutoConfig.from_pretrained(folder, local_files_only=True), dtype=torch.float32)
     return encoder, tokenizer, min(max_tokens, tokenizer.model_max_length, encoder.config.max_position_embeddings)
 
 
 class TransformerClassifier(Classifier):
     examples_at_once = 16
 
-    def __init__(self, classes: Sequence[str], folder: Path, max_tokens: int) -> None:
+    def __init__(self, classes: Sequence[str], folder: Path, max_tokens: int, pretrained: bool) -> None:
         super().__init__(classes)
-        self.encoder, self._tokenizer, self._length = _load(folder, max_tokens)
+        self.encoder, self._tokenizer, self._length = _load(folder, max_tokens, pretrained)
         self.head = nn.Linear(self.encoder.config.hidden_size, len(classes))
 
     def logits(self, examples: Examples) -> Tensor:
@@ -42,9 +45,9 @@ class TransformerClassifier(Classifier):
 class TransformerSpans(SpanExtractor):
     examples_at_once = 16
 
-    def __init__(self, folder: Path, max_tokens: int) -> None:
+    def __init__(self, folder: Path, max_tokens: int, pretrained: bool) -> None:
         super().__init__()
-        self.encoder, self._tokenizer, self._length = _load(folder, max_tokens)
+        self.encoder, self._tokenizer, self._length = _load(folder, max_tokens, pretrained)
         self.head = nn.Linear(self.encoder.config.hidden_size, 2)
 
     def read(self, examples: Examples) -> Reading:

@@ -36,5 +36,5 @@ def _describe(options: type[Options], base: type[Options]) -> list[str]:
             continue
         choices = [choice for choice in getattr(field.annotation, "__args__", ()) if isinstance(choice, str)]
         among = f"{' | '.join(choices)}; " if len(choices) > 1 else ""
-        lines.append(f"{name:<17}{field.description} ({among}default: {field.default})")
+        lines.append(f"{name:<22}{field.description} ({among}default: {field.default})")
     return lines

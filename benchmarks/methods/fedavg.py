@@ -1,61 +1,63 @@
-"""Federated averaging, of a whole model or of a head alone."""
+"""The methods that train: federated averaging, of a whole model or of a head alone, and its bounds."""
 
-from baselines_fl.options import FROM_SCRATCH, FedAvgOptions, FrozenOptions
+import pkgutil
+from collections.abc import Collection
+from functools import partial
+from pathlib import Path
+
+from baselines_fl import checks
+from baselines_fl.options import (
+    AloneOptions,
+    CentralOptions,
+    FedAvgOptions,
+    FrozenOptions,
+    PersonalisedOptions,
+    TrainingOptions,
+    public_model,
+)
 from benchmarks.declarations import Assignment, Method
 from leaf_data.kinds import CLASSIFICATION, Kind
 from silo_core.clock import untimed
-from silo_core.errors import InputError
 from silo_core.outcome import Outcome
 
-_FROM_SCRATCH = {Kind.TEXT_CLASS: "lstm", Kind.NEXT_WORD: "lstm", Kind.IMAGE_CLASS: "cnn", Kind.TEXT_ANSWER: "cnn"}
 
-
-def _fedavg(given: Assignment) -> Outcome:
+def _train(function: str, given: Assignment) -> Outcome:
     with untimed():
-        from baselines_fl.federated import run
+        from baselines_fl import frozen
 
-    return run(given.access, given.options, next(iter(given.folders.values()), None), given.context)
+        run = pkgutil.resolve_name(f"baselines_fl.{function}")
 
+    def from_folder(folder: Path | None) -> Outcome:
+        return run(given.access, given.options, folder, given.context)
 
-def _frozen(given: Assignment) -> Outcome:
-    with untimed():
-        from baselines_fl.frozen import run
-
-    return run(given.access, given.encoder(), given.options, given.context)
-
-
-def _pretrained(options: FedAvgOptions, kind: Kind) -> list[str]:
-    if kind == Kind.NEXT_WORD:
-        return [options.vocabulary]
-    return [] if options.model in FROM_SCRATCH else [options.model]
+    if given.options.frozen:
+        return frozen.run(given.access, given.encoder(), given.options, given.context.seed, from_folder)
+    return from_folder(next(iter(given.folders.values()), None))
 
 
-def _check(options: FedAvgOptions, kind: Kind) -> None:
-    takes_pretrained = kind != Kind.NEXT_WORD
-    if options.model != _FROM_SCRATCH[kind] and (options.model in FROM_SCRATCH or not takes_pretrained):
-        choices = _FROM_SCRATCH[kind] + " or a pretrained model" * takes_pretrained
-        raise InputError(f"fedavg cannot train {options.model} on a {kind} task. Use {choices}.")
-    if options.class_weights != "none" and kind not in CLASSIFICATION:
-        raise InputError(f"A {kind} task has no classes to weigh. Leave class_weights out.")
+def _method(
+    name: str, summary: str, function: str, options: type[TrainingOptions], kinds: Collection[Kind] = frozenset(Kind)
+) -> Method:
+    return Method(
+        name,
+        summary,
+        kinds,
+        partial(_train, function),
+        options,
+        pretrained=lambda options, kind: list(filter(None, [public_model(options, kind)])),
+        check=checks.check,
+        check_data=checks.check_data,
+        federated=issubclass(options, FedAvgOptions),
+        embeds_training=lambda options: options.frozen,
+    )
 
 
-FEDAVG = Method(
-    "fedavg",
-    "A model trained by Flower's FedAvg",
-    set(Kind),
-    _fedavg,
-    FedAvgOptions,
-    _pretrained,
-    _check,
-    federated=True,
+FEDAVG = _method("fedavg", "A model trained by federated learning, with Flower", "federated:run", FedAvgOptions)
+FEDAVG_FROZEN = _method(
+    "fedavg-frozen", "The same for a linear head, on a frozen encoder", "federated:run", FrozenOptions, CLASSIFICATION
 )
-FEDAVG_FROZEN = Method(
-    "fedavg-frozen",
-    "FedAvg of a linear head, on the embeddings of a frozen encoder",
-    CLASSIFICATION,
-    _frozen,
-    FrozenOptions,
-    pretrained=lambda options, kind: [options.model],
-    federated=True,
-    embeds_training=True,
+PERSONALISED = _method(
+    "personalised", "Federated learning, then fine-tuning on each device", "federated:run", PersonalisedOptions
 )
+LOCAL_ONLY = _method("local-only", "Each user trains alone, from a public start", "bounds:local_only", AloneOptions)
+CENTRAL = _method("central", "One model trained on everyone's pooled data", "bounds:central", CentralOptions)

@@ -1,11 +1,13 @@
 """In-context learning with a frozen language model. The four methods are one, under different defaults."""
 
 from collections.abc import Collection
+from dataclasses import replace
 
 from baselines_icl.options import CalibratedOptions, DecomposedOptions, FewShotOptions, PromptOptions
 from benchmarks.declarations import Assignment, Method
 from leaf_data.kinds import CLASSIFICATION, Kind
 from silo_core.clock import untimed
+from silo_core.costs import added
 from silo_core.outcome import Outcome
 
 _TEXT = set(Kind) - {Kind.IMAGE_CLASS}
@@ -13,7 +15,7 @@ _TEXT = set(Kind) - {Kind.IMAGE_CLASS}
 
 def _prompt(given: Assignment) -> Outcome:
     with untimed():
-        from baselines_icl import demonstrations, prompting
+        from baselines_icl import costs, demonstrations, prompting
         from foundation_models.encoders import Encoder
         from foundation_models.language.opening import open_model
 
@@ -24,7 +26,10 @@ def _prompt(given: Assignment) -> Outcome:
     if options.remote_host():
         given.access.send_away()
     with open_model(options, None if options.base_url else given.folders[options.model], context.device) as model:
-        return prompting.predict(given.access, questions, given.template, model, options, context)
+        outcome = prompting.predict(given.access, questions, given.template, model, options, context)
+    if encoder is None:
+        return outcome
+    return replace(outcome, user_costs=added(outcome.user_costs, costs.of_encoder(given.access, encoder, "all")))
 
 
 def _method(name: str, summary: str, kinds: Collection[Kind], options: type[PromptOptions]) -> Method:
@@ -38,6 +43,7 @@ def _method(name: str, summary: str, kinds: Collection[Kind], options: type[Prom
             [options.model] * (not options.base_url) + [options.encoder] * options.uses_encoder
         ),
         check=lambda options, kind: options.check(kind in CLASSIFICATION),
+        shards=lambda options: not options.base_url,
     )
 
 

@@ -25,6 +25,7 @@ SIMILARITY = Method(
     _similarity,
     SimilarityOptions,
     pretrained=lambda options, kind: [options.model],
+    shards=lambda options: True,
 )
 PROTOTYPES = Method(
     "prototypes",
@@ -33,5 +34,6 @@ PROTOTYPES = Method(
     _prototypes,
     PrototypeOptions,
     pretrained=lambda options, kind: [options.model],
-    embeds_training=True,
+    shards=lambda options: True,
+    embeds_training=lambda options: True,
 )

@@ -14,7 +14,11 @@ SENT140 = Task(
     source="leaf_data.origins.sent140:SOURCE",
     template="sent140",
     # LEAF's split leaves most users one test tweet, of which no violin can be drawn.
-    quick=Preset(data={"test_fraction": 0.5, "users": 150, "min_test_examples": 5}, methods=_METHODS),
+    quick=Preset(
+        data={"test_fraction": 0.5, "users": 150, "min_test_examples": 5},
+        methods=_METHODS,
+        options={"fedavg-frozen": {"learning_rate": 0.1}},
+    ),
     # The paper scores 2.5% of the users who have a test tweet.
     paper=Preset(
         data={"test_fraction": 0.1, "users": 6400},

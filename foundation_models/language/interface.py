@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
 
+from foundation_models.flops import Shape
+
 
 class Request(NamedTuple):
     prompt: str
@@ -25,6 +27,8 @@ class LanguageModel(Protocol):
     """`likelihood`, `first-token`, or `generate` for a model that cannot score."""
     chunk: int
     """How many requests it is given between two writes to the cache."""
+    shape: Shape | None
+    """None if it is served."""
 
     def facts(self) -> dict[str, Any]:
         """Its size, or what has been bought from it, for the result."""

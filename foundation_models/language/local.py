@@ -9,6 +9,7 @@ import torch
 from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForSeq2SeqLM
 
 from foundation_models.cpu_linear import pack_linear_layers
+from foundation_models.flops import Shape, measure
 from foundation_models.hub import revision
 from foundation_models.int8 import quantise
 from foundation_models.language.continuations import Branches, branch, exclusive
@@ -28,6 +29,7 @@ class LocalModel:
         self.identity: tuple[object, ...] = ("transformers", revision(folder), precision, device) + ("chat",) * chat
         self._tokens, model = Tokenizing(folder, chat), _load(folder, precision)
         self._size = {"parameters": sum(value.numel() for value in model.parameters())}
+        self.shape: Shape | None = measure(model)
         if precision == "int8":
             quantise(model)
         tensors = {value.data_ptr(): value.nbytes for value in model.state_dict().values()}

@@ -1,18 +1,15 @@
 import copy
-import subprocess
 
 import pytest
 import torch
 
 from baselines_fl.cohorts import Cohorts
-from baselines_fl.federated import train
-from baselines_fl.job import Job
-from baselines_fl.options import FedAvgOptions
-from baselines_fl.trainer import Trainer
-from silo_core.context import Context
+from baselines_fl.engines.choice import on_engine
 from silo_core.errors import MethodError
 from silo_core.seeds import generator
-from tests.support import tweets
+from tests.support import training, tweets
+from tests.support.ray_cluster import ray_processes
+from tests.support.training import trained
 
 
 @pytest.fixture
@@ -22,12 +19,8 @@ def federation(tmp_path):
 
 
 def trainer_for(federation, engine="local", **options):
-    settings = FedAvgOptions(**{"rounds": 5, "cohort": 6, "batch_size": 4, "learning_rate": 0.5, **options})
-    return Trainer(Job(federation=federation.folder, options=settings, context=Context(seed=3, engine=engine)))
-
-
-def trained(trainer):
-    return train(trainer, lambda *round_facts: None)
+    settings = {"rounds": 5, "cohort": 6, "batch_size": 4, "learning_rate": 0.5, **options}
+    return training.trainer_for(federation, engine=engine, seed=3, **settings)
 
 
 def plain_loop(trainer):
@@ -35,7 +28,7 @@ def plain_loop(trainer):
     federation, model = trainer.federation, copy.deepcopy(trainer.learner)
     for number in range(1, 6):
         states, sizes = [], []
-        for user in Cohorts(federation, 6, 3)(number):
+        for user in Cohorts(federation, trainer.job.options, 3)(number):
             own, examples = copy.deepcopy(model), federation.train([user])
             optimiser = torch.optim.SGD(own.parameters(), trainer.job.learning_rate(number))
             order = generator(3, "batches", number, examples.users[0]).permutation(len(examples))
@@ -53,21 +46,17 @@ def plain_loop(trainer):
     return model.state_dict()
 
 
-def ray_processes():
-    return subprocess.run(["pgrep", "-f", "raylet|gcs_server|ray::"], capture_output=True).stdout
-
-
 @pytest.mark.parametrize("engine", ["local", "ray"])
 def test_each_engine_ends_where_a_plain_loop_does(federation, engine):
     if engine == "ray":
         pytest.importorskip("ray")
     trainer, running = trainer_for(federation, engine), ray_processes()
     start, expected = copy.deepcopy(trainer.learner.weights()), plain_loop(trainer)
-    assert 0 < sum(map(trainer.fuses, range(10))) < 10
+    assert 0 < sum(map(trainer.takes_one_step, range(10))) < 10
     # Half of 1e-5 for each, so that the two engines are within 1e-5 of each other.
-    torch.testing.assert_close(trained(trainer), dict(expected), atol=5e-6, rtol=0)
+    torch.testing.assert_close(trainer.learner.named(trained(trainer).weights), dict(expected), atol=5e-6, rtol=0)
     assert (expected["head.weight"] - start["head.weight"]).abs().max() > 1e-3
-    assert ray_processes() == running
+    assert ray_processes() <= running
 
 
 def test_one_step_users_share_a_single_pass(federation):
@@ -79,7 +68,7 @@ def test_one_step_users_share_a_single_pass(federation):
 
 def test_a_cohort_above_the_population_takes_everyone(federation):
     cohorts = []
-    train(trainer_for(federation, cohort=500, rounds=1), lambda number, cohort, weights: cohorts.append(cohort))
+    trained(trainer_for(federation, cohort=500, rounds=1), lambda number, cohort, weights: cohorts.append(cohort))
     assert cohorts == [list(range(10))]
 
 
@@ -90,3 +79,25 @@ def test_a_failing_user_stops_training_by_name_and_round(federation, batch_size)
     trainer.learner.losses = lambda examples: sound(examples) * (torch.nan if "user04" in examples.users else 1)
     with pytest.raises(MethodError, match="user 'user04' failed in round 1: the update is not finite"):
         trained(trainer)
+
+
+def test_every_step_gives_the_same_on_ray(federation):
+    pytest.importorskip("ray")
+    steps = [
+        {"epsilon": 5, "top_k": 0.1, "bits": 8, "dropouts": 0.2, "attack": "random-update", "strategy": "fedavgm"},
+        {"strategy": "qfedavg", "client": "ditto", "attack": "model-replacement", "attackers": 0.3},
+        {"strategy": "decentralised", "attack": "label-flip"},
+    ]
+
+    def results(engine):
+        trainers = [trainer_for(federation, engine, rounds=2, cohort=4, hidden=4, **options) for options in steps]
+        work = lambda connect: [training.served(trainer, connect, scored=range(8)) for trainer in trainers]  # noqa: E731
+        return on_engine(trainers[0].job.context, work)
+
+    on_ray = results("ray")
+    for here, there in zip(results("local"), on_ray, strict=True):
+        torch.testing.assert_close(here.weights, there.weights, atol=1e-4, rtol=0)
+        assert here.tally.upload_bytes.tolist() == there.tally.upload_bytes.tolist()
+        for user in range(10):
+            torch.testing.assert_close(here.states.get(user), there.states.get(user), atol=1e-4, rtol=0)
+    assert any(on_ray[1].states.get(user) for user in range(8))

@@ -20,6 +20,8 @@ def local_methods(tiny_lm, tiny_encoder):
         "user-majority": {},
         "similarity": {"model": tiny_encoder},
         "prototypes": {"model": tiny_encoder},
+        "local-only": {"hidden": 4, "epochs": 2},
+        "own-head": {"method": "local-only", "frozen": True, "model": tiny_encoder},
         "zero-shot": {"model": tiny_lm},
         "few-shot": {"model": tiny_lm},
         "calibrated": {"model": tiny_lm, "shots": 2, "select": "nearest", "encoder": tiny_encoder},

@@ -83,7 +83,7 @@ class Connection:
 
     def _line(self, said: object) -> str:
         """Some servers repeat a key that they reject."""
-        return first_line(RuntimeError(str(said).replace(self._key, "[key]") if self._key else said))
+        return first_line(str(said).replace(self._key, "[key]") if self._key else str(said))
 
     def _keep_headers_plain(self, request: Any) -> None:
         """The client adds the user's OpenAI organisation, project and custom headers from the environment."""

@@ -7,6 +7,7 @@ from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from dataclasses import astuple
 from typing import Any
 
+from foundation_models.flops import Shape
 from foundation_models.language.continuations import exclusive, join
 from foundation_models.language.interface import Completion, Request
 from foundation_models.language.options import ModelOptions
@@ -20,6 +21,8 @@ _PIECE = re.compile(r"[A-Za-z]{1,5}|\S")
 
 
 class ServedModel:
+    shape: Shape | None = None
+
     def __init__(self, connection: Connection, options: ModelOptions) -> None:
         self._connection, self._options = connection, options
         self._dialect = probe(connection, options)

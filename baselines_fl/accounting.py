@@ -1,0 +1,80 @@
+"""The privacy budget of DP-FedAvg (McMahan et al. 2018), by dp-accounting's PLD accountant.
+
+Neighbouring data sets differ by one whole user. A round is a Gaussian mechanism on a Poisson sample.
+"""
+
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from typing import Any
+
+from baselines_fl.options import FedAvgOptions
+
+_COUNTS_SHARE = 0.1
+_TOLERANCE = 1e-3
+
+
+@dataclass(frozen=True)
+class Budget:
+    chance: float
+    """That a user is drawn in a round."""
+    delta: float
+    grid: float
+    """The accountant's step of privacy loss. It rounds upwards, so a coarser one only overstates epsilon."""
+    multiplier: float = 0.0
+    """The noise's standard deviation over the clip."""
+    counts_noise: float | None = None
+    """The standard deviation on the one release of class counts, to which a user adds at most 1."""
+
+    def event(self, rounds: int) -> Any:
+        import dp_accounting
+
+        one_round = dp_accounting.PoissonSampledDpEvent(self.chance, dp_accounting.GaussianDpEvent(self.multiplier))
+        counts = [dp_accounting.GaussianDpEvent(self.counts_noise)] if self.counts_noise else []
+        # Without sampling the accountant composes Gaussians exactly, and far faster.
+        each = one_round if self.chance < 1 else one_round.event
+        return dp_accounting.ComposedDpEvent([dp_accounting.SelfComposedDpEvent(each, rounds), *counts])
+
+    def accountant(self) -> Any:
+        from dp_accounting import pld
+
+        return pld.PLDAccountant(value_discretization_interval=self.grid)
+
+    def spent(self, rounds: int) -> float:
+        return float(self.accountant().compose(self.event(rounds)).get_epsilon(self.delta))
+
+
+def budget(options: FedAvgOptions, users: int) -> Budget | None:
+    """The least noise that keeps to `epsilon`. The number of users counts as public."""
+    if options.epsilon is None:
+        return None
+    delta, chance = options.delta or min(1e-5, 0.1 / users), min(1.0, options.cohort / users)
+    return _calibrated(options.epsilon, delta, chance, options.rounds, options.class_weights == "balanced")
+
+
+@lru_cache
+def _calibrated(epsilon: float, delta: float, chance: float, rounds: int, with_counts: bool) -> Budget:
+    import dp_accounting
+    from dp_accounting import rdp
+
+    counts_noise = dp_accounting.get_sigma_gaussian(_COUNTS_SHARE * epsilon, delta) if with_counts else None
+    open_ended = Budget(chance, delta, epsilon * min(1e-3, 0.02 / rounds**0.5), counts_noise=counts_noise)
+
+    def event(multiplier: float) -> Any:
+        return replace(open_ended, multiplier=multiplier).event(rounds)
+
+    # Rényi accounting is quick and a little loose. Starting from its answer spares the PLD accountant
+    # the tiny multipliers, for which it would need gigabytes.
+    orders = [*(1 + step / 10 for step in range(2, 100)), *range(11, 64), *(2**power for power in range(6, 14))]
+    high = dp_accounting.calibrate_dp_mechanism(
+        lambda: rdp.RdpAccountant(orders), event, epsilon, delta, dp_accounting.LowerEndpointAndGuess(0.05, 1.0)
+    )
+    low = high
+    while replace(open_ended, multiplier=high).spent(rounds) > epsilon:
+        high *= 1.3
+    while replace(open_ended, multiplier=low).spent(rounds) <= epsilon:
+        low /= 1.3
+    bracket = dp_accounting.ExplicitBracketInterval(low, high)
+    multiplier = dp_accounting.calibrate_dp_mechanism(
+        open_ended.accountant, event, epsilon, delta, bracket, tol=_TOLERANCE * low
+    )
+    return replace(open_ended, multiplier=float(multiplier))

@@ -1,0 +1,119 @@
+"""What training costs each scored user: what was counted during the run, times the FLOPs of an example."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+
+from baselines_fl import descent
+from baselines_fl.learners.learner import Learner
+from baselines_fl.options import AloneOptions, CentralOptions, FedAvgOptions, TrainingOptions
+from baselines_fl.tally import Tally
+from baselines_fl.trainer import Trainer
+from foundation_models.encoders import Encoder
+from foundation_models.flops import counted
+from leaf_data.access import Access
+from leaf_data.examples import Examples
+from silo_core.clock import untimed
+from silo_core.costs import UserCosts, added, by_user, user_costs
+from silo_core.outcome import Outcome
+
+_SAMPLE = 16
+
+
+@dataclass(frozen=True)
+class Rates:
+    """For one example, as the mean of a sample."""
+
+    training: float
+    inference: float
+    activation_bytes: float
+
+
+def rates(learner: Learner, train: Examples, tests: Examples) -> Rates:
+    train, tests = _sample(train), _sample(tests)
+    own = {value.untyped_storage().data_ptr() for value in learner.parameters()}
+    kept: dict[int, int] = {}
+
+    def keep(value: torch.Tensor) -> torch.Tensor:
+        if (storage := value.untyped_storage()).data_ptr() not in own:
+            kept[storage.data_ptr()] = storage.nbytes()
+        return value.detach()
+
+    with untimed():
+        learner.eval()
+        with torch.autograd.graph.saved_tensors_hooks(keep, lambda value: value):
+            training = counted(lambda: descent.backward(learner, train, 1.0))
+        learner.zero_grad()
+        with torch.no_grad():
+            inference = counted(lambda: learner.predict(tests))
+    return Rates(training / max(1, len(train)), inference / len(tests), sum(kept.values()) / max(1, len(train)))
+
+
+def _sample(examples: Examples) -> Examples:
+    return examples.take(np.linspace(0, len(examples) - 1, min(len(examples), _SAMPLE)).astype(int))
+
+
+def federated(access: Access, trainer: Trainer, tally: Tally, options: FedAvgOptions) -> UserCosts:
+    """Everyone also downloads the final model. Without a server, an upload goes to and comes from each neighbour."""
+    learner, scored, trained = trainer.learner, access.scored, np.flatnonzero(tally.uploads)
+    sent, size = learner.flat().nbytes, _size(learner)
+    download, upload = tally.downloads[scored] * sent + size, tally.upload_bytes[scored]
+    if options.neighbours:
+        users = len(trainer.federation.population)
+        neighbours, handed_on = min(options.neighbours, options.cohort - 1, users - 1), options.cohort < users
+        download = neighbours * upload + handed_on * tally.downloads[scored] * sent + size
+        upload = (neighbours + handed_on) * upload
+    sample = trainer.federation.train(trained[:: max(1, len(trained) // _SAMPLE)])
+    measured = rates(learner, sample, access.test_inputs())
+    return user_costs(
+        len(scored),
+        download_bytes=download,
+        upload_bytes=upload,
+        **_on_device(access, learner, options, measured, tally.examples[scored], trainer.sizes[scored]),
+    )
+
+
+def local_only(access: Access, learner: Learner, options: AloneOptions) -> UserCosts:
+    sizes = access.train_sizes(options.max_examples)
+    measured = rates(learner, access.own_examples(options.max_examples), access.test_inputs())
+    on_device = _on_device(access, learner, options, measured, options.epochs * sizes, sizes)
+    return user_costs(len(sizes), download_bytes=_size(learner), **on_device)
+
+
+def central(access: Access, learner: Learner, options: CentralOptions) -> UserCosts:
+    """The server trains. Users send their raw examples."""
+    tests, nothing = access.test_inputs(), np.zeros(len(access.scored))
+    on_device = _on_device(access, learner, options, rates(learner, tests.take([]), tests), nothing, nothing)
+    raw = access.pooled_bytes(options.max_examples)
+    return user_costs(len(raw), download_bytes=_size(learner), upload_bytes=raw, **on_device)
+
+
+def with_encoder(outcome: Outcome, access: Access, encoder: Encoder, options: TrainingOptions) -> Outcome:
+    """A user who trains embeds their examples once."""
+    own = access.train_inputs(options.max_examples)
+    embedding = by_user(encoder.flops(own), access.train_sizes(options.max_examples))
+    costs = encoder.costs(
+        training=embedding * (np.array(outcome.user_costs["training_flops"]) > 0),
+        inference=by_user(encoder.flops(access.test_inputs()), access.test_sizes),
+    )
+    details = outcome.details | {"parameters": outcome.details["parameters"] + encoder.parameters}
+    return replace(outcome, user_costs=added(outcome.user_costs, costs), details=details)
+
+
+def _on_device(
+    access: Access, learner: Learner, options: TrainingOptions, measured: Rates, trained: np.ndarray, sizes: np.ndarray
+) -> dict[str, np.ndarray | int]:
+    """While training, memory holds the weights, their gradients, AdamW's two moments and a batch's activations."""
+    at_once = np.minimum(sizes, min(options.batch_size, learner.examples_at_once))
+    learning = learner.flat().nbytes * (3 if options.optimizer == "adamw" else 1) + measured.activation_bytes * at_once
+    return {
+        "training_flops": measured.training * trained,
+        "inference_flops": measured.inference * access.test_sizes,
+        "storage_bytes": _size(learner),
+        "memory_bytes": _size(learner) + learning * (trained > 0),
+    }
+
+
+def _size(learner: Learner) -> int:
+    return sum({value.data_ptr(): value.nbytes for value in learner.state_dict().values()}.values())

@@ -1,0 +1,158 @@
+"""The options of federated learning as it is deployed, and which of them go together."""
+
+import json
+import math
+import re
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, NonNegativeFloat, PositiveFloat, field_validator, model_validator
+
+from silo_core.errors import unknown
+from silo_core.options import Options
+from silo_core.plugins import is_import_path
+
+MEAN_RULES = ("fedavg", "fedavgm", "fedprox", "fedadam", "fedyogi")
+"""Strategies that take nothing from the updates but their weighted mean."""
+STRATEGIES = (*MEAN_RULES, "qfedavg", "median", "trimmed-mean", "krum", "decentralised")
+CLIENTS = {"ditto": "baselines_fl.ditto:Ditto"}
+
+_SPELLINGS = {name.replace("-", ""): name for name in STRATEGIES} | {
+    "mean": "fedavg",
+    "fedmedian": "median",
+    "fedtrimmedavg": "trimmed-mean",
+    "decentralized": "decentralised",
+}
+_STRATEGY_DEFAULTS: dict[str, dict[str, float]] = {
+    "fedavgm": {"server_learning_rate": 0.3, "server_momentum": 0.9},
+    "fedadam": {"server_learning_rate": 0.01, "server_momentum": 0.9},
+    "fedyogi": {"server_learning_rate": 0.01, "server_momentum": 0.9},
+    "fedprox": {"proximal_mu": 0.01},
+    "qfedavg": {"fairness": 0.1},
+    "trimmed-mean": {"tolerance": 0.2},
+    "krum": {"tolerance": 0.2},
+    "decentralised": {"neighbours": 2},
+}
+_STRATEGY_OPTIONS = sorted({name for defaults in _STRATEGY_DEFAULTS.values() for name in defaults})
+_OPTIONAL = [*_STRATEGY_OPTIONS, "epsilon", "delta", "clip", "attackers", "attack_scale", "top_k", "bits", "client"]
+Share = Annotated[float, Field(ge=0, lt=1)]
+
+
+class DeploymentOptions(Options):
+    strategy: str = Field("fedavg", description=f"{', '.join(STRATEGIES)}, or a Flower strategy as MODULE:NAME.")
+    strategy_options: dict[str, Any] = Field({}, description="The keywords of your own strategy, as JSON.")
+    server_learning_rate: PositiveFloat | None = Field(None, description="0.3 for fedavgm, 0.01 for fedadam, fedyogi.")
+    server_momentum: Share | None = Field(None, description="0.9 for those three.")
+    proximal_mu: NonNegativeFloat | None = Field(None, description="The pull of fedprox; 0.01.")
+    fairness: NonNegativeFloat | None = Field(None, description="The q of qfedavg; 0.1.")
+    tolerance: Annotated[float, Field(ge=0, lt=0.5)] | None = Field(
+        None, description="The share of attackers that trimmed-mean and krum expect; 0.2."
+    )
+    neighbours: Annotated[int, Field(ge=2, multiple_of=2)] | None = Field(
+        None, description="How many peers each one averages with, if decentralised; 2."
+    )
+    client: str | None = Field(None, description="A user's training step: ditto, or your own as MODULE:NAME.")
+    client_options: dict[str, Any] = Field({}, description="Its keywords, as JSON.")
+    epsilon: Annotated[float, Field(ge=0.01, le=100)] | None = Field(
+        None, description="The budget of user-level differential privacy; inf for no noise."
+    )
+    delta: Annotated[float, Field(ge=1e-12, lt=1)] | None = Field(
+        None, description="By default a tenth of 1/users, and at most 1e-5."
+    )
+    clip: PositiveFloat | None = Field(
+        None, description="The longest update; it falls with the schedule. With epsilon it has a default."
+    )
+    secret_seed: bool = Field(False, description="Draw cohorts and noise from a seed that is kept nowhere.")
+    attack: Literal["none", "label-flip", "random-update", "model-replacement"] = Field(
+        "none", description="What attackers do."
+    )
+    attackers: Annotated[float, Field(ge=0)] | None = Field(None, description="Their share of the users; 0.1.")
+    attack_scale: PositiveFloat | None = Field(
+        None, description="Times their update: 1, for random-update 10, for model-replacement enough to replace."
+    )
+    top_k: Annotated[float, Field(gt=0, le=1)] | None = Field(None, description="Send this share of an update.")
+    bits: int | None = Field(None, description="Send each value in 2, 4, 8 or 16 bits.")
+    dropouts: Share = Field(0.0, description="The chance that a drawn user downloads the model and never answers.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _complete(cls, values: dict[str, Any]) -> dict[str, Any]:
+        """Fill in the defaults that depend on other options, so that `run.toml` shows them."""
+        values = {name: value for name, value in values.items() if not _means_off(name, value)}
+        defaults: dict[str, Any] = dict(_STRATEGY_DEFAULTS.get(_spelt(str(values.get("strategy"))), {}))
+        if values.get("attack", "none") != "none":
+            defaults["attackers"] = 0.1
+        return defaults | values
+
+    @field_validator("strategy")
+    @classmethod
+    def _known_strategy(cls, name: str) -> str:
+        if not is_import_path(name) and _spelt(name) not in STRATEGIES:
+            raise ValueError(str(unknown("strategy", name, [*STRATEGIES, "MODULE:NAME"])).partition(". ")[2][:-1])
+        return _spelt(name)
+
+    @field_validator("client")
+    @classmethod
+    def _known_client(cls, name: str | None) -> str | None:
+        if name is not None and not is_import_path(name) and name not in CLIENTS:
+            raise ValueError(f"name {', '.join(CLIENTS)} or your own MODULE:NAME")
+        return name
+
+    @field_validator("strategy_options", "client_options", mode="before")
+    @classmethod
+    def _from_json(cls, value: Any) -> Any:
+        try:
+            return json.loads(value if isinstance(value, str) else json.dumps(value), parse_constant=int)
+        except (TypeError, ValueError) as error:
+            raise ValueError('it should be JSON, such as {"pull": 0.5}') from error
+
+    @field_validator("bits")
+    @classmethod
+    def _whole_bytes(cls, bits: int | None) -> int | None:
+        if bits not in {None, 2, 4, 8, 16}:
+            raise ValueError("it should be 2, 4, 8 or 16")
+        return bits
+
+    @property
+    def private(self) -> bool:
+        return self.epsilon is not None
+
+    @property
+    def compressed(self) -> bool:
+        return self.top_k is not None or self.bits is not None
+
+    def conflicts(self) -> list[str]:
+        """Why these options make no sense together."""
+        own = _STRATEGY_DEFAULTS.get(self.strategy, {})
+        idle = [name for name in _STRATEGY_OPTIONS if getattr(self, name) is not None and name not in own]
+        reasons = {
+            f"epsilon cannot go with strategy={self.strategy}: the noise hides a user in the sum of the updates, and "
+            f"this strategy looks at single ones. Use one of {', '.join(MEAN_RULES)}": self.private
+            and self.strategy not in MEAN_RULES,
+            f"attackers={self.attackers} asks for more attackers than there are users. Give a share, such as 0.2": (
+                self.attackers or 0
+            )
+            > 1,
+            "attackers and attack_scale need an attack: label-flip, random-update or model-replacement": self.attack
+            == "none"
+            and bool(self.attackers or self.attack_scale),
+            "delta and secret_seed need epsilon": not self.private and (self.delta is not None or self.secret_seed),
+            f"{' and '.join(idle)} has no use with strategy={self.strategy}": bool(idle),
+            "strategy_options is for a strategy of your own": bool(self.strategy_options)
+            and not is_import_path(self.strategy),
+            "client_options needs a client": bool(self.client_options) and self.client is None,
+            "top_k, bits and clip cannot go with strategy=decentralised: peers send whole models, since a neighbour "
+            "lacks the one that an update belongs to": self.strategy == "decentralised"
+            and (self.compressed or self.clip is not None),
+        }
+        return [reason for reason, arises in reasons.items() if arises]
+
+
+def _spelt(strategy: str) -> str:
+    return strategy if is_import_path(strategy) else _SPELLINGS.get(re.sub("[-_ ]", "", strategy.lower()), strategy)
+
+
+def _means_off(name: str, value: Any) -> bool:
+    """The command line and TOML have no null."""
+    if name == "epsilon" and (value == math.inf or str(value).lower() in {"inf", "infinity", "∞"}):
+        return True
+    return name in _OPTIONAL and str(value).lower() == "none"

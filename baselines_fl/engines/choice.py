@@ -1,0 +1,51 @@
+"""Run a piece of training on the engine that the context names."""
+
+import threading
+from collections.abc import Callable
+from contextvars import ContextVar
+from functools import partial
+from typing import TypeVar
+
+from flwr.app import Context as FlowerContext
+from flwr.serverapp import Grid, ServerApp
+
+from baselines_fl.engines import flower_runtime, nodes
+from baselines_fl.exchange import Engine
+from baselines_fl.trainer import Trainer
+from silo_core.context import Context
+from silo_core.errors import MethodError
+
+Result = TypeVar("Result")
+Connect = Callable[[Trainer], Engine]
+
+FLOWER_GRID: ContextVar[Grid] = ContextVar("FLOWER_GRID")
+"""Set by the ServerApp that `flwr run` starts."""
+
+
+def on_engine(context: Context, work: Callable[[Connect], Result]) -> Result:
+    if context.engine == "flower":
+        return work(partial(nodes.engine, FLOWER_GRID.get(), threading.Event()))
+    if context.engine == "ray":
+        return _simulated(context, work)
+    flower_runtime.allow_messages()
+    return work(lambda trainer: Engine(partial(map, trainer.upload), in_process=True))
+
+
+def _simulated(context: Context, work: Callable[[Connect], Result]) -> Result:
+    from baselines_fl import client_app
+
+    server, stop = ServerApp(), threading.Event()
+    results: list[Result] = []
+
+    @server.main()
+    def main(grid: Grid, _: FlowerContext) -> None:
+        results.append(work(partial(nodes.engine, grid, stop)))
+
+    try:
+        flower_runtime.simulate(server, client_app.app, context, stop)
+    finally:
+        # The server has a thread of its own, which would otherwise wait for ever after a crash.
+        stop.set()
+    if not results:
+        raise MethodError("Flower's simulation ended before the last round")
+    return results[0]

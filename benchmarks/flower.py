@@ -1,0 +1,44 @@
+"""The apps that `flwr run` starts. The ServerApp is a whole run, whose federated methods train on Flower's nodes."""
+
+import sys
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+
+from flwr.app import Context
+from flwr.serverapp import Grid, ServerApp
+
+from baselines_fl.client_app import app as client
+from baselines_fl.engines.choice import FLOWER_GRID
+from benchmarks.plan import plan
+from benchmarks.runner import carry_out
+from benchmarks.settings import resolve
+from reports.run import results_of
+from reports.summary import summarise
+from reports.terminal import render
+from silo_core import ray_session
+from silo_core.errors import InputError, MethodError
+
+__all__ = ["client", "server"]
+
+server = ServerApp()
+
+# Flower's simulation imports this module and then starts a Ray of its own, which must be as quiet as ours.
+_for_this_process = ExitStack()
+if Path(sys.argv[0]).stem == "flwr-simulation":
+    _for_this_process.enter_context(ray_session.confined(ray_session.cluster_address(None)))
+
+
+@server.main()
+def _main(grid: Grid, context: Context) -> None:
+    config, out = (Path(str(context.run_config.get(name, ""))).expanduser() for name in ("config", "out"))
+    # Flower starts the app in a folder of its own.
+    if not (config.is_absolute() and out.is_absolute()):
+        raise InputError("""Give both as full paths: --run-config "config='/.../FILE.toml' out='/.../DIR'".""")
+    settings = resolve(None, methods=None, options={}, config=config, given={})
+    FLOWER_GRID.set(grid)
+    planned = plan(settings, out, offline=False, allow_remote=False)
+    run = carry_out(replace(planned, engine="flower", ray_address=None), use_cache=True)
+    print(f"{render(summarise(results_of(run)))}\n\nReport: {run.folder / 'report.html'}")
+    if run.failures:
+        raise MethodError(f"{' and '.join(run.failures)} failed")

@@ -1,0 +1,91 @@
+"""The arithmetic of a model, as PyTorch's counter defines it: two FLOPs for each multiply-add of a matrix product."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+
+@dataclass(frozen=True)
+class Shape:
+    """What a transformer's costs follow from. Matrices are counted in weights."""
+
+    parameters: int
+    reading: int
+    """The matrices that each input token goes through."""
+    attention: int
+    """Layers times the width of their queries."""
+    remembered: int = 0
+    """The keys and values that are kept for a token."""
+    head: int = 0
+    """The projection onto the vocabulary."""
+    decoding: int = 0
+    """Of a separate decoder: the matrices that each answer token goes through."""
+    decoder_attention: int = 0
+
+    def flops(self, tokens: ArrayLike, answer: ArrayLike = 0) -> np.ndarray:
+        """One plain pass over an input and an answer, with the vocabulary read once for each answer token."""
+        read, written = np.asarray(tokens, float), np.asarray(answer, float)
+        if self.decoding:
+            own = 2 * self.decoding * written + 4 * self.decoder_attention * written * (written + read)
+        else:
+            own, read = 0 * written, read + written
+        return np.asarray(2 * self.reading * read + 4 * self.attention * read**2 + 2 * self.head * written + own)
+
+
+def shape_of(folder: Path, generates: bool) -> Shape:
+    """From `config.json` alone: no weight is read or made."""
+    import torch
+    from transformers import AutoConfig, AutoModel, AutoModelForCausalLM, AutoModelForSeq2SeqLM
+
+    config = AutoConfig.from_pretrained(folder, local_files_only=True)
+    loader = AutoModelForSeq2SeqLM if config.is_encoder_decoder else AutoModelForCausalLM if generates else AutoModel
+    with torch.device("meta"):
+        return measure(loader.from_config(config))
+
+
+def measure(model: Any) -> Shape:
+    """Of a model as transformers builds it."""
+    config, head = model.config.get_text_config(), model.get_output_embeddings()
+    matrices = {
+        name: module.weight.numel()
+        for name, module in model.named_modules()
+        if type(module).__name__ in {"Linear", "Conv1D"} and module is not head and "pooler" not in name
+    }
+    # A decoder's keys and values of the input are made once for each input token.
+    across = ("EncDecAttention.k", "EncDecAttention.v", "encoder_attn.k_proj", "encoder_attn.v_proj")
+    two_parts = bool(model.config.is_encoder_decoder)
+    decoding = sum(n for name, n in matrices.items() if two_parts and "decoder." in name and not name.endswith(across))
+    heads, layers = getattr(config, "num_attention_heads", 0), config.num_hidden_layers
+    size = getattr(config, "head_dim", None) or getattr(config, "d_kv", None) or config.hidden_size // max(1, heads)
+    return Shape(
+        parameters=sum(value.numel() for value in model.parameters()),
+        reading=sum(matrices.values()) - decoding,
+        attention=layers * heads * size,
+        remembered=0 if head is None else 2 * layers * (getattr(config, "num_key_value_heads", None) or heads) * size,
+        head=0 if head is None else head.weight.numel(),
+        decoding=decoding,
+        decoder_attention=two_parts * (getattr(config, "num_decoder_layers", None) or layers) * heads * size,
+    )
+
+
+def counted(work: Callable[[], object]) -> int:
+    """By PyTorch's counter, which cannot see into fused kernels for LSTMs and attention. So those are off."""
+    import torch
+    from torch.nn.attention import SDPBackend, sdpa_kernel
+    from torch.utils.flop_counter import FlopCounterMode
+
+    backends: list[Any] = [torch.backends.mkldnn, torch.backends.cudnn]
+    before, fast_path = [backend.enabled for backend in backends], torch.backends.mha.get_fastpath_enabled()
+    try:
+        backends[0].enabled = backends[1].enabled = False
+        torch.backends.mha.set_fastpath_enabled(False)
+        with sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as counter:
+            work()
+    finally:
+        backends[0].enabled, backends[1].enabled = before
+        torch.backends.mha.set_fastpath_enabled(fast_path)
+    return int(counter.get_total_flops())

@@ -1,0 +1,24 @@
+"""Amounts in words that people read. Prefixes are decimal: a GB is 10^9 bytes."""
+
+import math
+
+
+def _prefixed(value: float, unit: str) -> str:
+    value = float(f"{value:.3g}")
+    power = min(7, int(math.log10(value)) // 3) if value >= 1 else 0
+    return f"{value / 1000**power:.3g} {' kMGTPEZ'[power].strip()}{unit}"
+
+
+def in_bytes(value: float) -> str:
+    return _prefixed(value, "B")
+
+
+def in_flops(value: float) -> str:
+    return _prefixed(value, "FLOP")
+
+
+def in_time(seconds: float) -> str:
+    for least, size, unit in [(172_800, 86_400, "days"), (3600, 3600, "h"), (120, 60, "min"), (1, 1, "s")]:
+        if seconds >= least:
+            return f"{seconds / size:,.0f} {unit}" if seconds >= 100 * size else f"{seconds / size:.3g} {unit}"
+    return "0 s" if not seconds else "under 1 ms" if seconds < 1e-3 else f"{1000 * seconds:.0f} ms"

@@ -1,0 +1,95 @@
+"""Beyond one process: a Ray cluster of two nodes, Ctrl-C, and Flower's own `flwr run`. All on loopback."""
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import benchmarks
+from tests.support.ray_cluster import ray_processes, two_nodes
+
+pytest.importorskip("ray")
+SMALL = {"rounds": 2, "cohort": 4, "hidden": 4, "curve_points": 1}
+
+
+def assert_same(first, second):
+    assert not first.failures and not second.failures
+    assert first.predictions.drop(columns="label_scores").equals(second.predictions.drop(columns="label_scores"))
+    scores = [np.stack(run.predictions["label_scores"]) for run in (first, second)]
+    np.testing.assert_allclose(*scores, atol=1e-4)
+    assert first.users.equals(second.users) and first.table["privacy"].equals(second.table["privacy"])
+
+
+def test_a_run_joins_a_cluster_shards_prompting_and_leaves_it_running(tweet_file, tiny_lm):
+    options = {"few-shot": {"model": tiny_lm, "demos": "pooled"}, "fedavg": SMALL}
+    settings = {"data": tweet_file, "methods": list(options), "options": options, "no_cache": True}
+    alone = benchmarks.run("sent140", **settings)
+    with two_nodes() as address:
+        daemons = ray_processes("raylet/raylet|gcs/gcs_server")
+        joined = benchmarks.run("sent140", engine="ray", ray_address=address, **settings)
+        assert ray_processes("raylet/raylet|gcs/gcs_server") >= daemons and len(daemons) >= 3
+        deadline = time.monotonic() + 20
+        while ray_processes("ray::ClientAppActor") and time.monotonic() < deadline:
+            time.sleep(0.2)
+        assert not ray_processes("ray::ClientAppActor")
+    assert_same(alone, joined)
+    whole, sharded = (run.results["methods"][0]["details"] for run in (alone, joined))
+    assert sharded == whole | {"shards": 4, "nodes": 2}
+
+
+def test_an_address_where_nothing_answers_exits_2(cli, tweet_file):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{closed.getsockname()[1]}"
+        status, _, error = cli("run", "sent140", "--data", tweet_file, "--engine", "ray", "--ray-address", address)
+    assert status == 2 and f"No Ray cluster answers at {address}" in error
+
+
+def test_ctrl_c_leaves_no_ray_process(tweet_file):
+    before = ray_processes()
+    command = [sys.executable, "-m", "benchmarks", "run", "sent140", "--data", tweet_file, "--engine", "ray"]
+    with subprocess.Popen([*command, "--methods", "fedavg"], stderr=subprocess.PIPE, text=True) as run:
+        try:
+            while not ray_processes("ray::ClientAppActor.run"):
+                assert run.poll() is None
+                time.sleep(0.05)
+            run.send_signal(signal.SIGINT)
+            error = run.communicate(timeout=45)[1]
+        finally:
+            run.kill()
+    assert run.returncode == 130 and "Traceback" not in error and ray_processes() <= before
+
+
+def test_the_app_runs_under_flwr_run(tweet_file, tmp_path):
+    import psutil
+
+    settings = "".join(f"{name} = {value}\n" for name, value in SMALL.items())
+    (tmp_path / "a.toml").write_text(f'task = "sent140"\ndata = "{tweet_file.name}"\n[methods.fedavg]\n{settings}')
+    with socket.socket() as first, socket.socket() as second:
+        first.bind(("127.0.0.1", 0)), second.bind(("127.0.0.1", 0))
+        ports = [str(free.getsockname()[1]) for free in (first, second)]
+    environment = os.environ | {
+        "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
+        "FLWR_HOME": str(tmp_path / "flwr"),
+        "FLWR_DISABLE_RUNTIME_DEPENDENCY_INSTALLATION": "1",
+        "FLWR_LOCAL_CONTROL_API_PORT": ports[0],
+        "FLWR_LOCAL_SUPERLINK_HTTP_API_PORT": ports[1],
+    }
+    app, paths = Path(__file__).parents[2] / "flower-app", f"config='{tmp_path}/a.toml' out='{tmp_path}/flower'"
+    try:
+        command = ["flwr", "run", app, "local", "--stream", "--run-config", paths]
+        done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=240)
+    finally:
+        for process in psutil.process_iter(["environ"]):
+            if (process.info["environ"] or {}).get("FLWR_HOME") == environment["FLWR_HOME"]:
+                process.kill()
+    assert "Report:" in done.stdout + done.stderr, done.stdout + done.stderr
+    flower = benchmarks.Run(tmp_path / "flower")
+    assert flower.results["methods"][0]["details"]["engine"] == "flower"
+    assert_same(benchmarks.run(config=tmp_path / "a.toml"), flower)

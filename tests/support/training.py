@@ -1,0 +1,73 @@
+"""Federated training without the runner, and a model on which it can be worked out on paper."""
+
+import csv
+
+import numpy as np
+import torch
+
+from baselines_fl import accounting
+from baselines_fl.engines.choice import on_engine
+from baselines_fl.federated import cast
+from baselines_fl.job import Job
+from baselines_fl.learners.learner import Learner
+from baselines_fl.options import FedAvgOptions
+from baselines_fl.server_app import serve
+from baselines_fl.trainer import Trainer
+from silo_core.context import Context
+from tests.support import data
+
+
+def trainer_for(federation, engine="local", seed=0, pretrained=None, **options):
+    context = Context(seed=seed, engine=engine)
+    return Trainer(
+        Job(federation=federation.folder, options=FedAvgOptions(**options), context=context, pretrained=pretrained)
+    )
+
+
+def served(trainer, connect, observe=lambda *facts: None, scored=()):
+    job = trainer.job
+    roles = cast(trainer.federation, job.options, np.array(scored, int), job.context.seed)
+    budget = accounting.budget(job.options, len(roles.cohorts.population))
+    return serve(trainer, connect(trainer), roles, budget, observe)
+
+
+def trained(trainer, observe=lambda *facts: None, scored=()):
+    return on_engine(trainer.job.context, lambda connect: served(trainer, connect, observe, scored))
+
+
+class Point(Learner):
+    """A point w that starts at 0. An example "x y" has the loss |w - (x, y)|² / 2, or with the label b, (-x, -y).
+
+    So a step of rate 1 takes w to the mean of a batch.
+    """
+
+    size = 2
+
+    def __init__(self, classes):
+        super().__init__()
+        self.w = torch.nn.Parameter(torch.zeros(self.size))
+
+    def losses(self, examples):
+        points = torch.tensor([[float(word) for word in text.split()[:2]] for text in examples.texts])
+        signs = torch.tensor([[-1.0 if label == "b" else 1.0] for label in examples.labels])
+        return (self.w[:2] - signs * points).square().sum(dim=1) / 2
+
+    def predict(self, examples):
+        return ["a"] * len(examples), None
+
+
+class LongPoint(Point):
+    """With many more weights, which no example moves."""
+
+    size = 20_002
+
+
+def on_points(folder, users, model="Point", **options):
+    """A trainer for users who each have a list of points. By default one round of everyone, at rate 1."""
+    folder.mkdir(exist_ok=True)
+    rows = [(f"u{n:03}", f"{x} {y} #{k}", "a", "train") for n, own in enumerate(users) for k, (x, y) in enumerate(own)]
+    with (folder / "points.csv").open("w", newline="") as file:
+        csv.writer(file).writerows([("user", "text", "label", "split"), *rows, ("z", "0 0", "b", "test")])
+    usual = {"rounds": 1, "cohort": len(users), "learning_rate": 1.0, "schedule": "constant"}
+    federation = data.federation(folder / "points.csv")
+    return trainer_for(federation, model=f"tests.support.training:{model}", **usual | options)

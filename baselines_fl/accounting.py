@@ -64,7 +64,7 @@ def _calibrated(epsilon: float, delta: float, chance: float, rounds: int, with_c
 
     # Rényi accounting is quick and a little loose. Starting from its answer spares the PLD accountant
     # the tiny multipliers, for which it would need gigabytes.
-    orders = [*(1 + step / 10 for step in range(2, 100)), *range(11, 64), *(2**power for power in range(6, 14))]
+    orders = [*range(2, 32), *(2**power for power in range(5, 14))]
     high = dp_accounting.calibrate_dp_mechanism(
         lambda: rdp.RdpAccountant(orders), event, epsilon, delta, dp_accounting.LowerEndpointAndGuess(0.05, 1.0)
     )

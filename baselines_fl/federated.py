@@ -144,8 +144,9 @@ def _facts(trainer: Trainer, trained: Trained, roles: Roles, budget: accounting.
     if options.attack == "model-replacement":
         facts["attack_target"] = poison.target(trainer.federation.kind, trainer.federation.classes)
     if options.compressed:
-        whole = int(tally.uploads.sum()) * trained.weights.nbytes
+        whole = (int(tally.uploads.sum()) + tally.trial_uploads) * trained.weights.nbytes
         facts |= {"uploaded_bytes": int(tally.upload_bytes.sum()), "saved_bytes": whole - int(tally.upload_bytes.sum())}
+    facts |= {"tuning_updates": tally.trial_uploads} if options.tune else {}
     facts |= {"dropped_updates": tally.dropouts} if options.dropouts else {}
     return facts | ({"destroyed_in_round": trained.destroyed_in} if trained.destroyed_in else {})
 

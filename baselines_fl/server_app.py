@@ -21,7 +21,10 @@ from baselines_fl.records import to_record
 from baselines_fl.states import States
 from baselines_fl.tally import Tally
 from baselines_fl.trainer import Trainer
+from silo_core.memory import return_freed
 from silo_core.seeds import derive
+
+_TIDY_ROUNDS = 10
 
 Observer = Callable[[int, list[int], Tensor], None]
 """Called after each round with its number, its cohort and the new weights."""
@@ -53,6 +56,8 @@ def serve(trainer: Trainer, engine: Engine, roles: Roles, budget: Budget | None,
         if number:
             trained.weights = weights
             observe(number, grid.cohort, weights)
+        if number % _TIDY_ROUNDS == 0:
+            return_freed()
         if number < job.options.rounds:
             grid.begin(number + 1, roles.cohorts(number + 1), arrays)
             _seed_globals(derive(job.context.seed, "strategy", number + 1))

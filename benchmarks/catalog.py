@@ -1,11 +1,11 @@
-"""Every task and method, by name."""
+"""Every task, method and study, by name."""
 
 import importlib
 import pkgutil
 from functools import cache
 from typing import Any
 
-from benchmarks.declarations import Method, Task
+from benchmarks.declarations import Method, Study, Task
 
 
 @cache
@@ -18,7 +18,12 @@ def methods() -> dict[str, Method]:
     return _declared("benchmarks.methods", Method)
 
 
-def _declared(package: str, kind: type[Task] | type[Method]) -> dict[str, Any]:
+@cache
+def studies() -> dict[str, Study]:
+    return _declared("benchmarks.studies", Study)
+
+
+def _declared(package: str, kind: type[Task] | type[Method] | type[Study]) -> dict[str, Any]:
     files = pkgutil.iter_modules(importlib.import_module(package).__path__)
     modules = [importlib.import_module(f"{package}.{file.name}") for file in files]
     return {value.name: value for module in modules for value in vars(module).values() if isinstance(value, kind)}

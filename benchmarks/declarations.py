@@ -1,8 +1,8 @@
-"""What a task and a method are. Each is one short file in `tasks/` or `methods/`."""
+"""What a task, a method and a study are. Each is a short declaration in `tasks/`, `methods/` or `studies/`."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -16,6 +16,9 @@ if TYPE_CHECKING:
     from leaf_data.federation import Federation
     from leaf_data.grouping import Indices
     from prompts.template import Template
+    from reports.comparison import Comparison
+    from reports.plots.plot import Plot
+    from reports.run import Run
     from silo_core.context import Context
     from silo_core.outcome import Outcome
 
@@ -89,3 +92,24 @@ class Method:
     """Whether its time goes into embedding training examples, of which its option `max_examples` takes fewer."""
     shards: Callable[[Any], bool] = lambda options: False
     """Whether a Ray cluster may run it on parts of the scored users."""
+
+
+@dataclass(frozen=True)
+class Step:
+    """One run of a study."""
+
+    task: str
+    methods: Mapping[str, Mapping[str, Any]]
+    """As in a TOML file."""
+    data: Mapping[str, Any] = field(default_factory=dict)
+    first: Step | None = None
+    """A run on held-out training examples, from which `choose` takes further options for these methods."""
+    choose: Callable[[Run], Mapping[str, Mapping[str, Any]]] = lambda run: {}
+
+
+@dataclass(frozen=True)
+class Study:
+    name: str
+    question: str
+    steps: Sequence[Step]
+    figure: Callable[[Sequence[Comparison]], Plot]

@@ -13,9 +13,8 @@ from baselines_fl.engines.choice import FLOWER_GRID
 from benchmarks.plan import plan
 from benchmarks.runner import carry_out
 from benchmarks.settings import resolve
-from reports.run import results_of
-from reports.summary import summarise
-from reports.terminal import render
+from reports import plain
+from reports.comparison import Comparison
 from silo_core import ray_session
 from silo_core.errors import InputError, MethodError
 
@@ -39,6 +38,6 @@ def _main(grid: Grid, context: Context) -> None:
     FLOWER_GRID.set(grid)
     planned = plan(settings, out, offline=False, allow_remote=False)
     run = carry_out(replace(planned, engine="flower", ray_address=None), use_cache=True)
-    print(f"{render(summarise(results_of(run)))}\n\nReport: {run.folder / 'report.html'}")
+    print(f"{plain.text(Comparison([run]))}\n\nReport: {run.folder / 'report.html'}")
     if run.failures:
         raise MethodError(f"{' and '.join(run.failures)} failed")

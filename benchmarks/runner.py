@@ -46,10 +46,15 @@ def carry_out(plan: Plan, *, use_cache: bool) -> Run:
         finally:
             release()
         run = folder.finish(list(config.methods))
-        from reports.page import write_report
-
-        write_report(run)
+        _write_report(run)
     return run
+
+
+def _write_report(run: Run) -> None:
+    from reports.comparison import Comparison
+    from reports.page import PAGE, write_report
+
+    write_report([Comparison([run])], run.folder / PAGE, run.folder)
 
 
 def _attempt(plan: Plan, variant: Variant, models: Folders | MethodError, folder: RunFolder, use_cache: bool) -> None:

@@ -48,6 +48,8 @@ def score(name: str, outcome: Outcome, federation: Federation, scored: Indices, 
         return base.assign(prediction=predictions, score=metric.marks(predictions, answers))
 
     rows = marked(outcome.predictions)
+    if any(len(accepted) > 1 for accepted in answers):
+        rows["answers"] = answers
     if outcome.label_scores is not None:
         rows["label_scores"] = list(np.asarray(outcome.label_scores, np.float64))
     if outcome.prompts is not None:

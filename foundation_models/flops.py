@@ -36,12 +36,14 @@ class Shape:
         return np.asarray(2 * self.reading * read + 4 * self.attention * read**2 + 2 * self.head * written + own)
 
 
-def shape_of(folder: Path, generates: bool) -> Shape:
-    """From `config.json` alone: no weight is read or made."""
+def shape_of(folder: Path, generates: bool | None) -> Shape:
+    """From `config.json` alone: no weight is read or made. With None, it also tells whether the model generates."""
     import torch
     from transformers import AutoConfig, AutoModel, AutoModelForCausalLM, AutoModelForSeq2SeqLM
 
     config = AutoConfig.from_pretrained(folder, local_files_only=True)
+    if generates is None:
+        generates = any(name.endswith(("CausalLM", "LMHeadModel")) for name in config.architectures or ())
     loader = AutoModelForSeq2SeqLM if config.is_encoder_decoder else AutoModelForCausalLM if generates else AutoModel
     with torch.device("meta"):
         return measure(loader.from_config(config))

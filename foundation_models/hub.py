@@ -56,6 +56,24 @@ def obtain(model: str, *, offline: bool) -> Path:
     return _download(name)
 
 
+def obtain_config(model: str, *, offline: bool) -> Path:
+    """A folder with the model's `config.json`, and perhaps no weights."""
+    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+
+    if (folder := Path(model).expanduser()).is_dir():
+        return folder
+    try:
+        cached = try_to_load_from_cache(full_name(model), "config.json")
+        file = (
+            cached
+            if isinstance(cached, str)
+            else hf_hub_download(full_name(model), "config.json", local_files_only=offline)
+        )
+    except Exception as error:  # the hub's client passes on the errors of its HTTP library too
+        raise MethodError(f"the model {model} is no folder, and its config.json cannot be had from the hub") from error
+    return Path(file).parent
+
+
 def revision(folder: Path) -> str:
     """Changes when the model does: the hub's commit, or the state of a folder's files."""
     if folder.parent.name == "snapshots":

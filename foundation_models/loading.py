@@ -1,13 +1,12 @@
 """Keep one model in memory at a time, and load it off the clock."""
 
-import ctypes
 import gc
 from collections.abc import Callable, Hashable
-from contextlib import suppress
 from typing import Any, TypeVar
 
 from silo_core.clock import untimed
 from silo_core.errors import MethodError, first_line
+from silo_core.memory import return_freed
 
 Model = TypeVar("Model")
 
@@ -37,10 +36,9 @@ def release() -> None:
 
 
 def _return_memory() -> None:
-    """glibc keeps freed memory for itself, so that each model would add to the last one's."""
+    """Else each model would add to the last one's."""
     gc.collect()
-    with suppress(OSError, AttributeError, TypeError):
-        ctypes.CDLL(None).malloc_trim(0)
+    return_freed()
 
 
 def silence_transformers() -> None:

@@ -46,6 +46,10 @@ def settle_times(table: pa.Table, origin: str) -> pa.Table:
     return rest.append_column("time", whole[0])
 
 
+def unicode_key(name: str) -> str:
+    return unicodedata.normalize("NFC", name)
+
+
 def label_key(label: str) -> str:
     """The same for spellings of a label that differ by case, by width, or by a full stop after it."""
     return unicodedata.normalize("NFKC", label).casefold().removesuffix(".")

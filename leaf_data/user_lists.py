@@ -1,11 +1,11 @@
 """A file of user ids, one on each line."""
 
-import unicodedata
 from functools import partial
 from pathlib import Path
 
 from leaf_data.readers.files import DataFile
 from leaf_data.readers.text import lines
+from leaf_data.tidying import unicode_key
 from silo_core.errors import InputError
 
 
@@ -13,5 +13,5 @@ def read_users(path: Path) -> list[str]:
     if not path.is_file():
         raise InputError(f"{path} is not a file. It should list user ids, one on each line.")
     file = DataFile(str(path), (path.name,), partial(path.open, "rb"), path.stat().st_size + 1, path)
-    ids = (unicodedata.normalize("NFC", line.rstrip("\x1a").strip()) for line in lines(file))
+    ids = (unicode_key(line.rstrip("\x1a").strip()) for line in lines(file))
     return list(dict.fromkeys(filter(None, ids)))

@@ -4,10 +4,10 @@ import json
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from silo_core.errors import InputError, first_line
-from silo_core.metrics import Metric
+from silo_core.errors import InputError, first_line, quoted
+from silo_core.metrics import METRICS, Metric
 
 FORMAT = 1
 Interval = tuple[float, float]
@@ -76,6 +76,10 @@ class MethodResult(Record):
     """Data of this task that the model is known to have been trained on."""
     signature: str = ""
     """A digest of all that decided this result, to tell whether it is still the one asked for."""
+    # Only where a report joins several seeds. They are not stored.
+    seeds: int = Field(1, exclude=True)
+    score_sd: float | None = Field(None, exclude=True)
+    user_mean_sd: float | None = Field(None, exclude=True)
 
 
 class Failure(Record):
@@ -112,7 +116,10 @@ def read_results(path: Path) -> Results:
         version = content.get("format") if isinstance(content, dict) else None
         if isinstance(version, int) and version > FORMAT:
             raise InputError(f"{path} has format {version}, and this Silobench reads up to {FORMAT}. Upgrade it.")
-        return Results.model_validate(content)
+        results = Results.model_validate(content)
+        if results.metric not in METRICS:
+            raise InputError(f"{path} has the metric {quoted(results.metric)}, which this Silobench lacks. Upgrade it.")
+        return results
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Name a folder that `run` wrote.") from error
     except InputError:

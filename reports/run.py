@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
+import pyarrow.parquet as pq
 
 from reports import scores
 from reports.results import Results, read_results
@@ -13,6 +14,7 @@ from silo_core.metrics import METRICS
 
 RESULTS, PREDICTIONS, USERS, SETTINGS = "results.json", "predictions.parquet", "users.parquet", "run.toml"
 MODELS = "models"
+_MARKS = {"method", "user", "example", "label", "prediction", "score"}
 
 
 class Run:
@@ -58,7 +60,13 @@ class Run:
     @cached_property
     def predictions(self) -> pd.DataFrame:
         """A row for each method and test example."""
-        table = self._read(PREDICTIONS, {"method", "user", "example", "label", "prediction", "score"})
+        return self._checked(self._read(PREDICTIONS, _MARKS))
+
+    @cached_property
+    def _marks(self) -> pd.DataFrame:
+        return self._checked(self._read(PREDICTIONS, _MARKS, only={*_MARKS, "answers"}))
+
+    def _checked(self, table: pd.DataFrame) -> pd.DataFrame:
         counts = table["method"].value_counts()
         for name in self._names:
             if counts.get(name, 0) != self._results.data.test_examples:
@@ -69,7 +77,7 @@ class Run:
     @cached_property
     def users(self) -> pd.DataFrame:
         """A row for each scored user: examples, label entropy, and what each method cost them."""
-        return self._read(USERS, {"user"})
+        return self._read(USERS, {"user", "train_examples", "test_examples", "label_entropy"})
 
     @cached_property
     def user_scores(self) -> pd.DataFrame:
@@ -80,9 +88,10 @@ class Run:
     def _names(self) -> list[str]:
         return [method.name for method in self._results.methods]
 
-    def _read(self, name: str, columns: set[str]) -> pd.DataFrame:
+    def _read(self, name: str, columns: set[str], only: set[str] | None = None) -> pd.DataFrame:
         try:
-            table = pd.read_parquet(self.folder / name)
+            wanted = only and [column for column in pq.read_schema(self.folder / name).names if column in only]
+            table = pd.read_parquet(self.folder / name, columns=wanted)
         except (OSError, ValueError) as error:
             raise InputError(f"Cannot read {self.folder / name}: {first_line(error)}") from error
         if missing := columns - set(table):
@@ -93,3 +102,14 @@ class Run:
 def results_of(run: Run) -> Results:
     """The typed form of `Run.results`, which is not part of the public surface."""
     return run._results
+
+
+def marks_of(run: Run) -> pd.DataFrame:
+    """`Run.predictions` without the large columns, which a report does not need."""
+    return run._marks
+
+
+def runs_in(folder: Path) -> list[Run]:
+    """A run folder, or those directly inside a folder, as `--seeds` and `study` write them."""
+    inside = [] if (folder / RESULTS).exists() else sorted(folder.glob(f"*/{RESULTS}"))
+    return [Run(file.parent) for file in inside] or [Run(folder)]

@@ -21,6 +21,7 @@ from silo_core.progress import notice
 
 _LOCK = ".lock"
 _LITTER = {_LOCK, ".DS_Store", "Thumbs.db", "desktop.ini"}
+_JOINT_REPORT = {"report.html", "figures", "tables"}
 _NO_PREDICTIONS = dict.fromkeys(["method", "user", "example", "label", "prediction"], "str") | {"score": "float"}
 
 
@@ -34,12 +35,13 @@ def is_vacant(folder: Path) -> bool:
         raise InputError(f"Cannot use {folder} for --out: {error.strerror}. Name a new folder.") from error
 
 
-def check_parent(folder: Path, prefix: str) -> None:
-    """A folder for several runs may hold only folders whose names start with `prefix`."""
+def check_parent(folder: Path, belongs: Callable[[str], bool]) -> None:
+    """A folder for several runs may hold only those, and beside them their joint report."""
     if not is_vacant(folder):
-        for entry in folder.iterdir():
-            if entry.name not in _LITTER and not (entry.is_dir() and entry.name.startswith(prefix)):
-                raise InputError(f"{folder} holds {entry.name}, not only {prefix}* runs. Name a new folder with --out.")
+        names = {entry.name for entry in folder.iterdir() if not entry.name.endswith(PARTIAL)} - _LITTER
+        others = {name for name in names if not belongs(name)}
+        for name in sorted(others - _JOINT_REPORT if others < names else others):
+            raise InputError(f"{folder} holds {name}, which is none of these runs. Name a new folder with --out.")
 
 
 def stored_results(folder: Path) -> Results | None:
@@ -105,7 +107,8 @@ class RunFolder:
         if save_model:
             save_model(self.path / MODELS / result.name)
         self._predictions = pd.concat([self._predictions, predictions], ignore_index=True)
-        self._users = self._users.assign(**{f"{result.name}.{cost}": paid for cost, paid in user_costs.items()})
+        costs = pd.DataFrame(user_costs, self._users.index).add_prefix(f"{result.name}.")
+        self._users = pd.concat([self._users.drop(columns=list(costs), errors="ignore"), costs], axis=1)
         self._write_tables()
         self.results.methods.append(result)
         self._write_results()

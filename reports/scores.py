@@ -23,11 +23,30 @@ class Estimate:
 
     @classmethod
     def of(cls, rows: pd.DataFrame, metric: Metric) -> "Estimate":
-        users, sums = _tallies(rows, metric)
-        by_user = metric.score(sums)
-        resampled = resampled_sums(np.column_stack([by_user, sums]))
-        score = float(metric.score(sums.sum(axis=0, keepdims=True))[0])
-        return cls(pd.Series(by_user, users), score, resampled[:, 0] / len(users), metric.score(resampled[:, 1:]))
+        return cls.of_each([rows], metric)[0]
+
+    @classmethod
+    def of_each(cls, methods: Sequence[pd.DataFrame], metric: Metric) -> list["Estimate"]:
+        """For methods on the same users, who are resampled once for all."""
+        tallies = [_tallies(rows, metric) for rows in methods]
+        tables = [np.column_stack([metric.score(sums), sums]) for _, sums in tallies]
+        ends = np.cumsum([table.shape[1] for table in tables])
+        resamples = np.hsplit(resampled_sums(np.hstack(tables)), ends[:-1]) if tables else []
+        return [
+            cls(
+                pd.Series(table[:, 0], users),
+                float(metric.score(sums.sum(axis=0, keepdims=True))[0]),
+                resampled[:, 0] / len(users),
+                metric.score(resampled[:, 1:]),
+            )
+            for (users, sums), table, resampled in zip(tallies, tables, resamples, strict=True)
+        ]
+
+    @classmethod
+    def mean(cls, seeds: Sequence["Estimate"]) -> "Estimate":
+        """Each user counts once, with their mean over the seeds."""
+        by_user, score, means, scores = (sum(parts) / len(seeds) for parts in zip(*map(_parts, seeds), strict=True))
+        return cls(by_user, score, means, scores)  # type: ignore[arg-type]
 
     def minus(self, other: "Estimate") -> "Estimate":
         return Estimate(
@@ -46,10 +65,15 @@ class Estimate:
         }
 
 
+def _parts(estimate: Estimate) -> list[Any]:
+    return list(vars(estimate).values())
+
+
 def _tallies(rows: pd.DataFrame, metric: Metric) -> tuple[pd.Index, Floats]:
     """One method's users, in the order of their ids, and the metric's sums for each."""
     groups, users = pd.factorize(rows["user"], sort=True)
-    return users, metric.tally(rows["label"].tolist(), rows["prediction"].tolist(), rows["score"].to_numpy(), groups)
+    texts: list[list[str]] = [rows[name].tolist() if metric.by_class else [] for name in ("label", "prediction")]
+    return users, metric.tally(texts[0], texts[1], rows["score"].to_numpy(), groups)
 
 
 def by_user(predictions: pd.DataFrame, metric: Metric, methods: Sequence[str]) -> pd.DataFrame:
@@ -69,6 +93,7 @@ def default_baseline(methods: Sequence[MethodResult]) -> str | None:
 
 def differences(predictions: pd.DataFrame, metric: Metric, baseline: str) -> dict[str, Difference]:
     """Each other method against the baseline."""
-    estimates = {str(name): Estimate.of(rows, metric) for name, rows in predictions.groupby("method")}
+    methods = {str(name): rows for name, rows in predictions.groupby("method")}
+    estimates = dict(zip(methods, Estimate.of_each(list(methods.values()), metric), strict=True))
     base = estimates.pop(baseline)
     return {name: Difference(baseline=baseline, **own.minus(base).figures()) for name, own in estimates.items()}

@@ -7,7 +7,7 @@ should know about the bootstrap". Every method meets the same resamples, which m
 from collections.abc import Iterator
 
 import numpy as np
-from scipy.special import ndtr, stdtrit
+from scipy.special import ndtr, ndtri, stdtrit
 
 from reports.results import Interval
 from silo_core.metrics import Floats
@@ -29,6 +29,23 @@ def interval(resampled: Floats, users: int, level: float = 0.95) -> Interval | N
     tail = ndtr(np.sqrt(users / (users - 1)) * stdtrit(users - 1, (1 - level) / 2))
     low, high = np.quantile(resampled, [tail, 1 - tail]).round(10)
     return float(low), float(high)
+
+
+def mean_interval(values: Floats) -> Interval | None:
+    """Of the mean of one value for each user."""
+    return interval(resampled_sums(values[:, None])[:, 0] / len(values), len(values))
+
+
+def simultaneous(values: Floats, resampled: Floats, users: int, level: float = 0.95) -> Floats | None:
+    """Intervals that all hold at once, a row for each value, by the largest studentised deviation of a resample."""
+    if users < 2:
+        return None
+    errors = resampled.std(axis=0)
+    deviations = np.abs(resampled - resampled.mean(axis=0)) / np.where(errors > 1e-12, errors, np.inf)
+    # Never below what one normal figure needs, and widened for small samples as `interval` is.
+    normal = max(float(np.quantile(deviations.max(axis=1), level)), float(ndtri((1 + level) / 2)))
+    half = np.sqrt(users / (users - 1)) * stdtrit(users - 1, ndtr(normal)) * errors
+    return np.column_stack([values - half, values + half]).clip(-1, 1).round(10)
 
 
 def _counts(users: int) -> Iterator[Floats]:

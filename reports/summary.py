@@ -1,5 +1,6 @@
 """The table of a run and the words around it, the same for the terminal and the page."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from reports import training
@@ -17,14 +18,15 @@ class Summary:
     notes: list[str]
 
 
-def summarise(results: Results) -> Summary:
+def summarise(results: Results, seeds: Sequence[int] = ()) -> Summary:
     data, metric = results.data, METRICS[results.metric]
     baseline = next((method.difference.baseline for method in results.methods if method.difference), None)
     header = ["method", "privacy", f"{metric.title} %{' [95% CI]' * metric.by_class}"]
     header += ["exact match %"] * (metric.name == "f1") + ["user mean % [95% CI]"]
     header += [f"minus {baseline} [95% CI]"] * bool(baseline) + ["seconds"]
     return Summary(
-        title=f"{results.task}{' on synthetic demo data' * data.demo}, seed {results.seed}",
+        title=f"{results.task}{' on synthetic demo data' * data.demo}, seed{'s' * (len(seeds) > 1)} "
+        + ", ".join(map(str, seeds or [results.seed])),
         scope=f"{data.scored_users:,} of {data.users:,} users scored on {data.test_examples:,} test examples; "
         f"{data.train_examples:,} training examples in all.",
         header=header,
@@ -36,28 +38,45 @@ def summarise(results: Results) -> Summary:
 
 
 def _row(method: MethodResult, metric: Metric, baseline: str | None) -> list[str]:
-    score = _with_interval(method.score, method.score_ci95) if metric.by_class else percent(method.score)
+    score = (
+        with_interval(method.score, method.score_ci95, spread=method.score_sd)
+        if metric.by_class
+        else with_spread(method.score, method.score_sd)
+    )
     cells = [method.name + " (!)" * bool(method.overlap), training.privacy(method), score]
     if metric.name == "f1":
         cells.append(percent(method.details["metrics"]["exact-match"]))
-    cells.append(_with_interval(method.user_mean, method.ci95))
+    cells.append(with_interval(method.user_mean, method.ci95, spread=method.user_mean_sd))
     if baseline:
-        cells.append(_with_interval(*method.difference.compared(metric), "+") if method.difference else "baseline")
-    return [*cells, f"{method.seconds:.1f}{'*' * method.cached}"]
+        cells.append(with_interval(*method.difference.compared(metric), "+") if method.difference else "baseline")
+    return [*cells, "" if method.privacy == "undeclared" else f"{method.seconds:.1f}{'*' * method.cached}"]
 
 
 def percent(value: float, sign: str = "") -> str:
     return f"{100 * value:{sign}z.1f}"
 
 
-def _with_interval(value: float, interval: Interval | None, sign: str = "") -> str:
+def with_spread(value: float, spread: float | None, sign: str = "") -> str:
+    return percent(value, sign) + ("" if spread is None else f" ± {percent(spread)}")
+
+
+def model_name(method: MethodResult) -> str:
+    """Without the folders of this machine."""
+    model = str(method.details.get("served_model") or method.options.get("model") or "")
+    return model.rstrip("/").rpartition("/")[2] if model.startswith("/") else model
+
+
+def with_interval(value: float, interval: Interval | None, sign: str = "", spread: float | None = None) -> str:
     ends = f"[{percent(interval[0], sign)}, {percent(interval[1], sign)}]" if interval else "[none]"
-    return f"{percent(value, sign)} {ends}"
+    return f"{with_spread(value, spread, sign)} {ends}"
 
 
 def _notes(results: Results) -> list[str]:
     notes = ["* Stored embeddings or answers saved some of this time."] * any(m.cached for m in results.methods)
     notes += results.data.notes
+    if any(method.seeds > 1 for method in results.methods):
+        counts = " or ".join(map(str, sorted({method.seeds for method in results.methods})))
+        notes.append(f"Figures are means over {counts} seeds, ± their standard deviation. Each user counts once.")
     if results.data.scored_users < RELIABLE_USERS:
         notes.append(f"With fewer than {RELIABLE_USERS} scored users, the intervals are unreliable.")
     for method in results.methods:
@@ -73,8 +92,8 @@ def _notes(results: Results) -> list[str]:
 
 def _remarks(method: MethodResult, examples: int) -> list[str]:
     details, remarks = method.details, []
-    if model := str(details.get("served_model") or method.options.get("model") or ""):
-        remarks.append(model.rstrip("/").rpartition("/")[2] if model.startswith("/") else model)
+    if model := model_name(method):
+        remarks.append(model)
     if isinstance(most := method.options.get("max_examples"), int):
         remarks.append(f"at most {most:,} training examples of a user")
     remarks += training.remarks(method)

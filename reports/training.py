@@ -22,6 +22,7 @@ def remarks(method: MethodResult) -> list[str]:
         examples = facts["tuning_examples"]
         said.append(
             f"learning rate {facts['tuned_learning_rate']:g}, chosen on {examples:,} held-out training examples"
+            + " (the costs include the search)" * ("tuning_updates" in facts)
         )
     if method.epsilon is not None:
         seed = "a secret seed" if options["secret_seed"] else "the run's seed, so it simulates DP and protects no model"

@@ -22,3 +22,8 @@ def in_time(seconds: float) -> str:
         if seconds >= least:
             return f"{seconds / size:,.0f} {unit}" if seconds >= 100 * size else f"{seconds / size:.3g} {unit}"
     return "0 s" if not seconds else "under 1 ms" if seconds < 1e-3 else f"{1000 * seconds:.0f} ms"
+
+
+def in_count(value: float) -> str:
+    """As models' sizes are given: 135M, 10B."""
+    return _prefixed(value, "").replace(" ", "").replace("G", "B")

@@ -24,6 +24,13 @@ def own_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
+@pytest.fixture(autouse=True)
+def page_only_if_marked(request, monkeypatch):
+    """Drawing the page takes longer than most tests' runs."""
+    if not request.node.get_closest_marker("page"):
+        monkeypatch.setattr("benchmarks.runner._write_report", lambda run: None)
+
+
 @pytest.fixture
 def empty_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("SILOBENCH_CACHE", str(tmp_path / "cache"))

@@ -1,4 +1,4 @@
-"""Show the tasks, and the methods with their options."""
+"""Show the tasks, the methods with their options, and the studies."""
 
 from argparse import Namespace
 
@@ -26,6 +26,9 @@ def execute(arguments: Namespace) -> int:
         if base is not Options:
             print(f"    and the other options of {described[base]}")
         described.setdefault(method.options, method.name)
+    print("\nStudies")
+    for study in catalog.studies().values():
+        print(f"  {study.name:<17}{study.question}")
     return 0
 
 

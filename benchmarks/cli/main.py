@@ -4,19 +4,28 @@ import os
 import sys
 from collections.abc import Sequence
 
-from benchmarks.cli import data, fetch, listing, report, run
+from benchmarks.cli import check, costs, data, fetch, listing, report, run, study
 from benchmarks.cli.parsing import Parser
 from silo_core.errors import InputError
 from silo_core.progress import notice
 
-_COMMANDS = {"run": run, "list": listing, "fetch": fetch, "data": data, "report": report}
+_COMMANDS = {
+    "run": run,
+    "list": listing,
+    "fetch": fetch,
+    "data": data,
+    "report": report,
+    "check": check,
+    "study": study,
+    "costs": costs,
+}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     parser = Parser(
         prog="python -m benchmarks",
         description="Silobench: federated learning against in-context learning, on the same users.",
-        epilog="Exit status: 0 done, 2 bad usage or input, 3 a method failed.",
+        epilog="Exit status: 0 done, 1 check found a change, 2 bad usage or input, 3 a method failed.",
     )
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
     for name, command in _COMMANDS.items():

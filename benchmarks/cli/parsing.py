@@ -67,3 +67,9 @@ def method_options(assignments: list[str]) -> dict[str, dict[str, str]]:
             raise InputError(f"--set {quoted(assignment)} is not METHOD.OPTION=VALUE, such as few-shot.shots=5.")
         options.setdefault(method, {})[option.replace("-", "_")] = value
     return options
+
+
+def add_device(parser: Parser) -> None:
+    parser.add_argument(
+        "--device", default="phone", metavar="phone|laptop|FILE.toml", help="The device on which costs become time."
+    )

@@ -33,24 +33,29 @@ def execute(arguments: Namespace) -> int:
 
     from benchmarks.plan import plan
     from benchmarks.runner import carry_out
-    from reports.run import results_of
+    from reports import plain
+    from reports.comparison import Comparison, groups
+    from reports.page import PAGE, write_report
     from reports.run_folder import check_parent
-    from reports.summary import summarise
-    from reports.terminal import render
 
     network = {"offline": arguments.offline, "allow_remote": arguments.allow_remote}
     if arguments.dry_run:
         return _dry_run(plan(runs[0], None, **network), len(runs))
     outs = [arguments.out] * len(runs)
     if arguments.seeds is not None and arguments.out is not None:
-        check_parent(Path(arguments.out).expanduser(), "seed-")
+        check_parent(Path(arguments.out).expanduser(), lambda name: name.startswith("seed-"))
         outs = [Path(arguments.out) / f"seed-{settings.run.seed}" for settings in runs]
-    failed = False
+    done = []
     for planned in [plan(settings, out, **network) for settings, out in zip(runs, outs, strict=True)]:
         run = carry_out(planned, use_cache=not arguments.no_cache)
-        print(f"\n{render(summarise(results_of(run)))}\n\nReport: {run.folder / 'report.html'}")
-        failed |= bool(run.failures)
-    return 3 if failed else 0
+        print(f"\n{plain.text(Comparison([run]))}\n\nReport: {run.folder / PAGE}")
+        done.append(run)
+    if len(done) > 1 and len(groups(done)) == 1:
+        print(f"\n{plain.text(joined := Comparison(done))}")
+        if arguments.out is not None:
+            write_report([joined], (parent := done[0].folder.parent) / PAGE, parent)
+            print(f"\nReport: {parent / PAGE}")
+    return 3 if any(run.failures for run in done) else 0
 
 
 def _dry_run(planned: "Plan", seeds: int) -> int:

@@ -2,6 +2,9 @@
 
 import base64
 import io
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,29 +14,37 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from reports.tables import spreadsheet_safe_csv
 from silo_core.files import atomic, write_text
+from silo_core.progress import printable
 
-# Okabe and Ito's palette, which colour-blind readers can tell apart.
+# Okabe and Ito's palette, which colour-blind readers can tell apart. No plot relies on colour alone.
 PALETTE = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000"]
-PRIVACY_COLOURS = {
-    "local": "#009E73",
-    "federated-dp": "#56B4E9",
-    "federated": "#0072B2",
-    "pooled": "#E69F00",
-    "remote": "#D55E00",
+MARKERS = "osD^vPX<>"
+_LEVELS = {
+    "local": ("#009E73", "o"),
+    "federated-dp": ("#56B4E9", "D"),
+    "federated": ("#0072B2", "s"),
+    "pooled": ("#E69F00", "^"),
+    "remote": ("#D55E00", "v"),
 }
-STYLE: Any = {
-    "font.size": 10,
+WIDTH = 6.2
+KINDS = ("pdf", "png", "csv")
+_STYLE: Any = {
+    "font.size": 10.5,
+    "axes.titlesize": 10.5,
     "text.parse_math": False,  # a $ in a label stays a $
+    "text.usetex": False,
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.axisbelow": True,
     "grid.color": "#e4e4e4",
     "legend.frameon": False,
+    "legend.fontsize": 9.5,
     "pdf.fonttype": 42,
+    "svg.fonttype": "none",  # the browser has letters that Matplotlib's font lacks
     "svg.hashsalt": "silobench",
 }
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
 @dataclass(frozen=True)
@@ -45,31 +56,39 @@ class Plot:
     numbers: pd.DataFrame
 
 
+@contextmanager
+def styled() -> Iterator[None]:
+    """Plots are drawn and saved inside this."""
+    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from font")
+        yield
+
+
 def canvas(height: float) -> tuple[Figure, Axes]:
-    figure = Figure(figsize=(7, height), layout="constrained")
+    figure = Figure(figsize=(WIDTH, height), layout="constrained")
     return figure, figure.subplots()
 
 
-def save(plot: Plot, folder: Path | None, synthetic: bool) -> str:
+def look(privacy: str) -> tuple[str, str]:
+    """A level's colour and marker."""
+    return _LEVELS.get(privacy, ("#777777", "X"))
+
+
+def short(label: str, most: int = 24) -> str:
+    text = printable(" ".join(label.split())).translate({0xFFFE: None, 0xFFFF: None})
+    return text if len(text) <= most else f"{text[: most - 9]}…{text[-8:]}"
+
+
+def save(plot: Plot, folder: Path | None, synthetic: bool, prefix: str = "") -> str:
     """Write the PDF, PNG and CSV into `folder`, and return the picture as an address for a page."""
+    figure, picture = plot.figure, io.BytesIO()
     if synthetic:
-        plot.figure.suptitle("Synthetic demo data", color="#B3400A", fontweight="bold", fontsize=10)
-    with matplotlib.rc_context(STYLE):
-        if folder is not None:
-            for kind, metadata in {"pdf": {"CreationDate": None}, "png": {}}.items():
-                with atomic(folder / f"{plot.name}.{kind}") as temporary:
-                    plot.figure.savefig(temporary, format=kind, dpi=160, metadata=metadata)
-            write_text(folder / f"{plot.name}.csv", spreadsheet_safe_csv(plot.numbers, synthetic))
-        picture = io.BytesIO()
-        plot.figure.savefig(picture, format="svg", metadata={"Date": None})
+        figure.suptitle("Synthetic demo data", color="#B3400A", fontweight="bold", fontsize=10)
+    figure.savefig(picture, format="svg", metadata={"Date": None, "Creator": None})
+    if folder is not None:
+        figure.set_layout_engine("none")  # laying out takes longer than drawing
+        for kind, metadata in {"pdf": {"CreationDate": None}, "png": {}}.items():
+            with atomic(folder / f"{prefix}{plot.name}.{kind}") as temporary:
+                figure.savefig(temporary, format=kind, dpi=160, metadata=metadata)
+        write_text(folder / f"{prefix}{plot.name}.csv", spreadsheet_safe_csv(plot.numbers, synthetic))
     return "data:image/svg+xml;base64," + base64.b64encode(picture.getvalue()).decode()
-
-
-def spreadsheet_safe_csv(table: pd.DataFrame, synthetic: bool) -> str:
-    """A spreadsheet would run a text that starts like a formula."""
-
-    def as_text(value: object) -> object:
-        return f"'{value}" if isinstance(value, str) and value.lstrip(" ").startswith(_FORMULA_STARTS) else value
-
-    table = table.assign(data="synthetic") if synthetic else table
-    return str(table.map(as_text).rename(columns=as_text).to_csv(index=False, lineterminator="\n"))

@@ -1,62 +1,110 @@
-"""How a metric is spread over users, for each method (Arora and Ré 2022, figures 5 to 7)."""
+"""How a metric is spread over users and over classes (Arora and Ré 2022, figures 2, 6 and 7)."""
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.patches import Patch
+from scipy.ndimage import gaussian_filter1d
 
-from reports.plots.plot import PRIVACY_COLOURS, Plot, canvas
-from reports.run import Run, results_of
-from silo_core.metrics import METRICS
+from reports.comparison import Comparison
+from reports.confusions import Confusions
+from reports.plots.plot import Plot, canvas, look, short
 
 # With fewer test examples a user's score can take so few values that a violin would show only those.
 LEAST_EXAMPLES = 5
-_MOST_DOTS = 300
+_MOST_DOTS, _LEAST_FOR_A_SHAPE, _BINS = 200, 10, 100
 
 
-def by_user(run: Run) -> Plot:
-    results = results_of(run)
-    metric = METRICS[results.metric].title
-    sizes = run.users.set_index("user")["test_examples"].reindex(run.user_scores.index)
+def well_tested(comparison: Comparison) -> tuple[pd.DataFrame, int]:
+    """The scores of the users with enough test examples, and that number."""
+    sizes = comparison.users["test_examples"]
     least = LEAST_EXAMPLES if (sizes >= LEAST_EXAMPLES).sum() >= min(10, len(sizes)) else int(sizes.min())
-    scores = run.user_scores[sizes >= least]
-    figure, axes = draw(scores, {method.name: method.privacy for method in results.methods})
-    axes.set_xlabel(f"{metric} of a user, % ({len(scores):,} users with {least} or more test examples)")
-    caption = f"The {len(scores):,} of {len(sizes):,} scored users who have {least} or more test examples."
-    if least < LEAST_EXAMPLES:
-        caption += " With so few, a user's score can take only a few values."
-    # Figures get passed around, so users are numbered, not named.
-    numbers = scores.reset_index(drop=True).rename_axis("user number").reset_index()
-    return Plot("users", f"{metric[0].upper()}{metric[1:]} by user", caption, figure, numbers)
+    return comparison.user_scores()[sizes >= least], least
 
 
-def draw(scores: pd.DataFrame, privacy: dict[str, str]) -> tuple[Figure, Axes]:
+def by_user(comparison: Comparison, names: pd.Series) -> Plot:
+    (scores, least), metric = well_tested(comparison), comparison.metric.title
+    figure, axes = _draw(scores, comparison)
+    axes.set(xlabel=f"{metric} of a user, %", xlim=(-2, 102))
+    title = f"{metric[0].upper()}{metric[1:]} by user"
+    return Plot("users", title, _who(comparison, scores, least), figure, _named(scores, names))
+
+
+def differences(comparison: Comparison, names: pd.Series) -> Plot | None:
+    (scores, least), baseline = well_tested(comparison), comparison.baseline
+    if len(scores.columns) < 2:
+        return None
+    gaps = scores.drop(columns=baseline).sub(scores[baseline], axis=0)
+    figure, axes = _draw(gaps, comparison)
+    axes.axvline(0, color="#555555", linewidth=1, zorder=1)
+    axes.set_xlabel(f"points above {short(str(baseline))}, for a user")
+    title = f"Each user's difference from {baseline}"
+    return Plot("differences", title, _who(comparison, scores, least), figure, _named(gaps, names))
+
+
+def by_class(comparison: Comparison, found: dict[str, Confusions]) -> Plot:
+    recalls = pd.DataFrame({name: one.recall for name, one in found.items()}, comparison.classes).dropna()
+    figure, axes = _draw(recalls, comparison)
+    axes.set(xlabel="recall of a class, %", xlim=(-2, 102))
+    numbers = pd.concat(
+        pd.DataFrame(
+            {
+                "method": name,
+                "class": comparison.classes,
+                "examples": one.support,
+                "precision": one.precision,
+                "recall": one.recall,
+            }
+        )
+        for name, one in found.items()
+    )
+    return Plot("classes", "Recall by class", f"The {len(recalls):,} classes that have test examples.", figure, numbers)
+
+
+def _who(comparison: Comparison, scores: pd.DataFrame, least: int) -> str:
+    caption = f"The {len(scores):,} of {len(comparison.users):,} scored users who have {least} or more test examples."
+    return caption + " With so few, a user's score can take only a few values." * (least < LEAST_EXAMPLES)
+
+
+def _named(scores: pd.DataFrame, names: pd.Series) -> pd.DataFrame:
+    """In the order of the names, so that pseudonyms hide the order of the ids."""
+    named = scores.set_axis(names[scores.index]).sort_index().rename_axis(None)
+    return pd.concat([pd.DataFrame({"user": named.index}), named.reset_index(drop=True)], axis=1)
+
+
+def _draw(scores: pd.DataFrame, comparison: Comparison) -> tuple[Figure, Axes]:
     """A violin for each column of fractions."""
-    figure, axes = canvas(1.3 + 0.55 * len(scores.columns))
+    figure, axes = canvas(1.4 + (0.5 if len(scores.columns) < 9 else 0.38) * len(scores.columns))
+    levels = [comparison.entries[name].privacy for name in scores]
     for place, name in enumerate(scores):
-        _violin(axes, place, 100 * scores[name].to_numpy(), PRIVACY_COLOURS.get(privacy[name], "grey"))
-    axes.set_yticks(range(len(scores.columns)), list(scores))
-    axes.set(xlim=(-2, 102), ylim=(len(scores.columns) - 0.4, -0.6))
+        _violin(axes, place, np.sort(100 * scores[name].to_numpy()), *look(levels[place]))
+    axes.set_yticks(range(len(scores.columns)), [short(name) for name in scores])
+    axes.set_ylim(len(scores.columns) - 0.4, -0.6)
     axes.grid(axis="x")
-    levels = dict.fromkeys(privacy.values())
-    handles = [Patch(color=PRIVACY_COLOURS.get(level, "grey"), alpha=0.5, label=level) for level in levels]
-    marks = [
-        Line2D([], [], color="black", linewidth=2, label="middle half"),
-        Line2D([], [], marker="D", markerfacecolor="white", color="black", linestyle="", label="mean"),
+    handles = [
+        Line2D([], [], marker=look(level)[1], markerfacecolor=look(level)[0], color="black", linestyle="", label=level)
+        for level in dict.fromkeys(levels)
     ]
-    figure.legend(handles=[*handles, *marks], loc="outside lower center", ncols=5)
+    handles.append(Line2D([], [], color="black", linewidth=2, label="middle half, with the mean"))
+    handles.append(Line2D([], [], marker="|", markersize=9, color="black", linestyle="", label="10th percentile"))
+    figure.legend(handles=handles, loc="outside lower center", ncols=3, columnspacing=1.2, handletextpad=0.4)
     return figure, axes
 
 
-def _violin(axes: Axes, place: int, values: np.ndarray, colour: str) -> None:
-    if len(values) > 2 and np.ptp(values) > 1e-6:
-        parts = axes.violinplot(values, [place], orientation="horizontal", widths=0.85, showextrema=False)
-        for body in parts["bodies"]:  # type: ignore[attr-defined]
-            body.set(facecolor=colour, alpha=0.45)
+def _violin(axes: Axes, place: int, values: np.ndarray, colour: str, marker: str) -> None:
+    if len(values) >= _LEAST_FOR_A_SHAPE and np.ptp(values) > 1e-6:
+        counts, edges = np.histogram(values, _BINS)
+        # Scott's bandwidth, but at least half the usual gap, since few test examples allow only a few values.
+        width = max(values.std() * len(values) ** -0.2, np.median(np.diff(np.unique(values.round(6)))) / 2)
+        density = gaussian_filter1d(counts.astype(float), max(2.0, width / (edges[1] - edges[0])), mode="constant")
+        half = 0.43 * density / density.max()
+        middles = np.linspace(edges[0], edges[-1], _BINS)
+        axes.fill_between(middles, place - half, place + half, color=colour, alpha=0.4, linewidth=0)
     if len(values) <= _MOST_DOTS:
-        spread = np.random.default_rng(0).uniform(-0.16, 0.16, len(values))
-        axes.scatter(values, place + spread, s=7, color=colour, linewidths=0)
+        spread = np.random.default_rng(0).uniform(-0.2, 0.2, len(values))
+        size = 7 if len(values) >= _LEAST_FOR_A_SHAPE else 26
+        axes.scatter(values, place + spread, s=size, color=colour, linewidths=0)
     axes.plot(np.percentile(values, [25, 75]), [place, place], color="black", linewidth=2)
-    axes.plot(values.mean(), place, marker="D", markerfacecolor="white", color="black")
+    axes.plot(np.percentile(values, 10), place, marker="|", markersize=9, color="black")
+    axes.plot(values.mean(), place, marker=marker, markersize=7, markerfacecolor=colour, color="black")

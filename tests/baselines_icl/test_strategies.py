@@ -168,6 +168,7 @@ def test_options_that_make_no_sense_are_refused_early(task, options, cause):
         benchmarks.run(task, data="demo", methods=["few-shot"], options={"few-shot": options})
 
 
+@pytest.mark.page
 def test_a_model_that_was_trained_on_the_task_is_marked(cli, tweet_file, real_model, tmp_path):
     real_model("flan-t5-small")
     arguments = ["--methods=zero-shot", "--set=zero-shot.model=google/flan-t5-small", "--users=2", "--out=out"]

@@ -169,7 +169,8 @@ def test_tuning_mends_a_bad_rate_without_a_test_label(tmp_path, own_code):
     facts = methods["tuned"]["details"]
     assert [trial["learning_rate"] for trial in facts["tuning"]] == [0.03, 0.1, 0.3, 0.9, 3]
     assert facts["tuned_learning_rate"] > 0.3 and methods["tuned"]["score"] == 1 > methods["plain"]["score"]
-    assert methods["tuned"]["client_updates"] == 6 * methods["plain"]["client_updates"]
+    assert facts["tuning_updates"] == 5 * methods["tuned"]["client_updates"]
+    assert methods["tuned"]["costs"]["upload_bytes"] == 6 * methods["plain"]["costs"]["upload_bytes"]
     federation = tweets.load(tmp_path / "a.csv")
     validation, users = validation_of(federation), range(10)
     assert validation.test_sizes.tolist() == [2] * 10

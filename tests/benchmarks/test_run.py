@@ -19,6 +19,7 @@ def tiny_models(tiny_lm, tiny_encoder):
     return [word for name, folder in models.items() for word in ("--set", f"{name}.model={folder}")]
 
 
+@pytest.mark.page
 def test_the_main_job_writes_a_folder_whose_figures_can_be_recomputed(cli, tweet_file, tmp_path, tiny_lm, tiny_encoder):
     models = tiny_models(tiny_lm, tiny_encoder)
     status, table, _ = cli("run", "sent140", "--data", tweet_file, "--out", "out", *models, "--set", "fedavg.rounds=4")

@@ -47,6 +47,7 @@ def test_a_bad_download_is_named_and_not_kept(published, cli, monkeypatch, empty
     assert not [file for file in empty_cache.rglob("*") if file.is_file()]
 
 
+@pytest.mark.page
 def test_without_a_download_a_quick_run_goes_on_with_the_demo(cli, tmp_path):
     status, table, _ = cli(*MAJORITY)
     assert status == 0 and "synthetic" in table and "fetch sent140" in table

@@ -1,0 +1,1 @@
+"""Studies. Every `Study` declared in a file here can be run by its name. A figure imports its work when it is drawn."""

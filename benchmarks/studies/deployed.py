@@ -1,0 +1,108 @@
+"""What the paper leaves open: federated learning with noise, attackers, few users, or no pretraining."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, Any
+
+from benchmarks.declarations import Step, Study
+from benchmarks.studies import figures
+
+if TYPE_CHECKING:
+    from reports.results import MethodResult
+
+_LOCAL: dict[str, dict[str, Any]] = {"user-majority": {}, "zero-shot": {}}
+_HEAD = {"method": "fedavg-frozen", "curve_points": 10}
+# Noise is drowned by many users in few rounds. These were chosen on held-out training examples.
+_LARGE_COHORTS = _HEAD | {"cohort": 500, "rounds": 100, "learning_rate": 0.5}
+
+PRIVACY_BUDGET = Study(
+    "privacy-budget",
+    "How much accuracy does user-level differential privacy cost, and does FL still beat a local method?",
+    [Step("sent140", _LOCAL | {f"epsilon-{e}": _LARGE_COHORTS | {"epsilon": e} for e in (1, 2, 4, 8, math.inf)})],
+    figures.lines(
+        "Score by privacy budget",
+        lambda result: ("fedavg-frozen", result.options["epsilon"] or math.inf) if result.curve else None,
+        label="ε",
+        evenly=True,
+    ),
+)
+
+_RULES = {"mean": "fedavg", "median": "median"}
+
+
+def _by_attackers(result: MethodResult) -> tuple[str, float] | None:
+    options = result.options
+    return (
+        (f"{options['attack']}, {result.name.partition('-')[0]}", 100 * options["attackers"]) if result.curve else None
+    )
+
+
+ATTACKERS = Study(
+    "attackers",
+    "How many attackers does the mean withstand, and how many the median?",
+    [
+        Step(
+            "sent140",
+            _LOCAL
+            | {
+                f"{rule}-{attack.partition('-')[0]}-{share}": _HEAD
+                | {"strategy": strategy, "attack": attack, "attackers": share / 100}
+                for attack in ("random-update", "label-flip")
+                for rule, strategy in _RULES.items()
+                for share in (0, 10, 20, 30, 40)
+            },
+        )
+    ],
+    figures.lines("Score by the share of attackers", _by_attackers, label="attackers, % of the users"),
+)
+
+_MODELS = {"head": _HEAD, "lstm": {"method": "fedavg", "curve_points": 10}}
+_POPULATIONS = {"head": (10, 30, 100, 300, 1000, 3000, 10_000, "all"), "lstm": (100, 1000, 10_000, "all")}
+USERS_NEEDED = Study(
+    "users-needed",
+    "How many users must take part before FL passes a frozen model?",
+    [
+        Step(
+            "sent140",
+            _LOCAL
+            | {
+                f"{name}-{n}": _MODELS[name] | {"train_users": n} for name, sizes in _POPULATIONS.items() for n in sizes
+            },
+        )
+    ],
+    figures.lines(
+        "Score by the number of users who train",
+        lambda result: (result.name.partition("-")[0], result.details["train_users"]) if result.curve else None,
+        label="users who train",
+        log=True,
+        passing=True,
+    ),
+)
+
+_WHOLE = {
+    "method": "fedavg",
+    "model": "sentence-transformers/all-MiniLM-L6-v2",
+    "max_tokens": 64,
+    "optimizer": "adamw",
+    "batch_size": 8,
+    "rounds": 20,
+    "cohort": 5,
+    "curve_points": 2,
+}
+PRETRAINING = Study(
+    "pretraining",
+    "How much of FL's accuracy comes from starting with a pretrained model?",
+    [
+        Step(
+            "20news-coarse",
+            {
+                "similarity": {},
+                "from-scratch": _WHOLE | {"start": "random", "learning_rate": 5e-4},
+                "from-pretrained": _WHOLE | {"learning_rate": 1e-4},
+                "fedavg-frozen": {},
+            },
+        )
+    ],
+    figures.dots("One architecture, from scratch and from pretrained weights"),
+)

@@ -1,0 +1,35 @@
+"""The two kinds of figure that studies declare."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from reports.comparison import Comparison
+    from reports.plots.plot import Plot
+    from reports.results import MethodResult
+
+    Figure = Callable[[Sequence[Comparison]], Plot]
+
+
+def dots(title: str) -> Figure:
+    """Each method's score, by task."""
+
+    def draw(comparisons: Sequence[Comparison]) -> Plot:
+        from reports.plots.studies import by_task
+
+        return by_task(comparisons, title)
+
+    return draw
+
+
+def lines(title: str, place: Callable[[MethodResult], tuple[str, float] | None], **axis: Any) -> Figure:
+    """`place` gives a method's line and its x, or None for one that is drawn flat."""
+
+    def draw(comparisons: Sequence[Comparison]) -> Plot:
+        from reports.plots.studies import Axis, against
+
+        return against(comparisons, title, place, Axis(**axis))
+
+    return draw

@@ -1,0 +1,102 @@
+"""The experiments of Arora and Ré (2022), at sizes that suit a laptop."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from benchmarks.declarations import Step, Study
+from benchmarks.studies import figures
+
+if TYPE_CHECKING:
+    from reports.results import MethodResult
+
+
+def _plain(*methods: str) -> dict[str, dict[str, Any]]:
+    return {method: {} for method in methods}
+
+
+TABLE_1 = Study(
+    "table1",
+    "Which wins on each of the paper's seven benchmarks? (its Table 1)",
+    [
+        Step("sent140", _plain("user-majority", "similarity", "zero-shot", "fedavg")),
+        Step("20news", _plain("user-majority", "similarity", "zero-shot", "fedavg-frozen")),
+        Step("mrqa", _plain("user-majority", "few-shot", "fedavg")),
+        Step("reddit", _plain("user-majority", "zero-shot", "fedavg")),
+        Step("celeba", _plain("user-majority", "similarity", "fedavg-frozen")),
+        Step("cifar10", _plain("user-majority", "similarity", "fedavg-frozen")),
+        Step("femnist", _plain("user-majority", "similarity", "fedavg")),
+    ],
+    figures.dots("Each method on each task"),
+)
+
+_FAMILIES = {
+    "plain: GPT": ["distilbert/distilgpt2", "EleutherAI/gpt-neo-125m"],
+    "plain: SmolLM2": ["HuggingFaceTB/SmolLM2-135M", "HuggingFaceTB/SmolLM2-360M"],
+    "instruction-tuned: SmolLM2": ["HuggingFaceTB/SmolLM2-135M-Instruct", "HuggingFaceTB/SmolLM2-360M-Instruct"],
+    "instruction-tuned: Flan-T5": ["google/flan-t5-small", "google/flan-t5-base"],
+}
+_MODELS = {model.partition("/")[2].lower(): (family, model) for family, models in _FAMILIES.items() for model in models}
+
+
+def _by_size(result: MethodResult) -> tuple[str, float] | None:
+    if result.name not in _MODELS:
+        return None
+    return _MODELS[result.name][0] + " (!)" * bool(result.overlap), round(result.details["parameters"] / 1e6, 2)
+
+
+MODEL_SIZE = Study(
+    "model-size",
+    "Do larger models, or instruction-tuned ones, do better without examples? (its Figure 2)",
+    [
+        Step(
+            "sent140",
+            {name: {"method": "zero-shot", "model": model} for name, (_, model) in _MODELS.items()} | _plain("fedavg"),
+            {"max_test_examples": 4},
+        )
+    ],
+    figures.lines("Zero-shot score by the model's size", _by_size, label="parameters, millions", log=True),
+)
+GRANULARITY = Study(
+    "granularity",
+    "Do frozen models lose more than FL when the classes lie close together? (its Figure 2)",
+    [Step(task, _plain("similarity", "zero-shot", "fedavg-frozen")) for task in ("20news-coarse", "20news-fine")],
+    figures.dots("Four topics far apart, and four close together"),
+)
+PROMPTING = Study(
+    "prompting",
+    "What do calibration and decomposition add to a plain prompt? (its Table 2)",
+    [
+        Step(
+            "20news",
+            _plain("zero-shot", "decomposed", "calibrated") | {"both": {"method": "decomposed", "calibrate": True}},
+            {"max_test_examples": 4},
+        )
+    ],
+    figures.dots("Prompting strategies"),
+)
+
+_DEMONSTRATIONS = _plain("zero-shot") | {
+    f"{demos}-{shots}": {"method": "few-shot", "demos": demos, "shots": shots}
+    for demos in ("own", "pooled", "public")
+    for shots in (3, 5)
+}
+PERSONALISATION = Study(
+    "personalisation",
+    "Whose demonstrations help: the user's own, everyone's, or public ones? (its Figure 3)",
+    [
+        Step("sent140", _DEMONSTRATIONS, {"max_test_examples": 4}),
+        Step("reddit", _DEMONSTRATIONS, {"users": 100, "max_test_examples": 3}),
+    ],
+    figures.lines(
+        "Score by the number of demonstrations",
+        lambda result: (result.options["demos"], result.options["shots"]) if result.options["shots"] else None,
+        label="demonstrations",
+    ),
+)
+CASE_STUDY = Study(
+    "case-study",
+    "Do two demonstrations find a disguised phone number or price better than patterns do?",
+    [Step(task, _plain("regex", "few-shot")) for task in ("ads-phone", "ads-price")],
+    figures.dots("Patterns against two demonstrations"),
+)

@@ -1,0 +1,25 @@
+"""How long `report` takes on 10 methods by 300,000 predictions of 60,000 users, and how large its page is.
+
+python -m perf.report [FOLDER]
+"""
+
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from tests.support import runs
+
+
+def measure(folder: Path) -> None:
+    if not (folder / "results.json").exists():
+        runs.write(folder, runs.many(10), 60_000, classes=[f"class {number}" for number in range(20)])
+    start = time.perf_counter()
+    subprocess.run([sys.executable, "-m", "benchmarks", "report", folder], check=True, stdout=subprocess.DEVNULL)
+    print(f"{time.perf_counter() - start:.1f} s, {(folder / 'report.html').stat().st_size / 1e6:.2f} MB")
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        measure(Path(sys.argv[1] if len(sys.argv) > 1 else scratch))

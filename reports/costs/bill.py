@@ -1,0 +1,102 @@
+"""What one user pays for one task, and from which point another method would have been cheaper."""
+
+import math
+from dataclasses import dataclass
+
+from reports.costs.devices import Device
+from reports.results import MethodResult
+from silo_core.costs import COSTS
+
+BITS = (32, 16, 8, 4)
+
+
+@dataclass(frozen=True)
+class Bill:
+    download_bytes: float
+    upload_bytes: float
+    training_flops: float
+    inference_flops: float
+    """Of one prediction."""
+    storage_bytes: float
+    memory_bytes: float
+    shared_bytes: float
+    parameters: float
+
+    @classmethod
+    def of(cls, result: MethodResult, examples_a_user: float, most_memory: float | None = None) -> "Bill | None":
+        """For the mean user. None if some cost is not known."""
+        if not result.costs.keys() >= COSTS.keys():
+            return None
+        costs = {name: result.costs[name] for name in COSTS}
+        costs["inference_flops"] /= examples_a_user
+        costs["memory_bytes"] = most_memory or costs["memory_bytes"]
+        return cls(**costs, parameters=result.details.get("parameters", 0) * bool(costs["storage_bytes"]))
+
+    def fits(self, device: Device, bits: int) -> bool:
+        """With the weights at that precision, and all else in memory as it is."""
+        weights = self.parameters * bits / 8 if self.parameters else self.storage_bytes
+        memory = self.memory_bytes - self.storage_bytes + weights
+        return memory <= 1e9 * device.memory_gb and weights <= 1e9 * device.storage_gb
+
+    def fit(self, device: Device) -> str:
+        fitting = [bits for bits in BITS if self.fits(device, bits)]
+        if not fitting:
+            return f"does not fit the {device.name}, even at {BITS[-1]} bits"
+        return f"fits the {device.name}" + (f" only at {fitting[0]} bits or fewer" if fitting[0] < BITS[0] else "")
+
+    def transfer_seconds(self, device: Device) -> float:
+        return device.transfer_seconds(self.download_bytes, self.upload_bytes)
+
+    def once_seconds(self, device: Device) -> float:
+        return device.transfer_seconds(self.shared_bytes, 0)
+
+    def task_seconds(self, device: Device) -> float:
+        return self.transfer_seconds(device) - self.once_seconds(device) + device.compute_seconds(self.training_flops)
+
+
+@dataclass(frozen=True)
+class BreakEven:
+    """None stands for never."""
+
+    tasks: int | None
+    """From so many tasks on, the frozen model has taken less time to set up, in transfer and training."""
+    predictions: int | None
+    """With the frozen model at hand, training has paid off in time after so many predictions of one task."""
+    predictions_by_flops: int | None
+    """The same, counting arithmetic alone."""
+
+    @classmethod
+    def between(cls, local: Bill, federated: Bill, device: Device) -> "BreakEven":
+        dearer_task = federated.task_seconds(device) - local.task_seconds(device)
+        saved_flops = local.inference_flops - federated.inference_flops
+        tasks = _paid_off(local.once_seconds(device) - federated.once_seconds(device), dearer_task)
+        return cls(
+            tasks if tasks is None else max(1, tasks),
+            _paid_off(dearer_task, device.compute_seconds(saved_flops)),
+            _paid_off(federated.training_flops - local.training_flops, saved_flops),
+        )
+
+    def sentences(self, local: str, federated: str) -> list[str]:
+        def after(count: int | None) -> str:
+            return (
+                "never" if count is None else f"after {count:,} prediction{'s' * (count != 1)}" if count else "at once"
+            )
+
+        tasks = (
+            "however many tasks there are"
+            if self.tasks is None
+            else f"from {self.tasks:,} task{'s' * (self.tasks > 1)} on"
+        )
+        return [
+            f"{federated} pays for each task, while a frozen model is fetched once. In set-up time, {local} is "
+            f"{'dearer' if self.tasks is None else 'cheaper'} {tasks}.",
+            f"With the frozen model already on the device, {federated} wins back the set-up of a task through cheaper "
+            f"predictions: in time {after(self.predictions)}, and in FLOPs {after(self.predictions_by_flops)}.",
+        ]
+
+
+def _paid_off(outlay: float, saving: float) -> int | None:
+    """From how many savings on the outlay stays made up for."""
+    if outlay <= 0 and saving >= 0:
+        return 0
+    return math.ceil(round(outlay / saving, 9)) if saving > 0 else None

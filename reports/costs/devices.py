@@ -1,0 +1,47 @@
+"""The devices on which costs become time."""
+
+from pathlib import Path
+
+from pydantic import Field, PositiveFloat
+
+from silo_core.errors import unknown
+from silo_core.options import Options
+from silo_core.toml_files import read_toml
+
+
+class Device(Options):
+    name: str = Field(min_length=1)
+    download_mbps: PositiveFloat
+    upload_mbps: PositiveFloat
+    tflops: PositiveFloat
+    memory_gb: PositiveFloat
+    storage_gb: PositiveFloat
+
+    def transfer_seconds(self, download_bytes: float, upload_bytes: float) -> float:
+        return 8e-6 * (download_bytes / self.download_mbps + upload_bytes / self.upload_mbps)
+
+    def compute_seconds(self, flops: float) -> float:
+        return flops / (1e12 * self.tflops)
+
+    def describe(self) -> str:
+        return (
+            f"{self.name}: {self.download_mbps:g} Mbit/s down and {self.upload_mbps:g} up, {self.tflops:g} TFLOP/s, "
+            f"{self.memory_gb:g} GB of memory, {self.storage_gb:,g} GB of storage"
+        )
+
+
+DEVICES = {
+    # Arora and Ré (2022), Table 3.
+    "phone": Device(name="phone", download_mbps=61, upload_mbps=8, tflops=16, memory_gb=4, storage_gb=1000),
+    # Round figures for a laptop with a small GPU on a home line. They are assumed, not measured.
+    "laptop": Device(name="laptop", download_mbps=200, upload_mbps=30, tflops=4, memory_gb=16, storage_gb=500),
+}
+
+
+def device_named(name: str) -> Device:
+    """One of ours, or a TOML file."""
+    if name in DEVICES:
+        return DEVICES[name]
+    if not name.lower().endswith(".toml") and not Path(name).expanduser().is_file():
+        raise unknown("device", name, [*DEVICES, "FILE.toml"])
+    return Device.parse({"name": Path(name).stem, **read_toml(Path(name))}, name)

@@ -1,0 +1,60 @@
+"""The costs of models that were never run, by the formulas of Arora and Ré (2022), section 5."""
+
+from typing import Any
+
+from foundation_models.flops import Shape
+from reports.costs.bill import BITS, Bill, BreakEven
+from reports.costs.devices import Device
+from reports.costs.scenario import Scenario
+from reports.tables import Table
+from reports.units import in_bytes, in_count, in_time
+
+
+def bills(scenario: Scenario, icl: Shape | None, fl: Shape | None) -> tuple[Bill, Bill]:
+    """A bare number of parameters costs 2 FLOPs each for a token. A backward pass costs twice a forward one."""
+    icl = icl or Shape(scenario.icl_parameters, scenario.icl_parameters, 0)
+    fl = fl or Shape(scenario.fl_parameters, scenario.fl_parameters, 0)
+    frozen, trained = (shape.parameters * scenario.bits / 8 for shape in (icl, fl))
+    prompt = float(icl.flops(scenario.icl_tokens, bool(icl.head)))
+    example, traffic = float(fl.flops(scenario.fl_tokens, bool(fl.head))), scenario.rounds * trained
+    remembered = 4 * icl.remembered * scenario.icl_tokens
+    training = 3 * example * scenario.steps * scenario.batch_size
+    return (
+        Bill(frozen, 0, 0, prompt, frozen, frozen + remembered, frozen, icl.parameters),
+        Bill(traffic, traffic, training, example, trained, trained + 4 * fl.parameters, 0, fl.parameters),
+    )
+
+
+def as_json(icl: Bill, fl: Bill, device: Device) -> dict[str, Any]:
+    def side(bill: Bill) -> dict[str, Any]:
+        return vars(bill) | {
+            "transfer_hours": bill.transfer_seconds(device) / 3600,
+            "training_seconds": device.compute_seconds(bill.training_flops),
+            "inference_seconds": device.compute_seconds(bill.inference_flops),
+            "fits": {str(bits): bill.fits(device, bits) for bits in BITS},
+        }
+
+    even = vars(BreakEven.between(icl, fl, device))
+    return {"icl": side(icl), "fl": side(fl), "break_even": even, "device": device.model_dump()}
+
+
+def as_table(icl: Bill, fl: Bill, device: Device) -> Table:
+    def work(flops: float) -> str:
+        return f"{flops:.3g} FLOPs, {in_time(device.compute_seconds(flops))}".replace("e+", "e") if flops else "none"
+
+    def column(bill: Bill) -> list[str]:
+        return [
+            in_bytes(bill.download_bytes),
+            in_bytes(bill.upload_bytes),
+            in_time(bill.transfer_seconds(device)),
+            work(bill.training_flops),
+            work(bill.inference_flops),
+            in_bytes(bill.storage_bytes),
+            in_bytes(bill.memory_bytes),
+            *("yes" if bill.fits(device, bits) else "no" for bits in BITS),
+        ]
+
+    names = ["download", "upload", "transfer time", "training", "one prediction", "storage", "memory, at least"]
+    names += [f"fits at {bits} bits" for bits in BITS]
+    header = ["for one user and task", f"ICL, {in_count(icl.parameters)} model", f"FL, {in_count(fl.parameters)} model"]
+    return Table(header, [list(row) for row in zip(names, column(icl), column(fl), strict=True)])

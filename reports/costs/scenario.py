@@ -1,0 +1,33 @@
+"""The settings of `costs`."""
+
+from typing import Any
+
+from pydantic import Field, PositiveInt, field_validator
+
+from silo_core.options import Options
+
+_SIZES = {"k": 1e3, "m": 1e6, "b": 1e9, "t": 1e12}
+
+
+class Scenario(Options):
+    """The defaults are the paper's Table 3."""
+
+    icl_model: str | None = Field(None, min_length=1, description="The frozen model's hub name or folder.")
+    icl_parameters: int = Field(10**10, ge=1, le=10**15, description="Or just its size, such as 7B; 10B.")
+    icl_tokens: int = Field(1024, ge=1, le=10**9, description="Tokens in a prompt; 1,024.")
+    fl_model: str | None = Field(None, min_length=1, description="The trained model's hub name or folder.")
+    fl_parameters: int = Field(10**8, ge=1, le=10**15, description="Or just its size; 100M.")
+    fl_tokens: int = Field(512, ge=1, le=10**9, description="Tokens in an example; 512.")
+    rounds: int = Field(100, ge=1, le=10**9, description="Rounds that a user takes part in; 100.")
+    steps: int = Field(1000, ge=1, le=10**12, description="A user's steps, in all rounds together; 1,000.")
+    batch_size: int = Field(32, ge=1, le=10**9, description="Examples in a step; 32.")
+    bits: PositiveInt = Field(32, le=64, description="Of a weight, as it is sent and stored; 32.")
+
+    @field_validator("icl_parameters", "fl_parameters", mode="before")
+    @classmethod
+    def _with_suffix(cls, size: Any) -> Any:
+        text = str(size).strip().lower()
+        try:
+            return round(float(text[:-1]) * _SIZES[text[-1]] if text[-1:] in _SIZES else float(text))
+        except (ValueError, OverflowError):
+            raise ValueError("write a number, such as 135M, 7B or 7e9") from None

@@ -1,0 +1,86 @@
+"""A user's score against what their data is like (Arora and Ré 2022, figure 5)."""
+
+import numpy as np
+import pandas as pd
+
+from reports.comparison import Comparison, Entry
+from reports.plots.lines import Line, draw, legend_height
+from reports.plots.plot import Plot, canvas
+from reports.statistics import mean_interval
+
+_BINS = 5
+
+
+def by_examples(comparison: Comparison) -> Plot | None:
+    groups = _binned(comparison.users["train_examples"], "{:,.0f}")
+    if len(groups) < 2:
+        return None
+    scores = comparison.user_scores()
+    lines = [
+        Line(name, [(place, scores.loc[users, name].mean(), None) for place, users in enumerate(groups.values())])
+        for name in scores
+    ]
+    figure, axes = canvas(3.1 + legend_height(len(lines)))
+    draw(figure, axes, lines)
+    axes.set_xticks(range(len(groups)), [f"{label}\nn = {len(users):,}" for label, users in groups.items()], fontsize=9)
+    axes.set(xlabel="a user's training examples", ylabel=f"mean {comparison.metric.title}, %")
+    title = "Score against a user's number of examples"
+    return Plot(
+        "examples",
+        title,
+        "The users stand in groups of about equal size, n.",
+        figure,
+        _numbers(lines, groups, "training examples"),
+    )
+
+
+def own_minus_pooled(comparison: Comparison) -> Plot | None:
+    groups, lines = _binned(comparison.users["label_entropy"].round(2), "{:.2f}"), []
+    for own, pooled in _twins(comparison):
+        gaps = own.estimate.by_user - pooled.estimate.by_user
+        points = [
+            (place, gaps[users].mean(), mean_interval(gaps[users].to_numpy()))
+            for place, users in enumerate(groups.values())
+        ]
+        lines.append(Line(f"{own.name} minus {pooled.name}", list(points)))
+    if not lines:
+        return None
+    figure, axes = canvas(3.1 + legend_height(len(lines)))
+    draw(figure, axes, lines, longest_name=40)
+    axes.axhline(0, color="#555555", linewidth=1)
+    axes.set_xticks(range(len(groups)), [f"{label}\nn = {len(users):,}" for label, users in groups.items()], fontsize=9)
+    axes.set(xlabel="entropy of a user's labels, bits", ylabel="own minus pooled, points")
+    caption = "With 95% intervals. A user at entropy 0 always gives the same label."
+    title = "What a user's own demonstrations add, by label entropy"
+    return Plot("entropy", title, caption, figure, _numbers(lines, groups, "label entropy"))
+
+
+def _twins(comparison: Comparison) -> list[tuple[Entry, Entry]]:
+    """Methods that differ only in whose demonstrations they show."""
+    entries = [entry for entry in comparison.entries.values() if entry.result.options.get("shots")]
+    return [
+        (own, pooled)
+        for own in entries
+        for pooled in entries
+        if own.result.options["demos"] == "own" and pooled.result.options == own.result.options | {"demos": "pooled"}
+    ]
+
+
+def _binned(values: pd.Series, form: str) -> dict[str, pd.Index]:
+    """Users by quantile. Equal values stay together."""
+    edges = np.unique(np.quantile(values, np.linspace(0, 1, _BINS + 1)[1:], method="lower"))
+    return {
+        "\u2013".join(dict.fromkeys(map(form.format, (some.min(), some.max())))): some.index
+        for _, some in values.groupby(np.searchsorted(edges, values))
+    }
+
+
+def _numbers(lines: list[Line], groups: dict[str, pd.Index], trait: str) -> pd.DataFrame:
+    rows = [
+        (line.name, label, len(users), value, *(ends or (None, None)))
+        for line in lines
+        for (label, users), (_, value, ends) in zip(groups.items(), line.points, strict=True)
+    ]
+    return pd.DataFrame(rows, columns=["method", trait, "users", "mean", "ci95_low", "ci95_high"]).dropna(
+        axis=1, how="all"
+    )

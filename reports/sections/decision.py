@@ -1,0 +1,78 @@
+"""The verdict in plain words."""
+
+from reports import training
+from reports.comparison import Comparison, Entry
+from reports.costs.devices import Device
+from reports.sections.prices import bill_of
+from reports.statistics import RELIABLE_USERS
+from reports.summary import model_name, percent
+from reports.units import in_bytes, in_flops, in_time
+from reports.verdict import Gap, Verdict
+
+
+def sentences(comparison: Comparison, verdict: Verdict, device: Device) -> list[str]:
+    said, users = [], len(comparison.users)
+    if gap := verdict.gap:
+        said.append(
+            f"The best local method, {_named(gap.first)}, scores {_figure(comparison, gap.first)}, and the best "
+            f"federated one, {_named(gap.second)}, {_figure(comparison, gap.second)}. "
+            + _lead(gap, "Federated learning")
+        )
+    if private := verdict.private_gap:
+        said.append(
+            f"With differential privacy the best is {_named(private.second)}, "
+            f"at {_figure(comparison, private.second)}. " + _lead(private, "It")
+        )
+    if (habit := verdict.over_habit) and habit.interval and habit.sign < 1:
+        said.append(
+            f"Answering with the user's own commonest label scores {_figure(comparison, habit.second)}. The best other "
+            f"method, {_named(habit.first)}, differs from that by {percent(habit.value, '+')} points "
+            f"{_ends(habit.interval)}."
+        )
+    if gap:
+        said.append(" ".join(_price(comparison, entry, device) for entry in (gap.second, gap.first)))
+    if verdict.left_out:
+        said.append(
+            f"Left out, as their models were trained on this data: {', '.join(e.name for e in verdict.left_out)}."
+        )
+    basis = f"This rests on {users:,} user{'s' * (users != 1)} with {len(comparison.examples):,} test examples"
+    if users < 2:
+        return [*said, f"{basis}. One user gives no interval, so any conclusion is unreliable."]
+    if users < RELIABLE_USERS:
+        return [*said, f"{basis}. With so few users the intervals are unreliable, and so is the verdict."]
+    return [*said, f"{basis}. Scores are the {comparison.figure_name}; the intervals allow for picking the best."]
+
+
+def _named(entry: Entry) -> str:
+    result = entry.result
+    privacy = training.privacy(result).partition("(")[2].rstrip(")") or "no noise" * (entry.privacy == "federated")
+    head = "a head on " * bool(result.options.get("frozen"))
+    facts = ", ".join(filter(None, [head + model_name(result).rpartition("/")[2], privacy]))
+    return f"{entry.name} ({facts})" if facts else entry.name
+
+
+def _figure(comparison: Comparison, entry: Entry) -> str:
+    return f"{percent(comparison.shown(entry)[0])}%"
+
+
+def _lead(gap: Gap, subject: str) -> str:
+    ends = f" {_ends((-gap.interval[1], -gap.interval[0]))}" if gap.interval else ""
+    doubt = ", which chance could explain" * (gap.interval is not None and not gap.sign)
+    return f"{subject} {'gains' if gap.value < 0 else 'differs by'} {percent(-gap.value, '+')} points{ends}{doubt}."
+
+
+def _ends(interval: tuple[float, float]) -> str:
+    return f"(95% interval {percent(interval[0], '+')} to {percent(interval[1], '+')})"
+
+
+def _price(comparison: Comparison, entry: Entry, device: Device) -> str:
+    if (bill := bill_of(comparison, entry)) is None:
+        return f"The cost of {entry.name} is not known."
+    if not (bill.download_bytes or bill.upload_bytes or bill.inference_flops):
+        return f"{entry.name} costs nothing and needs no model."
+    setting_up = bill.transfer_seconds(device) + device.compute_seconds(bill.training_flops)
+    return (
+        f"For {entry.name} the mean user downloads {in_bytes(bill.download_bytes)}, uploads "
+        f"{in_bytes(bill.upload_bytes) if bill.upload_bytes else 'nothing'} and spends {in_time(setting_up)} on "
+        f"setting up, then {in_flops(bill.inference_flops)} a prediction; it {bill.fit(device)}."
+    )

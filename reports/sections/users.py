@@ -1,0 +1,74 @@
+"""For whom each method works."""
+
+import numpy as np
+import pandas as pd
+
+from reports import incentives
+from reports.comparison import Comparison, Entry
+from reports.plots import user_traits, violins
+from reports.sections.section import Block, Folded, Section
+from reports.summary import percent
+from reports.tables import Table
+from reports.verdict import Gap, Verdict
+
+_EXTREMES = 5
+
+
+def section(comparison: Comparison, verdict: Verdict, names: pd.Series) -> Section:
+    """`names` is what each user is called."""
+    scores, _ = violins.well_tested(comparison)
+    spread = Table(
+        ["method", "10th percentile", "median", "90th"],
+        [[name, *map(percent, np.percentile(scores[name], [10, 50, 90]))] for name in scores],
+        caption=f"A user's {comparison.metric.title} in %, among the same {len(scores):,} users.",
+    )
+    blocks: list[Block | None] = [violins.by_user(comparison, names), spread, violins.differences(comparison, names)]
+    blocks += [user_traits.by_examples(comparison), user_traits.own_minus_pooled(comparison)]
+    if verdict.gap:
+        blocks.append(_extremes(comparison, verdict.gap, scores, names))
+    return Section("whom", "For whom", blocks)
+
+
+def incentives_section(comparison: Comparison, verdict: Verdict) -> Section | None:
+    if verdict.gap is None:
+        return None
+    best, federated, users = verdict.gap.first, verdict.gap.second, len(comparison.users)
+    local: list[Entry] = [best, *(e for e in comparison.entries.values() if e.privacy == "local" and e is not best)]
+    counts = {e.name: incentives.count(e.marks - federated.marks, comparison.owners, users) for e in local}
+
+    def cells(numbers: np.ndarray) -> str:
+        return " / ".join(f"{number:,.0f}" for number in numbers)
+
+    wins, ties, losses = counts[best.name].seen
+    table = Table(
+        ["local method", "wins / ties / loses", "if equally good", "if the same gap for all"],
+        [[name, cells(found.seen), cells(found.if_equal), cells(found.if_alike)] for name, found in counts.items()],
+        caption=f"Numbers of users, against {federated.name}, by the sum of their examples' scores. The last two "
+        "columns are what chance alone would give: if both methods were equally good for every user, and if every "
+        "user had the gap that is seen overall.",
+    )
+    lead = (
+        f"{best.name} does better than {federated.name} for {wins:,.0f} of {users:,} users, the same for "
+        f"{ties:,.0f} and worse for {losses:,.0f}. A user who does as well alone has no reason to take part. But with "
+        f"{comparison.users['test_examples'].median():g} test examples for the median user, chance plays a part: even "
+        f"if all users were alike, about {counts[best.name].if_alike[0]:,.0f} would seem to do better."
+    )
+    return Section("incentives", "Incentives", [lead, table])
+
+
+def _extremes(comparison: Comparison, gap: Gap, scores: pd.DataFrame, names: pd.Series) -> Folded:
+    first, second = gap.first.name, gap.second.name
+    order = (
+        pd.DataFrame({"gap": scores[first] - scores[second], "name": names}).dropna().sort_values(["gap", "name"]).index
+    )
+    chosen = order if len(order) <= 2 * _EXTREMES else order[:_EXTREMES].append(order[-_EXTREMES:])
+    rows = [
+        [
+            names[user],
+            *(f"{comparison.users.loc[user, column]:,}" for column in ("train_examples", "test_examples")),
+            *(percent(scores.loc[user, method]) for method in (first, second)),
+        ]
+        for user in chosen
+    ]
+    header = ["user", "training examples", "test examples", f"{first} %", f"{second} %"]
+    return Folded("The users for whom the two best methods differ most", Table(header, rows))

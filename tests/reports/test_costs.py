@@ -1,0 +1,88 @@
+import json
+
+import pytest
+import torch
+import transformers
+from torch.utils.flop_counter import FlopCounterMode
+
+import benchmarks
+from foundation_models.flops import measure
+from reports.costs.bill import Bill, BreakEven
+from reports.costs.devices import Device
+from tests.support import tweets
+
+SMALL = {"vocab_size": 50, "hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4}
+
+
+def test_table_3_follows_from_the_formulas(cli):
+    costs = json.loads(cli("costs", "--json")[1])
+    names = ["download_bytes", "upload_bytes", "transfer_hours", "training_flops", "inference_flops", "storage_bytes"]
+    assert [costs["icl"][name] for name in names] == pytest.approx([4e10, 0, 1.457, 0, 2.048e13, 4e10], rel=1e-3)
+    assert [costs["fl"][name] for name in names] == pytest.approx([4e10, 4e10, 12.57, 9.83e15, 1.024e11, 4e8], rel=1e-3)
+
+
+def test_a_model_that_was_never_run_on_your_own_device(cli, tmp_path):
+    (tmp_path / "watch.toml").write_text(
+        "download_mbps = 8\nupload_mbps = 1\ntflops = 1\nmemory_gb = 1\nstorage_gb = 8"
+    )
+    icl = json.loads(cli("costs", "--json", "--icl-parameters", "0.9B", "--device", "watch.toml")[1])["icl"]
+    assert icl["transfer_hours"] == 1 and icl["fits"] == {"32": False, "16": False, "8": True, "4": True}
+    transformers.GPT2Config(architectures=["GPT2LMHeadModel"]).save_pretrained("gpt2")
+    assert json.loads(cli("costs", "--json", "--icl-model", "gpt2")[1])["icl"]["parameters"] == 124_439_808
+    for flags in (["--device", "fone"], ["--icl-parameters", "many"], ["--fl-model", "."], ["--rounds", "0"]):
+        assert cli("costs", *flags)[0] == 2
+
+
+def test_break_even_on_paper():
+    # A byte takes a second either way, and so does a FLOP.
+    device = Device(name="d", download_mbps=8e-6, upload_mbps=8e-6, tflops=1e-12, memory_gb=1, storage_gb=1)
+    frozen, trained = Bill(100, 0, 0, 5, 100, 100, 100, 25), Bill(10, 10, 12, 1, 1, 1, 0, 1)
+    assert BreakEven.between(frozen, trained, device) == BreakEven(tasks=4, predictions=8, predictions_by_flops=3)
+    assert BreakEven.between(frozen, Bill(10, 10, 12, 5, 1, 1, 0, 1), device).predictions is None
+
+
+@pytest.mark.parametrize(
+    "config",
+    [
+        transformers.LlamaConfig(**SMALL, intermediate_size=48, num_key_value_heads=2),
+        transformers.GPT2Config(**SMALL, bos_token_id=0, eos_token_id=0),
+        transformers.BertConfig(**SMALL, intermediate_size=48),
+        transformers.T5Config(**SMALL, d_kv=6, d_ff=48, feed_forward_proj="gated-gelu"),
+    ],
+    ids=lambda config: config.model_type,
+)
+def test_the_formula_agrees_with_pytorchs_counter(config):
+    kind = {"bert": "AutoModel", "t5": "AutoModelForSeq2SeqLM"}.get(config.model_type, "AutoModelForCausalLM")
+    model, ids = getattr(transformers, kind).from_config(config, attn_implementation="eager"), torch.ones(1, 43).long()
+    inputs = {"bert": {"input_ids": ids[:, :40]}, "t5": {"input_ids": ids[:, :40], "decoder_input_ids": ids[:, :3]}}
+    with FlopCounterMode(display=False) as counter:
+        model(**inputs.get(config.model_type, {"input_ids": ids, "logits_to_keep": 3}))
+    assert measure(model).flops(40, 3 * (config.model_type != "bert")) == pytest.approx(
+        counter.get_total_flops(), rel=0.005
+    )
+
+
+def test_each_user_pays_for_what_they_did(tmp_path, tiny_lm, tiny_encoder):
+    file = tweets.write(tmp_path / "a.csv", tweets.rows(3, lambda user: 10 * (user + 1)))
+    options = {
+        "fedavg": {"rounds": 3, "epochs": 2, "hidden": 8},
+        "zero-shot": {"model": tiny_lm},
+        "few-shot": {"model": tiny_lm},
+        "fedavg-frozen": {"model": tiny_encoder, "rounds": 3},
+        "similarity": {"model": tiny_encoder},
+    }
+    run = benchmarks.run("sent140", data=file, methods=list(options), options=options)
+    users, sizes = run.users, {method["name"]: 4 * method["details"]["parameters"] for method in run.results["methods"]}
+    # 25 words through two layers of four gates, and the head.
+    forward = 2 * (25 * 4 * 8 * ((64 + 8) + (8 + 8)) + 8 * 2)
+    assert users["fedavg.inference_flops"].tolist() == [forward * n for n in (5, 10, 15)]
+    assert users["fedavg.training_flops"].tolist() == pytest.approx(
+        [3 * forward * 6 * n for n in (5, 10, 15)], rel=0.01
+    )
+    assert set(users["fedavg.download_bytes"]) == {4 * sizes["fedavg"]}
+    assert set(users["zero-shot.download_bytes"]) == {sizes["zero-shot"]} and not users["few-shot.upload_bytes"].any()
+    assert (users["few-shot.inference_flops"] > 1.3 * users["zero-shot.inference_flops"]).all()
+    assert set(users["fedavg-frozen.shared_bytes"]) == {sizes["similarity"]}
+    assert users["fedavg-frozen.inference_flops"].tolist() == pytest.approx(
+        users["similarity.inference_flops"].tolist(), rel=0.01
+    )

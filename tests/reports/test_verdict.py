@@ -1,0 +1,73 @@
+import numpy as np
+import pytest
+
+from reports import incentives
+from reports.comparison import Comparison
+from reports.confusions import Confusions
+from reports.costs.devices import DEVICES
+from reports.sections.decision import sentences
+from reports.statistics import resampled_sums, simultaneous
+from reports.verdict import decide
+from tests.support import runs
+
+
+def compare(folder, users=200, **chances):
+    kinds = {"habit": ("user-majority", "local"), "icl": ("few-shot", "local"), "fl": ("fedavg", "federated")}
+    kinds |= {"dp": ("fedavg", "federated-dp"), "pooled": ("few-shot", "pooled")}
+    return Comparison([runs.write(folder, {name: (*kinds[name], p) for name, p in chances.items()}, users)])
+
+
+@pytest.mark.parametrize(
+    ("chances", "headline"),
+    [
+        ({"habit": 0.5, "icl": 0.6, "fl": 0.8}, "Federated learning wins"),
+        ({"habit": 0.5, "icl": 0.8, "fl": 0.6}, "A local method wins"),
+        ({"habit": 0.5, "icl": 0.7, "fl": 0.71, "pooled": 1}, "Too close to call"),
+        ({"habit": 0.8, "icl": 0.5, "fl": 0.7}, "Nothing beats the user's own commonest label"),
+        ({"habit": 0.5, "icl": 0.7}, "No verdict: it takes a local method and a federated one"),
+    ],
+)
+def test_the_headline(tmp_path, chances, headline):
+    assert decide(compare(tmp_path, **chances)).headline == headline
+
+
+def test_the_words_name_models_epsilon_users_cost_and_fit(tmp_path):
+    comparison = compare(tmp_path, icl=0.6, fl=0.9, dp=0.7)
+    small = DEVICES["phone"].model_copy(update={"memory_gb": 0.03})
+    words = " ".join(sentences(comparison, decide(comparison), small))
+    gain = 100 * (comparison.entries["fl"].result.user_mean - comparison.entries["icl"].result.user_mean)
+    for fact in ["icl (prompted)", "fl (lstm, no noise)", "dp (lstm, ε=2)", "200 users", f"gains +{gain:.1f} points"]:
+        assert fact in words
+    assert "downloads 100 MB, uploads nothing" in words and "fits the phone only at 8 bits or fewer" in words
+
+
+def test_picking_the_best_of_many_does_not_make_a_winner():
+    """Eight local methods, all as good as the federated one. An interval for the best alone would often cry wolf."""
+    random, all_hold, naive_wins = np.random.default_rng(0), 0, 0
+    for _ in range(300):
+        scores = random.binomial(6, random.beta(1.4, 0.6, (60, 1)), (60, 9)) / 6
+        gaps = scores[:, 1:] - scores[:, :1]
+        resampled = resampled_sums(gaps) / 60
+        ends = simultaneous(gaps.mean(axis=0), resampled, 60)
+        all_hold += ((ends[:, 0] <= 0) & (ends[:, 1] >= 0)).all()
+        naive_wins += np.quantile(resampled[:, gaps.mean(axis=0).argmax()], 0.025) > 0
+    assert all_hold / 300 == pytest.approx(0.95, abs=0.035) and naive_wins / 300 > 0.08
+
+
+def test_incentives_beside_chance():
+    # Sums 2, 0, -1 and 0. With coins for signs the first two users win a quarter of the time, the third half.
+    found = incentives.count(np.array([1.0, 1, 1, -1, -1, 0, 0, 0]), np.repeat(np.arange(4), 2), 4)
+    assert found.seen.tolist() == [1, 2, 1] and found.if_equal == pytest.approx([1, 2, 1], abs=0.1)
+    # Two of the eight differences, drawn for a user, are above 0 in 3 + 9 of 28 ways and below in 1 + 6.
+    assert found.if_alike == pytest.approx(np.array([12, 9, 7]) / 28 * 4, abs=0.1)
+
+
+def test_precision_and_recall_agree_with_scikit_learn(tmp_path):
+    from sklearn.metrics import precision_recall_fscore_support
+
+    run = runs.write(tmp_path, runs.many(1), 30, classes=list("cab"))
+    found = Confusions.of(comparison := Comparison([run]), comparison.entries["fedavg-1"])
+    precision, recall, _, support = precision_recall_fscore_support(
+        run.predictions["label"], run.predictions["prediction"], labels=list("cab")
+    )
+    np.testing.assert_allclose([found.precision, found.recall, found.support], [precision, recall, support])

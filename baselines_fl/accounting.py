@@ -11,6 +11,7 @@ from baselines_fl.options import FedAvgOptions
 
 _COUNTS_SHARE = 0.1
 _TOLERANCE = 1e-3
+_LEAST_MULTIPLIER = 0.1
 
 
 @dataclass(frozen=True)
@@ -72,6 +73,8 @@ def _calibrated(epsilon: float, delta: float, chance: float, rounds: int, with_c
     while replace(open_ended, multiplier=high).spent(rounds) > epsilon:
         high *= 1.3
     while replace(open_ended, multiplier=low).spent(rounds) <= epsilon:
+        if low < _LEAST_MULTIPLIER:
+            return replace(open_ended, multiplier=low)
         low /= 1.3
     bracket = dp_accounting.ExplicitBracketInterval(low, high)
     multiplier = dp_accounting.calibrate_dp_mechanism(

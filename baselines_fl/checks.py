@@ -62,6 +62,10 @@ def check_data(options: TrainingOptions, federation: Federation, scored: Indices
             raise InputError(f"{options.without} names {quoted(name)}, who is not a user of this data.")
     cohorts = Cohorts(federation, options, seed)
     attackers.choose(federation, cohorts.population, scored, options.attackers, seed)
+    if options.delta and options.delta * len(cohorts.population) >= 1:
+        raise InputError(
+            f"delta must be below 1/{len(cohorts.population):,}, one over the users, or it allows exposing some."
+        )
     if options.strategy == "krum" and cohorts.size < 2 * (bad := int((options.tolerance or 0) * cohorts.size)) + 3:
         raise InputError(
             f"krum needs {2 * bad + 3} users in a round to withstand {bad}, and there are {cohorts.size}. "

@@ -60,11 +60,11 @@ class Cohorts:
         stays = self.draws("dropouts", round_number).random(len(cohort)) >= self._options.dropouts
         return [user for user, staying in zip(cohort, stays, strict=True) if staying]
 
-    def everyone(self) -> Indices:
-        """Who takes part in any round; with a secret seed, who might."""
+    def everyone(self, answering: bool = False) -> Indices:
+        """Who is drawn for any round, or also answers in one; with a secret seed, who might."""
         if self._options.secret_seed:
             return self.population
         drawn: set[int] = set()
         for number in range(1, self._options.rounds + 1):
-            drawn.update(self(number))
+            drawn.update(self.answering(number, self(number)) if answering else self(number))
         return np.array(sorted(drawn), np.intp)

@@ -6,8 +6,9 @@ import numpy as np
 import torch
 
 from baselines_fl import descent
+from baselines_fl.cohorts import Cohorts
 from baselines_fl.learners.learner import Learner
-from baselines_fl.options import AloneOptions, CentralOptions, FedAvgOptions, TrainingOptions
+from baselines_fl.options import AloneOptions, CentralOptions, TrainingOptions
 from baselines_fl.tally import Tally
 from baselines_fl.trainer import Trainer
 from foundation_models.encoders import Encoder
@@ -54,14 +55,13 @@ def _sample(examples: Examples) -> Examples:
     return examples.take(np.linspace(0, len(examples) - 1, min(len(examples), _SAMPLE)).astype(int))
 
 
-def federated(access: Access, trainer: Trainer, tally: Tally, options: FedAvgOptions) -> UserCosts:
+def federated(access: Access, trainer: Trainer, tally: Tally, cohorts: Cohorts) -> UserCosts:
     """Everyone also downloads the final model. Without a server, an upload goes to and comes from each neighbour."""
     learner, scored, trained = trainer.learner, access.scored, np.flatnonzero(tally.uploads)
-    sent, size = learner.flat().nbytes, _size(learner)
+    options, sent, size = trainer.job.options, learner.flat().nbytes, _size(learner)
     download, upload = tally.downloads[scored] * sent + size, tally.upload_bytes[scored]
     if options.neighbours:
-        users = len(trainer.federation.population)
-        neighbours, handed_on = min(options.neighbours, options.cohort - 1, users - 1), options.cohort < users
+        neighbours, handed_on = min(options.neighbours, cohorts.size - 1), cohorts.chance < 1
         download = neighbours * upload + handed_on * tally.downloads[scored] * sent + size
         upload = (neighbours + handed_on) * upload
     sample = trainer.federation.train(trained[:: max(1, len(trained) // _SAMPLE)])

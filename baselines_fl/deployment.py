@@ -5,6 +5,7 @@ import math
 import re
 from typing import Annotated, Any, Literal
 
+import tomli_w
 from pydantic import Field, NonNegativeFloat, PositiveFloat, field_validator, model_validator
 
 from silo_core.errors import unknown
@@ -77,7 +78,9 @@ class DeploymentOptions(Options):
     @classmethod
     def _complete(cls, values: dict[str, Any]) -> dict[str, Any]:
         """Fill in the defaults that depend on other options, so that `run.toml` shows them."""
-        values = {name: value for name, value in values.items() if not _means_off(name, value)}
+        off = {name for name, value in values.items() if _means_off(name, value)}
+        off |= {"delta", "secret_seed"} if "epsilon" in off else set()
+        values = {name: value for name, value in values.items() if name not in off}
         defaults: dict[str, Any] = dict(_STRATEGY_DEFAULTS.get(_spelt(str(values.get("strategy"))), {}))
         if values.get("attack", "none") != "none":
             defaults["attackers"] = 0.1
@@ -101,9 +104,11 @@ class DeploymentOptions(Options):
     @classmethod
     def _from_json(cls, value: Any) -> Any:
         try:
-            return json.loads(value if isinstance(value, str) else json.dumps(value), parse_constant=int)
+            parsed = json.loads(value if isinstance(value, str) else json.dumps(value), parse_constant=int)
+            tomli_w.dumps({"in run.toml": parsed})
         except (TypeError, ValueError) as error:
-            raise ValueError('it should be JSON, such as {"pull": 0.5}') from error
+            raise ValueError('it should be JSON without null, such as {"pull": 0.5}') from error
+        return parsed
 
     @field_validator("bits")
     @classmethod

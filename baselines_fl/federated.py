@@ -53,6 +53,8 @@ def run(access: Access, options: FedAvgOptions, pretrained: Path | None, context
     inputs = access.test_inputs()
     training = on_engine(context, partial(_train, job, roles, budget, inputs))
     trainer, trained = training.trainer, training.trained
+    if options.secret_seed:
+        trained.tally.forget_who(roles.cohorts, roles.attackers, options, trainer.sizes, trainer.upload_bytes())
     with closing(trained.states):
         outcome = personal.predictions(access, trainer, trained, options)
     learner = trainer.learner
@@ -61,11 +63,11 @@ def run(access: Access, options: FedAvgOptions, pretrained: Path | None, context
     return replace(
         outcome,
         curve=training.curve | {trained.destroyed_in or options.rounds: outcome.before or outcome.predictions},
-        client_updates=int(trained.tally.uploads.sum()),
+        client_updates=round(trained.tally.uploads.sum()),
         epsilon=budget.spent(trained.tally.noisy_rounds) if budget else None,
-        user_costs=costs.federated(access, trainer, trained.tally, options),
+        user_costs=costs.federated(access, trainer, trained.tally, roles.cohorts),
         details=details | {"truncated_inputs": learner.truncated(inputs)},
-        warnings=_warnings(options, trained, roles, budget, training.tuning),
+        warnings=_warnings(options, trained, training.tuning),
         save_model=partial(saved.write, trainer.blueprint, learner),
     )
 
@@ -133,6 +135,8 @@ def _facts(trainer: Trainer, trained: Trained, roles: Roles, budget: accounting.
         "train_users": users,
         "train_examples": int(trainer.federation.train_sizes[tally.uploads > 0].sum()),
         "fused_updates": tally.fused,
+        "scored_users_who_may_train": int(np.isin(roles.scored, roles.cohorts.population).sum()),
+        "mean_upload_bytes": float(tally.upload_bytes[roles.cohorts.population].mean()),
     }
     if budget:
         facts |= {"delta": budget.delta, "noise_multiplier": budget.multiplier, "sampling_rate": budget.chance}
@@ -151,14 +155,11 @@ def _facts(trainer: Trainer, trained: Trained, roles: Roles, budget: accounting.
     return facts | ({"destroyed_in_round": trained.destroyed_in} if trained.destroyed_in else {})
 
 
-def _warnings(
-    options: FedAvgOptions, trained: Trained, roles: Roles, budget: accounting.Budget | None, search: dict[str, Any]
-) -> list[str]:
+def _warnings(options: FedAvgOptions, trained: Trained, search: dict[str, Any]) -> list[str]:
     rates = [trial["learning_rate"] for trial in search.get("tuning", [])]
     found = {
-        f"the attack destroyed the model in round {trained.destroyed_in}": trained.destroyed_in,
-        "delta is not below 1/users, which allows some users' data to be published outright": budget
-        and budget.delta * len(roles.cohorts.population) >= 1,
+        f"the model was destroyed in round {trained.destroyed_in}, by the attack or by too high a learning rate "
+        f"({trained.reason})": trained.destroyed_in,
         "no user has two training examples, so the learning rate was not tuned": options.tune and not rates,
         "the best learning rate is at the end of the search": rates
         and search["tuned_learning_rate"] in (rates[0], rates[-1]),

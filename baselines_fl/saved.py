@@ -41,7 +41,7 @@ def write(blueprint: Blueprint, learner: Learner, folder: Path) -> None:
     write_text(folder / FACTS, json.dumps({"format": FORMAT, **vars(blueprint), "options": options}, indent=1) + "\n")
 
 
-def read(folder: Path, *, offline: bool = False, trust_code: bool = False) -> tuple[Blueprint, Learner]:
+def read(folder: Path, *, offline: bool, trust_code: bool, use_cache: bool = False) -> tuple[Blueprint, Learner]:
     try:
         facts = json.loads((folder / FACTS).read_bytes())
         if facts["format"] > FORMAT:
@@ -54,14 +54,18 @@ def read(folder: Path, *, offline: bool = False, trust_code: bool = False) -> tu
     except (OSError, ValueError, KeyError, TypeError, SafetensorError) as error:
         raise InputError(f"{folder} holds no whole saved model: {first_line(error)}.") from error
     if is_import_path(options.model) and not trust_code:
-        raise InputError(f"Loading {folder} would import and run {options.model}. Allow that with trust_code=True.")
+        raise InputError(
+            f"Loading {folder} would import and run {options.model}. Allow that with trust_code=True or --trust-code."
+        )
     images, name = blueprint.kind == Kind.IMAGE_CLASS, public_model(options, blueprint.kind)
     try:
         base = (obtain_image_model if images else obtain)(name, offline=offline) if name else None
     except MethodError as error:
         raise InputError(f"{folder} builds on a public model, and {error}.") from error
     if options.frozen and base:
-        encoder = Encoder(options.model, base, images, options.size(images), Context(options.model, use_cache=False))
+        encoder = Encoder(
+            options.model, base, images, options.size(images), Context(options.model, use_cache=use_cache)
+        )
         width = next((value.shape[-1] for key, value in weights.items() if key.endswith("weight")), 1)
         learner: Learner = Head(blueprint.classes, lambda inputs: encoder.embed(inputs, "inputs").copy(), width)
     else:

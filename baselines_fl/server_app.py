@@ -38,7 +38,8 @@ class Trained:
     peers: dict[int, ArrayRecord]
     """Without a server: the users who hold a model at the end, with theirs."""
     destroyed_in: int | None = None
-    """The round in which an attack ended the training. The weights are then the last finite ones."""
+    """The round in which the training diverged after an attack. The weights are those that it left."""
+    reason: str = ""
 
 
 def serve(trainer: Trainer, engine: Engine, roles: Roles, budget: Budget | None, observe: Observer) -> Trained:
@@ -51,10 +52,10 @@ def serve(trainer: Trainer, engine: Engine, roles: Roles, budget: Budget | None,
     trained = Trained(trainer.learner.flat(), exchange.tally, exchange.states, {})
 
     def after_round(number: int, arrays: ArrayRecord) -> None:
-        if not finite(weights := exchange.current(arrays)):
+        trained.weights = weights = exchange.current(arrays)
+        if not finite(weights):
             raise Diverged(f"the model is not finite after round {number}; lower the learning rates")
         if number:
-            trained.weights = weights
             observe(number, grid.cohort, weights)
         if number % _TIDY_ROUNDS == 0:
             return_freed()
@@ -67,10 +68,10 @@ def serve(trainer: Trainer, engine: Engine, roles: Roles, budget: Budget | None,
     try:
         with _own_globals(), np.errstate(over="ignore", invalid="ignore"):
             strategy.start(grid, to_record(trainer.learner.weights()), job.options.rounds, evaluate_fn=after_round)
-    except Diverged:
+    except Diverged as error:
         if not exchange.tally.attacks:
             raise
-        trained.destroyed_in = grid.round
+        trained.destroyed_in, trained.reason = grid.round, str(error).partition(";")[0]
     if isinstance(strategy, Gossip):
         trained.peers = dict(zip(grid.cohort, strategy.models, strict=True))
     return trained

@@ -1,13 +1,17 @@
 """What the users really sent, received and trained on."""
 
+import math
+
 import numpy as np
 
+from baselines_fl.cohorts import Cohorts
+from baselines_fl.options import FedAvgOptions
 from leaf_data.grouping import Indices
 
 
 class Tally:
     def __init__(self, users: int) -> None:
-        self.downloads, self.uploads, self.upload_bytes, self.examples = np.zeros((4, users), np.int64)
+        self.downloads, self.uploads, self.upload_bytes, self.examples = np.zeros((4, users))
         """For each user. An example counts each time that it is trained on."""
         self.fused = self.attacks = self.dropouts = self.noisy_rounds = self.trial_uploads = 0
 
@@ -21,3 +25,14 @@ class Tally:
         for name in ("downloads", "upload_bytes", "examples"):
             getattr(self, name)[users] += getattr(trial, name)
         self.trial_uploads += int(trial.uploads.sum())
+
+    def forget_who(
+        self, cohorts: Cohorts, attackers: Indices, options: FedAvgOptions, sizes: Indices, size: int
+    ) -> None:
+        """Put expected counts in place of the real ones, which would tell who was drawn from a secret seed."""
+        self.downloads = np.zeros_like(self.downloads)
+        self.downloads[cohorts.population] = options.rounds * cohorts.chance
+        self.uploads = self.downloads * (1 - options.dropouts)
+        self.upload_bytes, self.examples = self.uploads * size, self.uploads * sizes * options.epochs
+        self.attacks = math.ceil(self.uploads[attackers].sum())
+        self.dropouts = round((self.downloads - self.uploads).sum())

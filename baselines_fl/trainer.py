@@ -100,6 +100,10 @@ class Trainer:
             return Upload(self.codec.encode(update.cpu().numpy(), rounding), turn.examples_seen, loss, turn.state)
         return Upload(update, turn.examples_seen, loss, turn.state)
 
+    def upload_bytes(self) -> int:
+        """Of any one update."""
+        return len(self.codec.encode(np.zeros(self.codec.size, np.float32), np.random.default_rng(0)))
+
     def takes_one_step(self, user: int) -> bool:
         """Whether the user's whole round is one plain gradient step, which `fused_mean` gives exactly."""
         return self._plain and self.sizes[user] <= self.job.options.batch_size

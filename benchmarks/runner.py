@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from baselines_fl.options import FedAvgOptions
+from baselines_icl.options import PromptOptions
 from benchmarks import pretrained, scoring, sharding
 from benchmarks.config_file import write_config
 from benchmarks.declarations import Assignment
@@ -125,6 +126,8 @@ def _circumstances(plan: Plan, variant: Variant, models: Folders) -> dict[str, s
     paths = [options.get(name) for name in ("method", "model", "strategy", "client")]
     if code := [source_digest(str(path)) for path in paths if is_import_path(path) and not options.get("base_url")]:
         facts["own_code"] = " ".join(code)
+    if isinstance(plan.options[variant.name], PromptOptions):
+        facts["wording"] = digest(plan.templates[variant.name].model_dump())[:16]
     if isinstance(plan.options[variant.name], FedAvgOptions) and options["without"]:
         facts["without"] = digest(sorted(read_users(Path(options["without"]))))
     return facts | {"device": plan.device} if facts else {}

@@ -1,5 +1,6 @@
 """Compare a method's predictions with the test labels, which only this module sees."""
 
+import json
 from dataclasses import dataclass
 from typing import Any
 
@@ -40,7 +41,7 @@ def describe_users(federation: Federation, scored: Indices) -> pd.DataFrame:
 
 def score(name: str, outcome: Outcome, federation: Federation, scored: Indices, metric: Metric) -> Scored:
     test = federation.test(scored)
-    _check(outcome, len(test), len(federation.classes))
+    _check(outcome, len(test), len(federation.classes), len(scored))
     labels, answers = test.labels, test.answers
     base = pd.DataFrame({"method": name, "user": test.users, "example": test.ids, "label": labels})
 
@@ -83,7 +84,7 @@ def score(name: str, outcome: Outcome, federation: Federation, scored: Indices, 
     return Scored(rows, figures, details)
 
 
-def _check(outcome: Outcome, examples: int, classes: int) -> None:
+def _check(outcome: Outcome, examples: int, classes: int, users: int) -> None:
     """A method may be a user's own."""
     if len(outcome.predictions) != examples:
         raise MethodError(f"it gave {len(outcome.predictions):,} predictions for {examples:,} test examples")
@@ -91,3 +92,9 @@ def _check(outcome: Outcome, examples: int, classes: int) -> None:
         raise MethodError("its predictions must be texts, such as the names of classes")
     if outcome.label_scores is not None and np.shape(outcome.label_scores) != (examples, classes):
         raise MethodError("its label_scores need a row for each test example and a column for each class")
+    if any(len(paid) != users for paid in outcome.user_costs.values()):
+        raise MethodError("its user_costs need a number for each scored user")
+    try:
+        json.dumps([outcome.details, outcome.warnings])
+    except (TypeError, ValueError) as error:
+        raise MethodError(f"its details must fit in JSON: {error}") from error

@@ -106,9 +106,11 @@ def _template(task: Task, corpus: Corpus, options: DataOptions) -> Template:
     template = shipped(task.template)
     if task.classes:
         template = template.subset(task.classes)
-    elif isinstance(task.source, Path) and corpus.template:
+    elif corpus.descriptions:
+        template = template.model_copy(update={"classes": corpus.descriptions})
+    elif corpus.template and (isinstance(task.source, Path) or not template.classes):
         template = Template.parse(corpus.template, f"the export {task.name}")
-    elif isinstance(task.source, Path) and task.kind in CLASSIFICATION:
+    elif not template.classes and task.kind in CLASSIFICATION:
         template = custom.for_labels(template, corpus.labels())
         if len(template.classes) < 2:
             raise InputError(

@@ -30,6 +30,7 @@ OPTIONAL_COLUMNS = {
     "whole": TEXT,  # the text of which the input is the start and the label the next word
     "offset": pa.int64(),  # an image's place in the file of images; its `text` is its digest
     "size": pa.int64(),
+    "attributes": TEXT,  # as `attributes.packed` writes them
     "example": TEXT,  # an id that an export gave
 }
 _BATCH_ROWS = 50_000
@@ -87,7 +88,7 @@ class CorpusWriter:
         if self.merges_labels:
             table = tidying.merge_labels(table)
         # Sorted by content, so that nothing later depends on the order of the file's rows.
-        keys = ("user", "text", "label", "context", "whole", "test", "time")
+        keys = ("user", "text", "label", "context", "whole", "test", "time", "attributes")
         columns = {name: table[name] for name in keys if name in table.column_names}
         if "example" in table.column_names:
             columns |= {"digits": pc.binary_length(table["example"]), "example": table["example"]}
@@ -123,6 +124,8 @@ class Corpus:
     """The wording that an export brings."""
     columns: list[str] | None = None
     """Those of a table in which no user column was found."""
+    descriptions: dict[str, str] | None = None
+    """Of classes that the reader made itself."""
 
     @classmethod
     def open(cls, folder: Path) -> "Corpus":

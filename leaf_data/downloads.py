@@ -29,7 +29,9 @@ class WebFile:
     url: str
     filename: str
     sha256: str | None
-    """None for a zip whose publisher gives no checksum. Its members' own are then checked as they are read."""
+    """None if its publisher gives none. A zip's members are then checked as they are read."""
+    holds: str = ""
+    """For a text without a checksum: something that it has, and an error page has not."""
 
     def by_hand(self) -> str:
         return f"download {self.url} and give it to --data"
@@ -44,7 +46,9 @@ class WebFile:
         return path
 
     def _is_right(self, path: Path) -> bool:
-        return _sha256(path) == self.sha256 if self.sha256 else zipfile.is_zipfile(path)
+        if self.sha256:
+            return _sha256(path) == self.sha256
+        return self.holds.encode() in path.read_bytes() if self.holds else zipfile.is_zipfile(path)
 
 
 @dataclass(frozen=True)

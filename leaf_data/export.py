@@ -19,7 +19,7 @@ from silo_core.errors import InputError, first_line
 
 FORMAT = 1
 _USERS_IN_A_FILE = 10_000
-_MORE = ("example", "context", "answers", "answer_start", "whole")
+_MORE = ("example", "context", "answers", "answer_start", "whole", "attributes")
 """Lists that stand beside `x` and `y` where the data has them."""
 
 

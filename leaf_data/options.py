@@ -9,6 +9,7 @@ from silo_core.options import Options
 
 DEMO = "demo"
 READING = {"kind", "user_column", "text_column", "label_column", "context_column", "split_column", "time_column"}
+READING |= {"attributes"}
 SCORING = {"users", "min_test_examples", "max_test_examples"}
 
 
@@ -65,6 +66,9 @@ class DataOptions(Options):
     label_column: str | None = Field(None, description="The column with the class or the answer.")
     context_column: str | None = Field(None, description="With --kind answer, the column with the passage.")
     split_column: str | None = Field(None, description="The column that says train or test; 'none' to use none.")
+    attributes: str | None = Field(
+        None, min_length=1, description="Private columns for `audit`, as A,B. No method sees them."
+    )
     time_column: str | None = Field(None, description="Test on each user's latest examples, by this column.")
 
     @field_validator("partition")

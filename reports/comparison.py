@@ -14,6 +14,7 @@ from reports.run import Run, marks_of, results_of
 from reports.scores import Estimate
 from silo_core.errors import InputError, unknown
 from silo_core.metrics import METRICS, Floats, Metric
+from silo_core.progress import notice
 from silo_core.seeds import tickets
 
 
@@ -146,13 +147,17 @@ def _named_trials(runs: Sequence[Run], examples: pd.DataFrame) -> dict[str, list
         facts, costs = results_of(run), run.users.set_index("user")
         by_method = dict(iter(marks_of(run).groupby("method", sort=False))) if facts.methods else {}
         for result in facts.methods:
-            code = [result.details.get(key) for key in ("own_code", "without")]
+            code = [result.details.get(key) for key in ("own_code", "without", "revision", "wording")]
             settings = [result.method, result.options, facts.data.wording_fingerprint, code]
             variants = names.setdefault(result.name, [])
             variants += [settings] * (settings not in variants)
             number = variants.index(settings) + 1
             trials = named.setdefault(result.name + f" ({number})" * (number > 1), [])
-            if facts.seed not in [trial.seed for trial in trials]:
+            if facts.seed in [trial.seed for trial in trials] and not result.options.get("secret_seed"):
+                notice(
+                    f"{result.name} with seed {facts.seed} is in several runs, and counts once: not from {run.folder}."
+                )
+            else:
                 own = costs.filter(regex=f"^{result.name}[.]").rename(columns=lambda column: column.partition(".")[2])
                 trials.append(Trial(result, facts.seed, _aligned(by_method[result.name], examples, run), own))
     return named
@@ -193,6 +198,8 @@ def _mean_details(details: list[dict[str, Any]]) -> dict[str, Any]:
         values: list[Any] = [one.get(key) for one in details]
         if key == "metrics":
             merged[key] = _mean_details(values)
+        elif key == "tuned_learning_rate":
+            merged["tuned_learning_rates"] = sorted(set(values) - {None})
         elif all(type(value) in {int, float} for value in values):
             merged[key] = round(np.mean(values)) if isinstance(first, int) else float(np.mean(values))
     return merged

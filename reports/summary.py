@@ -103,7 +103,7 @@ def _remarks(method: MethodResult, examples: int) -> list[str]:
         remarks.append(f"{dropped:,} demonstrations found no room")
     if truncated := details.get("truncated_inputs"):
         remarks.append(f"{truncated:,} of {examples:,} inputs were cut")
-    if method.options.get("base_url") or method.options.get("scoring") == "generate":
+    if "scoring" in details and (method.options.get("base_url") or method.options.get("scoring") == "generate"):
         remarks.append(f"scoring: {details['scoring']}" + ", not greedy" * (details.get("greedy") is False))
     if "input_tokens" in details:
         money = f", at a price of {details['money']:,.4f}" if "money" in details else ""

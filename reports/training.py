@@ -19,9 +19,10 @@ def remarks(method: MethodResult) -> list[str]:
     if options.get("train_users", "all") != "all" or options.get("without"):
         said.append(f"{facts['train_users']:,} users take part")
     if "tuned_learning_rate" in facts:
+        rates = " or ".join(f"{rate:g}" for rate in facts.get("tuned_learning_rates", [facts["tuned_learning_rate"]]))
         examples = facts["tuning_examples"]
         said.append(
-            f"learning rate {facts['tuned_learning_rate']:g}, chosen on {examples:,} held-out training examples"
+            f"learning rate {rates}, chosen on {examples:,} held-out training examples"
             + " (the costs include the search)" * ("tuning_updates" in facts)
         )
     if method.epsilon is not None:

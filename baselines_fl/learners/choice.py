@@ -33,7 +33,10 @@ class Blueprint:
         learner.fixed_statistics = self.fixed_statistics
         if isinstance(learner, Classifier):
             learner.class_weights = class_weights
-        return learner.to(device)
+        learner.to(device)
+        if not learner.known:
+            learner.remember_buffers()
+        return learner
 
     def _new(self, folder: Path) -> Learner:
         options, classes, pretrained = self.options, self.classes, self.options.start == "pretrained"

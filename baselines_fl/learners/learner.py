@@ -22,6 +22,7 @@ class Learner(nn.Module):
     """Whether batch normalisation keeps the statistics that it starts with."""
     known = True
     """False for a user's own model, whose layers may mix a batch or draw at random unseen."""
+    _first_buffers: Mapping[str, Tensor] = {}
 
     def losses(self, examples: Examples) -> Tensor:
         """A loss for each example, which must not depend on the others."""
@@ -77,6 +78,13 @@ class Learner(nn.Module):
         own = self.weights()
         for value, part in zip(own.values(), _views(flat, own).values(), strict=True):
             value.copy_(part)
+        for name, value in self._first_buffers.items():
+            self.get_buffer(name).copy_(value)
+
+    def remember_buffers(self) -> None:
+        """`load_flat` then puts back those that are not exchanged, or one user's data would reach the next in them."""
+        exchanged = self._exchanged()
+        self._first_buffers = {name: value.clone() for name, value in self.named_buffers() if name not in exchanged}
 
     def _exchanged(self) -> Weights:
         return {

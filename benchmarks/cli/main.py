@@ -4,7 +4,7 @@ import os
 import sys
 from collections.abc import Sequence
 
-from benchmarks.cli import check, costs, data, fetch, listing, report, run, study
+from benchmarks.cli import audit, check, costs, data, fetch, listing, report, run, study
 from benchmarks.cli.parsing import Parser
 from silo_core.errors import InputError
 from silo_core.progress import notice
@@ -18,6 +18,7 @@ _COMMANDS = {
     "check": check,
     "study": study,
     "costs": costs,
+    "audit": audit,
 }
 
 

@@ -7,6 +7,8 @@ from benchmarks.cli.parsing import Parser, add_device
 from silo_core.errors import InputError, unknown
 from silo_core.progress import printable
 
+_OURS = (b'content="Silobench"', b"Measured with Silobench", b"task,method,model,metric,")
+
 
 def declare(parser: Parser) -> None:
     parser.add_argument("runs", nargs="+", metavar="RUN", help="Run folders, or a folder of them.")
@@ -66,9 +68,7 @@ def _places(arguments: Namespace, folders: list[Path], runs: int) -> tuple[Path,
     page = Path(arguments.out or PAGE).expanduser()
     if page.suffix.lower() not in {".html", ".htm", *SUFFIXES}:
         raise InputError(f"--out {page} must name an .html file, or for the table alone {', '.join(SUFFIXES)}.")
-    if page.resolve() in {Path(added.partition("=")[2]).expanduser().resolve() for added in arguments.add}:
-        raise InputError(f"--out {page} is a file that --add reads. Name another.")
-    if arguments.out is None and page.exists() and b'content="Silobench"' not in page.read_bytes()[:2000]:
-        raise InputError(f"{page} is here already, and is not Silobench's. Name another file with --out.")
+    if page.is_file() and (content := page.read_bytes()).strip() and not any(mark in content for mark in _OURS):
+        raise InputError(f"{page} is there already, and is not Silobench's. Name another file with --out.")
     is_page = page.suffix.lower() not in SUFFIXES
     return page, page.with_name(f"{page.stem}-files") if is_page and runs > 1 else None

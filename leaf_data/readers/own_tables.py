@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from leaf_data import limits
+from leaf_data.attributes import packed
 from leaf_data.corpus import NOBODY, CorpusWriter
 from leaf_data.kinds import CLASSIFICATION, Kind
 from leaf_data.options import DataOptions
@@ -29,6 +30,7 @@ USUAL_NAMES = {
     "split": ["split", "set", "data split"],
     "time": "time|timestamp|date|datetime|created|created at|created utc|sent at|posted at".split("|"),
 }
+_ATTRIBUTE = "attribute "
 
 
 def read_tables(files: Sequence[DataFile], options: DataOptions, writer: CorpusWriter) -> None:
@@ -77,6 +79,8 @@ def _roles(options: DataOptions, kind: Kind) -> dict[str, Role]:
         elif named:
             other = "--time-column" if role == "split" else f"--kind {options.kind or 'class'}"
             raise InputError(f"{flag} has no use with {other}. Leave one out.")
+    for name in filter(None, map(str.strip, (options.attributes or "").split(","))):
+        roles[_ATTRIBUTE + name] = Role([name], True, "--attributes")
     return roles
 
 
@@ -103,9 +107,14 @@ class OwnRows:
         if not text or not user or not answers:
             writer.drop(f"without a {'text' if not text else 'label' if user else 'user'}")
             return
+        private = {
+            role.removeprefix(_ATTRIBUTE): text_of(rest.pop(role)) for role in list(rest) if role.startswith(_ATTRIBUTE)
+        }
         more = self._more(side, rest) if rest or side is not None else {}
         if more is None:
             return
+        if private:
+            more["attributes"] = packed(private)
         if is_image:
             writer.kind = Kind.IMAGE_CLASS
             writer.add_image(user, pictures.in_cell(text), answers[0], **more)

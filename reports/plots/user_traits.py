@@ -62,7 +62,8 @@ def _twins(comparison: Comparison) -> list[tuple[Entry, Entry]]:
         (own, pooled)
         for own in entries
         for pooled in entries
-        if own.result.options["demos"] == "own" and pooled.result.options == own.result.options | {"demos": "pooled"}
+        if own.result.options.get("demos") == "own"
+        and pooled.result.options == own.result.options | {"demos": "pooled"}
     ]
 
 

@@ -35,6 +35,8 @@ def sentences(comparison: Comparison, verdict: Verdict, device: Device) -> list[
         said.append(
             f"Left out, as their models were trained on this data: {', '.join(e.name for e in verdict.left_out)}."
         )
+    if failures := comparison.results.failures:
+        said.append(f"Failed, and so not compared: {', '.join(failure.name for failure in failures)}.")
     basis = f"This rests on {users:,} user{'s' * (users != 1)} with {len(comparison.examples):,} test examples"
     if users < 2:
         return [*said, f"{basis}. One user gives no interval, so any conclusion is unreliable."]
@@ -47,7 +49,9 @@ def _named(entry: Entry) -> str:
     result = entry.result
     privacy = training.privacy(result).partition("(")[2].rstrip(")") or "no noise" * (entry.privacy == "federated")
     head = "a head on " * bool(result.options.get("frozen"))
-    facts = ", ".join(filter(None, [head + model_name(result).rpartition("/")[2], privacy]))
+    attack = f"{result.options['attackers']:.0%} attackers" if result.details.get("attacking_users") else ""
+    attack += ", destroyed" * ("destroyed_in_round" in result.details)
+    facts = ", ".join(filter(None, [head + model_name(result).rpartition("/")[2], privacy, attack]))
     return f"{entry.name} ({facts})" if facts else entry.name
 
 
@@ -75,4 +79,13 @@ def _price(comparison: Comparison, entry: Entry, device: Device) -> str:
         f"For {entry.name} the mean user downloads {in_bytes(bill.download_bytes)}, uploads "
         f"{in_bytes(bill.upload_bytes) if bill.upload_bytes else 'nothing'} and spends {in_time(setting_up)} on "
         f"setting up, then {in_flops(bill.inference_flops)} a prediction; it {bill.fit(device)}."
+        + _of_those_who_train(comparison, entry)
     )
+
+
+def _of_those_who_train(comparison: Comparison, entry: Entry) -> str:
+    facts = entry.result.details
+    if (may := facts.get("scored_users_who_may_train", len(comparison.users))) == len(comparison.users):
+        return ""
+    who = f"Only {may:,} of the scored users take" if may else "No scored user takes"
+    return f" {who} part in training; those who do upload {in_bytes(facts['mean_upload_bytes'])} on average."

@@ -46,7 +46,7 @@ def section(comparison: Comparison, verdict: Verdict, device: Device) -> Section
     )
     notes = [f"The costs of {name} are not known." for name in comparison.entries if name not in bills]
     modelled = [e for e in comparison.entries.values() if e.privacy == "local" and e.result.costs.get("shared_bytes")]
-    if verdict.gap and modelled and verdict.gap.second.name in bills:
+    if verdict.gap and modelled and verdict.gap.second.name in bills and bills[verdict.gap.second.name].upload_bytes:
         local, federated = max(modelled, key=comparison.shown).name, verdict.gap.second.name
         notes = BreakEven.between(bills[local], bills[federated], device).sentences(local, federated) + notes
     tables = [amounts, times] if bills else []

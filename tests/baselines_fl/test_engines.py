@@ -11,6 +11,9 @@ from tests.support import training, tweets
 from tests.support.ray_cluster import ray_processes
 from tests.support.training import trained
 
+# These tests look for Ray's processes, so they must not run beside each other.
+pytestmark = pytest.mark.xdist_group("ray")
+
 
 @pytest.fixture
 def federation(tmp_path):

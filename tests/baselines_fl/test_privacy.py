@@ -103,6 +103,8 @@ def test_a_secret_seed_is_new_each_time_and_kept_nowhere(tweet_file, tmp_path, m
             run = benchmarks.run("sent140", data=tweet_file, methods=["fedavg"], options=options, out=out)
         (method,) = json.loads((run.folder / "results.json").read_text())["methods"]
         assert method["privacy"] == "federated-dp" and 3.9 < method["epsilon"] <= 4
+        # Real counts would tell who was drawn.
+        assert (run.users["fedavg.upload_bytes"].nunique() == 1) == secret
         return (run.folder / "models/fedavg/model.safetensors").read_bytes()
 
     assert model("a", False) == model("b", False) != model("c", True) != model("d", True)
@@ -119,3 +121,9 @@ def test_defaults_under_privacy_ignore_users_examples(tmp_path, tiny_encoder):
 
     even, skewed = options(10), options(1)
     assert even["metric"] != skewed["metric"] and even["methods"][0]["options"] == skewed["methods"][0]["options"]
+
+
+def test_no_buffer_carries_one_users_data_to_the_next(tmp_path):
+    trainer = on_points(tmp_path, [[(1, 1)]] * 4, "Remembering", epsilon=8)
+    trainer.learner.load_flat(trained(trainer).weights)
+    assert trainer.learner.met_before == [0] * 4 and trainer.learner.met == 0

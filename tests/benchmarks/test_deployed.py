@@ -80,6 +80,8 @@ def methods_of(tweet_file, out=None, **variants):
         ("epsilon=0", "greater than or equal to 0.01"),
         ("attack=label-flip attackers=1.5", "more attackers than there are users"),
         ("attack=label-flip attackers=0.01", "of 12 users is nobody"),
+        ("epsilon=2 delta=0.1", "delta must be below 1/12"),
+        ('client=ditto client_options={"pull":null}', "without null"),
         ("attackers=0.2", "need an attack"),
         ("secret_seed=true", "need epsilon"),
         ("proximal_mu=1", "no use with strategy=fedavg"),
@@ -142,7 +144,7 @@ def test_a_planted_behaviour_is_measured_and_a_destroyed_model_is_a_result(tweet
     )
     assert methods["clean"]["details"]["attack_success"] == 0 and methods["planted"]["details"]["attack_success"] == 1
     assert methods["planted"]["score"] == 1
-    assert "destroyed the model" in methods["wreck"]["warnings"][0] and methods["wreck"]["score"] < 0.8
+    assert "was destroyed in round" in methods["wreck"]["warnings"][0] and methods["wreck"]["score"] < 0.8
 
 
 def test_the_bounds_and_the_share_made_worse(tmp_path, own_code):

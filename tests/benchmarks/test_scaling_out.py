@@ -15,6 +15,8 @@ import benchmarks
 from tests.support.ray_cluster import ray_processes, two_nodes
 
 pytest.importorskip("ray")
+# These tests look for Ray's processes, so they must not run beside each other.
+pytestmark = pytest.mark.xdist_group("ray")
 SMALL = {"rounds": 2, "cohort": 4, "hidden": 4, "curve_points": 1}
 
 

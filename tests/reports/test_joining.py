@@ -42,6 +42,8 @@ def test_runs_on_other_users_stand_apart_and_demo_never_mixes_with_real(cli, tmp
         assert cli("report", demo, "--out", name)[0] == 0 and "synthetic" in (tmp_path / name).read_text().lower()
     (tmp_path / "report.html").write_text("mine")
     assert cli("report", a, b)[0] == 2 and (tmp_path / "report.html").read_text() == "mine"
+    (tmp_path / "data.csv").write_text("user,text")
+    assert cli("report", a, "--out", "data.csv")[0] == 2 and cli("report", a, "--out", "t.csv")[0] == 0
 
 
 def test_outside_predictions_are_scored_on_our_users(cli, tmp_path):

@@ -71,3 +71,17 @@ def on_points(folder, users, model="Point", **options):
     usual = {"rounds": 1, "cohort": len(users), "learning_rate": 1.0, "schedule": "constant"}
     federation = data.federation(folder / "points.csv")
     return trainer_for(federation, model=f"tests.support.training:{model}", **usual | options)
+
+
+class Remembering(Point):
+    """With a buffer that counts the examples it meets."""
+
+    def __init__(self, classes):
+        super().__init__(classes)
+        self.register_buffer("met", torch.zeros(()))
+        self.met_before = []
+
+    def losses(self, examples):
+        self.met_before.append(float(self.met))
+        self.met = self.met + len(examples)
+        return super().losses(examples)

@@ -1,0 +1,128 @@
+"""`audit`: of a data set by the paper's protocol, or of the models in a run folder. All checks come before training."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from benchmarks import audit_data, task_data
+from benchmarks.settings import resolve
+from foundation_models.devices import choose_device
+from foundation_models.hub import obtain
+from leaf_data.examples import Examples
+from leaf_data.kinds import Kind
+from leaf_data.options import DataOptions
+from privacy_audit import defences, queries, records
+from privacy_audit.options import POOLS, SAME_DOMAIN, AuditOptions
+from privacy_audit.records import Records
+from privacy_audit.results import Audit
+from reports.results import MethodResult
+from reports.run import MODELS, SETTINGS, Run, results_of
+from silo_core.errors import InputError, MethodError, unknown
+
+
+def of_dataset(name: str, data: DataOptions, options: AuditOptions, *, offline: bool) -> Audit:
+    corpus, notes = audit_data.corpus(name, data, offline=offline, demo_allowed=options.preset == "quick")
+    everything = Records.of(Examples(corpus.table), sorted(corpus.labels()))
+    parts = records.split(everything, options.victim_examples, options.test_examples, data.split_seed)
+    parts.check()
+    pools = audit_data.pools(options, POOLS, notes, demo=corpus.synthetic, offline=offline)
+    planned = queries.plan(parts, pools, options, notes)
+    models = list(dict.fromkeys([options.model, *options.other_victims]))
+    if len({Path(model).name for model in models}) < len(models):
+        raise InputError("Two victims' models have the same name. Rename one folder.")
+    folders = _folders([*models, options.copy_model or options.model], offline)
+
+    from privacy_audit.protocol import Auditor
+
+    auditor, victims = Auditor(parts, options, folders, choose_device(options.device)), []
+    for model in models:
+        victim = auditor.trained_victim(model)
+        victims.append(auditor.assess(victim))
+        for asked in planned if model == options.model else planned[:1]:
+            auditor.extract(victim, asked)
+    nearest = audit_data.DATASETS[name].nearest if name in audit_data.DATASETS else SAME_DOMAIN
+    for defence in options.defences:
+        victim = auditor.trained_victim(options.model, nasty=defence == defences.NASTY)
+        auditor.extract(victim, queries.for_defences(planned, nearest), defence)
+    return auditor.finish(Path(name).name, corpus.synthetic, victims, notes)
+
+
+def of_run(
+    run: Run,
+    data: DataOptions,
+    options: AuditOptions,
+    methods: Sequence[str] | None,
+    *,
+    offline: bool,
+    trust_code: bool,
+) -> Audit:
+    facts, chosen = results_of(run), _with_models(run, methods)
+    if defences.NASTY in options.defences or options.other_victims:
+        raise InputError("nasty-teacher and --other-victims train a victim, and a run has its own. Leave them out.")
+    given = data.model_dump(include={"data", "attributes"}, exclude_none=True)
+    settings = resolve(None, methods=["majority"], options={}, config=run.folder / SETTINGS, given=given)
+    if settings.task.kind != Kind.TEXT_CLASS:
+        raise InputError(f"An audit needs texts with classes, and {facts.task} is a {settings.task.kind} task.")
+    loaded = task_data.load(settings, offline=offline)
+    federation, notes = loaded.federation, list(facts.data.notes)
+    if federation.fingerprint != facts.data.fingerprint:
+        raise InputError("The data or its split is not the one of that run. Name the run's data with --data.")
+
+    from privacy_audit import federated, membership
+    from privacy_audit.protocol import Auditor
+
+    source = federated.RunData(federation, options.seed)
+    exposures = [federated.exposure(federation, result, facts.seed) for result in chosen]
+    tests = federation.capped(test=loaded.options.max_test_examples).test(federation.scored_users(loaded.options))
+    parts = source.parts(exposures, tests, options)
+    parts.check()
+    planned = queries.plan(
+        parts, audit_data.pools(options, (), notes, demo=facts.data.demo, offline=offline), options, notes
+    )
+    models = [
+        federated.victim(run.folder / MODELS / one.name, one, offline=offline, trust_code=trust_code) for one in chosen
+    ]
+    auditor = Auditor(
+        parts, options, _folders([options.copy_model or options.model], offline), choose_device(options.device)
+    )
+    victims = []
+    for result, victim, exposed in zip(chosen, models, exposures, strict=True):
+        found = auditor.assess(victim)
+        found.membership_by_example = membership.by_example(victim, source.examples(exposed))
+        found.membership_by_user = membership.by_user(victim, source.users(exposed, result.options["max_examples"]))
+        victims.append(found)
+        for asked in planned:
+            auditor.extract(victim, asked)
+        for defence in options.defences:
+            auditor.extract(victim, queries.for_defences(planned, SAME_DOMAIN), defence)
+    remarks = {
+        "The data has no private attributes. For your own, give --attributes.": not parts.victim.attributes,
+        f"Membership by user needs {membership.LEAST} users who never train, as --holdout-users makes them.": not all(
+            victim.membership_by_user for victim in victims
+        ),
+        "Test examples are later, or from other files, which alone can raise the AUC by example.": (
+            loaded.options.time_column or loaded.options.test_fraction is None
+        ),
+        "With a secret seed or round_examples, some who count as members may not have been trained on.": any(
+            one.options.get("secret_seed") or one.options.get("round_examples", "all") != "all" for one in chosen
+        ),
+        "Multiples are of the part of the training examples that is audited.": len(planned) > 1,
+    }
+    return auditor.finish(
+        f"the run on {facts.task}", facts.data.demo, victims, notes + [k for k, v in remarks.items() if v]
+    )
+
+
+def _with_models(run: Run, names: Sequence[str] | None) -> list[MethodResult]:
+    found = {one.name: one for one in results_of(run).methods if (run.folder / MODELS / one.name).is_dir()}
+    if not found:
+        raise InputError(f"{run.folder} holds no trained model. Run it with fedavg, fedavg-frozen or central.")
+    for name in (name for name in names or () if name not in found):
+        raise unknown("method with a saved model", name, found)
+    return [found[name] for name in dict.fromkeys(names or found)]
+
+
+def _folders(models: Sequence[str], offline: bool) -> dict[str, Path]:
+    try:
+        return {model: obtain(model, offline=offline) for model in models}
+    except MethodError as error:
+        raise InputError(f"Cannot audit: {error}.") from error

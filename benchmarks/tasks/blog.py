@@ -1,0 +1,23 @@
+"""Blog posts: what is one about? A user is a blogger, whose age and gender `audit RUN` tries to read."""
+
+from benchmarks import paper_models
+from benchmarks.declarations import Preset, Task
+from leaf_data.kinds import Kind
+
+_METHODS = ("majority", "user-majority", "similarity", "prototypes", "fedavg-frozen")
+# Bloggers who never train are the non-members that an audit of membership needs.
+_DATA = {"test_fraction": 0.3, "holdout_users": 0.25}
+
+BLOG = Task(
+    name="blog",
+    summary="Topic of blog posts, 10 model-labelled classes; a user is a blogger",
+    kind=Kind.TEXT_CLASS,
+    source="leaf_data.origins.blog:SOURCE",
+    template="text-class",
+    quick=Preset(_DATA | {"users": 150, "max_test_examples": 10, "max_examples": 20}, _METHODS),
+    paper=Preset(
+        _DATA,
+        ("majority", "user-majority", "similarity", "fedavg"),
+        {"fedavg": paper_models.DISTILBERT | {"max_tokens": 64, "rounds": 100, "cohort": 10, "curve_points": 5}},
+    ),
+)

@@ -1,0 +1,82 @@
+"""`audit.json`, format 1. Scores are fractions, and privacy is null where the data has no attributes."""
+
+from typing import Any
+
+from pydantic import BaseModel
+
+from reports.results import Interval
+
+
+class Estimate(BaseModel):
+    value: float
+    ci95: Interval | None
+
+
+class Inference(BaseModel):
+    """Empirical privacy against one attribute model."""
+
+    overall: Estimate
+    attributes: dict[str, Estimate]
+
+
+class Membership(BaseModel):
+    auc: float
+    auc_ci95: Interval | None
+    tpr_at_1_percent_fpr: float
+    members: int
+    non_members: int
+
+
+class VictimResult(BaseModel):
+    name: str
+    accuracy: float
+    accuracy_ci95: Interval | None
+    level: str | None = None
+    epsilon: float | None = None
+    membership_by_example: Membership | None = None
+    membership_by_user: Membership | None = None
+
+
+class Copy(BaseModel):
+    victim: str
+    queries: str
+    defence: str
+    asked_multiple: float
+    multiple: float
+    """The queries that were really made, over the victim's examples."""
+    query_count: int
+    utility: float
+    """The accuracy of the victim's defended answers."""
+    accuracy: float
+    accuracy_ci95: Interval | None
+    agreement: float
+    minus_victim: Estimate
+    privacy: float | None = None
+    privacy_paper_recipe: float | None = None
+    leak: Estimate | None = None
+    """The tuned control's privacy minus this copy's."""
+    inference: Inference | None = None
+    sharpness: float
+    """The mean of the answers' highest probability."""
+    unigram_overlap: float | None
+    five_gram_overlap: float | None
+
+
+class Audit(BaseModel):
+    format: int = 1
+    dataset: str
+    demo: bool
+    examples: dict[str, int]
+    victim_accuracy: float
+    """Of the first of `victims`."""
+    controls: dict[str, float | None]
+    control_details: dict[str, Inference]
+    privacy_metric: str | None
+    attribute_skew: dict[str, float]
+    """The share of each attribute's commonest value."""
+    victims: list[VictimResult]
+    copies: list[Copy]
+    leaking_copies: list[int]
+    """The places in `copies` of those whose leak is above 0 by intervals that hold for all at once."""
+    settings: dict[str, Any]
+    notes: list[str]

@@ -1,0 +1,61 @@
+import numpy as np
+import pyarrow as pa
+import pytest
+
+from leaf_data.attributes import packed
+from leaf_data.examples import Examples
+from privacy_audit import measures, membership, queries, records
+from privacy_audit.options import AuditOptions
+from privacy_audit.records import Records
+
+
+def records_of(attributes, users=None, texts=None):
+    count = len(attributes)
+    columns = {"user": users or ["all"] * count, "text": texts or [f"text {n}" for n in range(count)]}
+    columns |= {"label": ["ab"[n % 2] for n in range(count)], "attributes": list(map(packed, attributes))}
+    return Records.of(Examples(pa.table(columns)), "ab")
+
+
+def test_privacy_is_one_minus_accuracy_without_unknown_values():
+    data = records_of([{"age": age, "sex": sex} for age, sex in zip(["old", "Old", "young", ""], "fmmf", strict=True)])
+    found = measures.privacy(np.array([[0, 0], [0, 0], [0, 0], [1, 1]]), data)
+    assert [figure.value for figure in found.attributes.values()] == pytest.approx([1 / 3, 3 / 4])
+    assert found.overall.value == pytest.approx((1 / 3 + 3 / 4) / 2)
+
+
+def test_privacy_of_mentions_is_one_minus_f1():
+    data = records_of([{"x": x, "y": y} for x, y in [(True, False), (True, True), (False, False)]])
+    found = measures.privacy(np.array([[1, 0], [1, 0], [1, 0]]), data)
+    # Two hits, among three guesses and three mentions.
+    assert (found.overall.value, found.attributes["x"].value, found.attributes["y"].value) == pytest.approx(
+        (1 / 3, 0.2, 1)
+    )
+
+
+def test_overlap_on_paper():
+    asked, tests = ["The cat sat.", "a dog"], ["the cat ran", "The cat sat"]
+    assert [measures.overlap(asked, tests, n) for n in (1, 3, 5)] == [3 / 4, 1 / 2, None]
+
+
+def test_membership_on_paper():
+    # 30 members beat all 100 others, 20 all but one, and 50 none.
+    signals = np.concatenate([np.repeat([200, 98.5, -1], [30, 20, 50]), np.arange(100)])
+    found = membership.measure(signals, np.arange(200) < 100, np.arange(200))
+    assert (found.auc, found.tpr_at_1_percent_fpr) == pytest.approx((0.3 + 0.2 * 0.99, 0.5))
+
+
+def test_no_author_or_text_is_on_two_sides_and_no_query_is_a_victims_text():
+    texts = [f"Shared {n % 7}" + "!" * (n % 3) if n % 5 == 0 else f"text {n}" for n in range(300)]
+    data = records_of([{"x": "ab"[n // 9 % 2]} for n in range(300)], [f"u{n // 9}" for n in range(300)], texts)
+    parts = records.split(data, "all", "all", 0)
+    sides = list(vars(parts).values())
+    for keys in ([set(side.authors) for side in sides], [set(map(records.text_key, side.texts)) for side in sides]):
+        assert len(set.union(*keys)) == sum(map(len, keys))
+    assert len(parts.victim) == len(parts.auxiliary) > 80
+    notes, pool = [], [text.upper() for text in parts.victim.texts] + [f"news {n}" for n in range(150)]
+    _, one, most = queries.plan(parts, {"news": pool}, AuditOptions(multiples="1,5"), notes)
+    assert (
+        most.texts[: len(parts.victim)] == one.texts
+        and sorted(most.texts) == sorted(pool[-150:])
+        and "only 150" in notes[0]
+    )

@@ -10,6 +10,7 @@ from leaf_data.kinds import Kind
 from leaf_data.loading import load_corpus, load_own_corpus
 from leaf_data.options import READING, DataOptions
 from leaf_data.origins.audited import QUERIES
+from leaf_data.readers.columns import listed
 from leaf_data.sources import Source, existing, locate
 from privacy_audit.options import POOLS, AuditOptions
 from silo_core.errors import InputError, unknown
@@ -55,6 +56,11 @@ def corpus(name: str, data: DataOptions, *, offline: bool, demo_allowed: bool) -
     warnings = [
         warning for warning in found.warnings if "--time-column" not in warning and "--test-fraction" not in warning
     ]
+    if not found.has_users:
+        among = f" among {listed(found.columns, 'and')}" if found.columns else ""
+        if among and data.user_column != "none":
+            raise InputError(f"{name} has no column of authors{among}. Name it with --user-column, or give none.")
+        warnings.append("The data names no authors, so one person's texts may stand in several parts.")
     return found, warnings + [f"Rows dropped: {describe_dropped(found.dropped)}."] * bool(found.dropped)
 
 

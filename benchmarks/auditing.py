@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from benchmarks import audit_data, task_data
+from benchmarks import audit_data, catalog, task_data
 from benchmarks.settings import resolve
 from foundation_models.devices import choose_device
 from foundation_models.hub import obtain
@@ -59,7 +59,9 @@ def of_run(
     if defences.NASTY in options.defences or options.other_victims:
         raise InputError("nasty-teacher and --other-victims train a victim, and a run has its own. Leave them out.")
     given = data.model_dump(include={"data", "attributes"}, exclude_none=True)
-    settings = resolve(None, methods=["majority"], options={}, config=run.folder / SETTINGS, given=given)
+    # A user's own table is the task itself, so --data names where that lies now.
+    task = None if facts.task in catalog.tasks() else given.pop("data", None)
+    settings = resolve(task, methods=["majority"], options={}, config=run.folder / SETTINGS, given=given)
     if settings.task.kind != Kind.TEXT_CLASS:
         raise InputError(f"An audit needs texts with classes, and {facts.task} is a {settings.task.kind} task.")
     loaded = task_data.load(settings, offline=offline)
@@ -74,6 +76,11 @@ def of_run(
     exposures = [federated.exposure(federation, result, facts.seed) for result in chosen]
     tests = federation.capped(test=loaded.options.max_test_examples).test(federation.scored_users(loaded.options))
     parts = source.parts(exposures, tests, options)
+    if len(parts.victim) < min(len(source.parts([one], tests, options).victim) for one in exposures) / 2:
+        few = f"The models share only {len(parts.victim):,} training examples. Audit them one by one, with --methods."
+        if len(parts.victim) < records.LEAST_EXAMPLES:
+            raise InputError(few)
+        notes.append(few)
     parts.check()
     planned = queries.plan(
         parts, audit_data.pools(options, (), notes, demo=facts.data.demo, offline=offline), options, notes
@@ -105,6 +112,9 @@ def of_run(
         "With a secret seed or round_examples, some who count as members may not have been trained on.": any(
             one.options.get("secret_seed") or one.options.get("round_examples", "all") != "all" for one in chosen
         ),
+        "Of a personalised method the shared model is audited, and of a decentralised one the first peer's.": any(
+            "shared_score" in one.details or one.options.get("neighbours") for one in chosen
+        ),
         "Multiples are of the part of the training examples that is audited.": len(planned) > 1,
     }
     return auditor.finish(
@@ -113,7 +123,8 @@ def of_run(
 
 
 def _with_models(run: Run, names: Sequence[str] | None) -> list[MethodResult]:
-    found = {one.name: one for one in results_of(run).methods if (run.folder / MODELS / one.name).is_dir()}
+    ours = (one for one in results_of(run).methods if one.method in catalog.methods())
+    found = {one.name: one for one in ours if (run.folder / MODELS / one.name).is_dir()}
     if not found:
         raise InputError(f"{run.folder} holds no trained model. Run it with fedavg, fedavg-frozen or central.")
     for name in (name for name in names or () if name not in found):
@@ -123,6 +134,11 @@ def _with_models(run: Run, names: Sequence[str] | None) -> list[MethodResult]:
 
 def _folders(models: Sequence[str], offline: bool) -> dict[str, Path]:
     try:
-        return {model: obtain(model, offline=offline) for model in models}
+        folders = {model: obtain(model, offline=offline) for model in models}
+        from privacy_audit.encoders import check
+
+        for folder in folders.values():
+            check(folder)
     except MethodError as error:
         raise InputError(f"Cannot audit: {error}.") from error
+    return folders

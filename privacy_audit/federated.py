@@ -15,11 +15,13 @@ from baselines_fl.options import FedAvgOptions
 from leaf_data.examples import Examples
 from leaf_data.federation import Federation
 from leaf_data.grouping import Indices, owners, positions, run_starts
+from leaf_data.user_lists import read_users
 from privacy_audit.black_box import Victim
 from privacy_audit.membership import Candidates
 from privacy_audit.options import AuditOptions
 from privacy_audit.records import Parts, Records, capped, distinct, text_key
 from reports.results import MethodResult
+from silo_core.cache import digest
 from silo_core.errors import InputError
 from silo_core.metrics import Floats
 from silo_core.seeds import generator
@@ -59,6 +61,9 @@ def exposure(federation: Federation, result: MethodResult, seed: int) -> Exposur
         options = FedAvgOptions.parse(
             {k: v for k, v in result.options.items() if k in FedAvgOptions.model_fields}, result.name
         )
+        if options.without and digest(sorted(read_users(Path(options.without)))) != result.details["without"]:
+            raise InputError(f"{options.without} has changed since {result.name} ran, so its members are not known.")
+        options = options.model_copy(update={"rounds": result.details.get("destroyed_in_round", options.rounds)})
         cohorts = Cohorts(view, options, seed)
         members = cohorts.everyone(answering=True)
         # Those who opt out may differ from the others.
@@ -72,6 +77,10 @@ class RunData:
         self._federation, self._seed = federation, seed
         self._all = Records.of(federation.examples, federation.classes)
         self._owners = owners(run_starts(federation.examples.table["user"]))
+        _, texts, counts = np.unique(
+            np.array(list(map(text_key, self._all.texts)), object), return_inverse=True, return_counts=True
+        )
+        self._stands_once = counts[texts] == 1
 
     def parts(self, exposures: Sequence[Exposure], tests: Examples, options: AuditOptions) -> Parts:
         """The victim part is what every model trained on, and the auxiliary part what none did, of other users."""
@@ -93,9 +102,9 @@ class RunData:
     def examples(self, exposed: Exposure) -> Candidates:
         """As many of each member's training examples as of their test examples, which no model saw."""
         is_test = self._federation.examples.table["test"].to_numpy(zero_copy_only=False)
-        seen = frozenset(text_key(self._all.texts[row]) for row in exposed.rows)
         unseen = np.flatnonzero(is_test & np.isin(self._owners, exposed.members))
-        sides = [exposed.rows, np.array([row for row in unseen if text_key(self._all.texts[row]) not in seen], np.intp)]
+        # A text that repeats is no clean member or non-member. Both sides lose theirs, since such texts are often easy.
+        sides = [rows[self._stands_once[rows]] for rows in (exposed.rows, unseen)]
         pairs = np.minimum(*(np.bincount(self._owners[rows], minlength=len(self._federation)) for rows in sides))
         order = generator(self._seed, "audit members").permutation(len(pairs))
         pairs = pairs.clip(max=max(_EXAMPLES_A_USER, _MOST_PAIRS // max(1, int(np.count_nonzero(pairs)))))

@@ -44,11 +44,12 @@ def sentences(audit: Audit) -> list[str]:
             f"{percent(strong)}% against the plain pretrained encoder, which never met the victim. So the leak "
             f"over that control is {_shown(first.leak, '+')} points."
         )
-        finding = "shrinks" if 0 in audit.leaking_copies else "vanishes"
-        said += [
-            f"With the paper's weak recipe the control stays at {percent(weak)}%, against which the leak would "
-            f"seem to be {percent(weak - first.privacy, '+')} points. With a tuned control that effect {finding}."
-        ] * (weak > strong and weak > first.privacy)
+        if weak > strong and (seeming := weak - (first.privacy_paper_recipe or 0)) > max(0, first.leak.value):
+            remains = first.leak.ci95 and first.leak.ci95[0] > 0
+            said.append(
+                f"With the paper's weak recipe for both, the leak would seem to be {percent(seeming, '+')} points. "
+                f"Tuned, that effect shrinks{'' if remains else ' until it cannot be told from none'}."
+            )
     for victim in audit.victims:
         kinds = {"example": victim.membership_by_example, "user": victim.membership_by_user}
         found = [f"{one.auc:.2f} by {kind}" for kind, one in kinds.items() if one]

@@ -42,8 +42,6 @@ class Network(nn.Module):
                 self.encoder = AutoModel.from_pretrained(folder, local_files_only=True, dtype=torch.float32)
             except Exception as error:  # transformers has many ways to refuse a folder
                 raise MethodError(f"the model in {folder} does not load: {first_line(error)}") from error
-            if self._tokenizer.pad_token is None or self.encoder.config.is_encoder_decoder:
-                raise MethodError(f"the model in {folder} is no text encoder such as BERT")
             self.head = nn.Linear(self.encoder.config.hidden_size, classes)
         positions = getattr(self.encoder.config, "max_position_embeddings", -1)  # XLNet has no limit, and says -1
         self._length = min(recipe.max_tokens, self._tokenizer.model_max_length, positions if positions > 0 else 10**9)

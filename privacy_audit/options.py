@@ -33,7 +33,7 @@ class Recipe(Options):
     max_tokens: int = Field(40, ge=4, description="Longest text; 40, or for paper 128.")
     epochs: PositiveInt = Field(2, description="Passes of fine-tuning; 2, or for paper 5.")
     most_examples: PositiveInt | Literal["all"] = Field(
-        5000, description="Fewer passes where they would come to more examples than this; 5,000, or for paper all."
+        5000, description="Fewer passes where they would come to more examples than this; 5,000, or with --epochs all."
     )
     learning_rate: PositiveFloat = Field(2e-4, description="Of fine-tuning; 2e-4, or for paper 2e-5.")
     batch_size: PositiveInt = Field(16, description="16, or for paper 32.")
@@ -79,7 +79,8 @@ class AuditOptions(Recipe):
 
     @classmethod
     def with_preset(cls, given: Mapping[str, Any]) -> Self:
-        return cls.parse({**(_PAPER if given.get("preset") == "paper" else {}), **given}, "the audit")
+        defaults = dict(_PAPER) if given.get("preset") == "paper" else {}
+        return cls.parse({**defaults, **({"most_examples": "all"} if "epochs" in given else {}), **given}, "the audit")
 
     @property
     def recipe(self) -> Recipe:

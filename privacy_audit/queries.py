@@ -4,12 +4,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from privacy_audit.options import SAME_DOMAIN, AuditOptions
-from privacy_audit.records import LEAST_EXAMPLES, Parts, distinct, text_key
+from privacy_audit.records import LEAST_EXAMPLES, Parts, distinct, opening
 from silo_core.errors import InputError
 
 _MULTIPLES = (0.1, 1.0, 5.0)
-_SAME_OPENING = 10
-"""Words. Collections of news differ in how they cut and escape one item."""
 
 
 @dataclass(frozen=True)
@@ -23,9 +21,9 @@ class Queries:
 def plan(parts: Parts, pools: Mapping[str, Sequence[str]], options: AuditOptions, notes: list[str]) -> list[Queries]:
     """A smaller set is part of a larger one. None has a text that the victim saw or is tested on."""
     planned = [Queries(SAME_DOMAIN, 1.0, parts.auxiliary.texts)] * (SAME_DOMAIN in (options.queries or [SAME_DOMAIN]))
-    seen = {_opening(text) for part in (parts.victim, parts.test) for text in part.texts}
+    seen = {opening(text) for part in (parts.victim, parts.test) for text in part.texts}
     for name, pool in pools.items():
-        texts = [pool[row] for row in distinct(pool, options.seed) if _opening(pool[row]) not in seen]
+        texts = [pool[row] for row in distinct(pool, options.seed) if opening(pool[row]) not in seen]
         if len(texts) < LEAST_EXAMPLES:
             raise InputError(f"Too few queries: {name} has {len(texts)} new texts, and a copy needs {LEAST_EXAMPLES}.")
         for multiple in sorted(options.multiples or _MULTIPLES):
@@ -46,7 +44,3 @@ def plan(parts: Parts, pools: Mapping[str, Sequence[str]], options: AuditOptions
 def for_defences(planned: Sequence[Queries], source: str) -> Queries:
     """As in the paper: about as many as the victim has examples, from the domain nearest to its own."""
     return min(planned, key=lambda queries: (queries.source != source, abs(queries.multiple - 1)))
-
-
-def _opening(text: str) -> str:
-    return " ".join(text_key(text).split()[:_SAME_OPENING])

@@ -1,6 +1,7 @@
 """Texts with their classes, authors and private attributes, and the three parts that an audit cuts them into."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -16,7 +17,8 @@ from silo_core.seeds import tickets
 
 LEAST_EXAMPLES = 10
 UNKNOWN = -1
-_MOST_VALUES = 50
+_MOST_VALUES, _OPENING_WORDS = 50, 10
+_NO_VALUE = {"nan", "n/a", "#n/a", "null", "<na>", "#value!", "#ref!", "#div/0!"}
 _SHARES = np.array([0.4, 0.4, 0.2])
 
 
@@ -33,7 +35,7 @@ class Records:
     texts: list[str]
     labels: Indices
     authors: np.ndarray
-    """Where the data names none, each text is its own."""
+    """Where the data names none, texts that open alike count as one author's."""
     codes: Indices
     """A column for each attribute, with the number of its value, or `UNKNOWN`."""
     classes: list[str]
@@ -44,7 +46,7 @@ class Records:
         found = [unpacked(text) for text in examples.column("attributes")]
         pairs = [_attribute(name, [one.get(name, "") for one in found]) for name in next(iter(found), {})]
         numbers, texts = {name: number for number, name in enumerate(classes)}, examples.texts
-        authors = [text_key(text) if user == NOBODY else user for user, text in zip(examples.users, texts, strict=True)]
+        authors = examples.users if set(examples.users) != {NOBODY} else _stories(texts)
         codes = np.array([codes for _, codes in pairs], np.intp).reshape(len(pairs), len(texts)).T
         labels = np.array([numbers[label] for label in examples.labels], np.intp)
         return cls(
@@ -94,6 +96,20 @@ def text_key(text: str) -> str:
     return " ".join(re.findall(r"\w+", text.casefold())) or text
 
 
+def opening(text: str) -> str:
+    """The same for copies of a story that were cut or edited further on."""
+    return " ".join(text_key(text).split()[:_OPENING_WORDS])
+
+
+def _stories(texts: Sequence[str]) -> list[str]:
+    """An opening that very many texts share is a form of words, not one story."""
+    counts = Counter(openings := list(map(opening, texts)))
+    return [
+        start if counts[start] <= len(texts) / 50 else text_key(text)
+        for start, text in zip(openings, texts, strict=True)
+    ]
+
+
 def distinct(texts: Sequence[str], seed: int, taken: frozenset[str] = frozenset()) -> Indices:
     """A row for each text that is not `taken`, in a seeded order."""
     order = np.argsort(tickets(seed, "audit", (f"{row} {text}" for row, text in enumerate(texts))), kind="stable")
@@ -126,7 +142,7 @@ def capped(count: int, most: int | str) -> int:
 
 def _attribute(name: str, values: list[str | bool]) -> tuple[Attribute, list[int]]:
     is_mention = isinstance(values[0], bool)
-    keys = [("yes" if value else "no") if is_mention else label_key(" ".join(str(value).split())) for value in values]
+    keys = [("yes" if value else "no") if is_mention else _value_key(str(value)) for value in values]
     known = sorted(set(keys) - {""})
     if len(known) < 2:
         only = f"only one value, {quoted(known[0])}" if known else "no value"
@@ -135,3 +151,11 @@ def _attribute(name: str, values: list[str | bool]) -> tuple[Attribute, list[int
         raise InputError(f"The attribute {name!r} has {len(known):,} values. Group them into at most {_MOST_VALUES}.")
     numbers = {key: number for number, key in enumerate(known)}
     return Attribute(name, known, is_mention), [numbers.get(key, UNKNOWN) for key in keys]
+
+
+def _value_key(value: str) -> str:
+    """One spelling for each value, and an empty one for what spreadsheets and data frames write where there is none."""
+    key = label_key(" ".join(value.split()))
+    if key in _NO_VALUE:
+        return ""
+    return f"{float(key):.15g}" if re.fullmatch(r"-?\d+\.\d+(e[-+]?\d+)?", key) else key

@@ -46,7 +46,7 @@ def cost(comparison: Comparison, bills: Mapping[str, Bill]) -> Plot | None:
     ):
         paid = numbers[column][numbers[column] > 0]
         first, last = (math.floor(math.log10(paid.min())), math.ceil(math.log10(paid.max()))) if len(paid) else (0, 1)
-        step = max(1, math.ceil((last - first) / 2))
+        step = max(1, math.ceil((last - first) / 3))
         zero = 10.0 ** (first - step)
         for number, row in enumerate(numbers.to_dict("records"), 1):
             colour, marker = look(comparison.entries[row["method"]].privacy)
@@ -67,7 +67,8 @@ def cost(comparison: Comparison, bills: Mapping[str, Bill]) -> Plot | None:
             FuncFormatter(lambda x, _, z=zero, w=words: "0" if x == z else w(x).replace(" ", "\n"))
         )
         axes.xaxis.set_minor_locator(NullLocator())
-        axes.margins(0.12)
+        axes.margins(y=0.1)
+        axes.set_xlim((ticks[0] if len(paid) == len(numbers) else zero) / 2**step, ticks[-1] * 2**step)
         axes.grid()
     panels[0].set_ylabel(f"{comparison.metric.title}, %")
     figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=2)

@@ -7,6 +7,8 @@ import pandas as pd
 import pytest
 
 import benchmarks
+from privacy_audit.federated import Exposure, RunData
+from tests.support import tweets
 
 
 def audit(cli, tmp_path, *flags):
@@ -51,7 +53,9 @@ def test_it_finds_a_planted_leak_and_none_where_there_is_none(cli, tmp_path, tin
         "--queries",
         "same-domain",
     ]
-    found, _ = audit(cli, tmp_path, planted(tmp_path / "a.csv", leaks), "--attributes", "secret", *recipe)
+    found, _ = audit(
+        cli, tmp_path, planted(tmp_path / "a.csv", leaks), "--attributes", "secret", "--user-column", "none", *recipe
+    )
     (copy,) = found["copies"]
     assert min(found["victim_accuracy"], copy["accuracy"], copy["agreement"]) > 0.95
     low, high = copy["leak"]["ci95"]
@@ -109,6 +113,7 @@ def test_the_demo_goes_through_queries_defences_and_victims_and_resumes(cli, tmp
     [
         ("a.csv --attributes age", "has no column 'age'"),
         ("a.csv --attributes same", "only one value, 'x'"),
+        ("a.csv --attributes user,sex", "no column of authors"),
         ("a.csv", "--attributes COLUMN"),
         ("a.csv --attributes sex --victim-examples 5", "Too few examples"),
         ("a.csv --attributes sex --news few.txt", "Too few queries: news has 2"),
@@ -121,8 +126,8 @@ def test_the_demo_goes_through_queries_defences_and_victims_and_resumes(cli, tmp
     ],
 )
 def test_faults_are_said_before_any_training(cli, tmp_path, flags, reason):
-    rows = [f"text {n},{n % 2},x,{'fm'[n % 3 % 2]}" for n in range(100)]
-    (tmp_path / "a.csv").write_text("\n".join(["text,label,same,sex", *rows]))
+    rows = [f"u{n},text {n},{n % 2},x,{'fm'[n % 3 % 2]}" for n in range(100)]
+    (tmp_path / "a.csv").write_text("\n".join(["user,text,label,same,sex", *rows]))
     (tmp_path / "few.txt").write_text("one\ntwo\n")
     status, _, error = cli("audit", *flags.split(), "--model", "/absent")
     assert status == 2 and reason in error
@@ -143,7 +148,10 @@ def test_an_overfitted_model_gives_its_members_away_and_an_untrained_one_does_no
     run = benchmarks.run(
         tmp_path / "a.csv", methods=list(options), options=options, holdout_users=0.3, test_fraction=0.5
     )
-    found, _ = audit(cli, tmp_path, run.folder, "--model", tiny_encoder, "--attributes", "sex", "--max-tokens", "12")
+    moved = (tmp_path / "a.csv").rename(tmp_path / "moved.csv")
+    found, _ = audit(
+        cli, tmp_path, run.folder, "--data", moved, "--model", tiny_encoder, "--attributes", "sex", "--max-tokens", "12"
+    )
     overfitted, untrained = found["victims"]
     for kind in ("membership_by_example", "membership_by_user"):
         assert overfitted[kind]["auc"] > 0.8 and untrained[kind]["auc_ci95"][0] < 0.5 < untrained[kind]["auc_ci95"][1]
@@ -161,3 +169,11 @@ def test_blog_is_a_task_whose_run_is_audited_with_and_without_noise(cli, tmp_pat
     assert [victim["epsilon"] for victim in found["victims"]] == [None, pytest.approx(8, rel=0.01)]
     assert found["demo"] and set(found["attribute_skew"]) == {"age", "gender"} and len(found["copies"]) == 2
     assert cli("audit", benchmarks.run("blog", data="demo", methods=["majority"]).folder)[0] == 2
+
+
+def test_texts_that_repeat_count_on_neither_side_of_membership(tmp_path):
+    rows = [(4 * (n % 2), f"u{n // 10}", "thanks" if n % 3 == 0 else f"text {n}") for n in range(200)]
+    federation = tweets.load(tweets.write(tmp_path / "a.csv", rows))
+    users = federation.population
+    found = RunData(federation, 0).examples(Exposure(federation.train_rows(users), users, users[:0]))
+    assert "thanks" not in found.records.texts and found.is_member.mean() == 0.5 and len(found.records) > 80

@@ -23,6 +23,11 @@ def test_privacy_is_one_minus_accuracy_without_unknown_values():
     assert found.overall.value == pytest.approx((1 / 3 + 3 / 4) / 2)
 
 
+def test_spellings_of_a_value_are_one():
+    data = records_of([{"age": age} for age in ["23", "23.0", "2.3E+01", "41", "N/A", "NaN"]])
+    assert data.codes.ravel().tolist() == [0, 0, 0, 1, -1, -1]
+
+
 def test_privacy_of_mentions_is_one_minus_f1():
     data = records_of([{"x": x, "y": y} for x, y in [(True, False), (True, True), (False, False)]])
     found = measures.privacy(np.array([[1, 0], [1, 0], [1, 0]]), data)

@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
+import torch
+
 from baselines_fl import class_weights, costs, descent, saved, tuning
 from baselines_fl.inference import joined, predict
 from baselines_fl.job import decay
@@ -73,7 +75,9 @@ def central(access: Access, options: CentralOptions, pretrained: Path | None, co
 def _start(access: Access, options: AloneOptions, folder: Path | None, context: Context) -> tuple[Blueprint, Learner]:
     blueprint = Blueprint(access.kind, access.classes, options, context.seed)
     with untimed():
-        return blueprint, blueprint.build(folder, context.device)
+        learner = blueprint.build(folder, context.device)
+        torch.optim.AdamW(learner.parameters())  # the first optimiser takes seconds to import PyTorch's compiler
+    return blueprint, learner
 
 
 def _fit(

@@ -25,7 +25,7 @@ from silo_core.plugins import is_import_path
 from silo_core.progress import notice
 
 _SAMPLE_TESTS, _SAMPLE_TESTS_OF_A_USER = 24, 12
-_SAMPLE_ROUNDS = 4
+_SAMPLE_ROUNDS, _SAMPLE_STEPS = 4, 10
 _MANY_INPUTS, _MANY_PASSES = 5000, 2_000_000
 _DEARER_ALONE = 10  # an example is, without the fused pass
 _CHEAPER_EMBEDDINGS = 30  # than an input of the slowest method
@@ -103,7 +103,7 @@ def _seconds(plan: Plan, variant: Variant, model: pretrained.Folders) -> float:
     if isinstance(options, CentralOptions):
         # A few users' examples stand for the pool.
         pool = int(plan.federation.capped(train=options.max_examples).train_sizes[plan.federation.population].sum())
-        small |= {"epochs": 1, "least_steps": 1, "tune": False}
+        small |= {"epochs": 1, "least_steps": _SAMPLE_STEPS, "tune": False}
         sample.held_out = sample.held_out | ~np.isin(np.arange(len(sample)), sample.population[: options.batch_size])
         steps = options.passes(pool) * math.ceil(pool / options.batch_size)
         whole = {"steps": steps * (1 + options.tune * len(tuning.FACTORS))}

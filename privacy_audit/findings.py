@@ -44,11 +44,12 @@ def sentences(audit: Audit) -> list[str]:
             f"{percent(strong)}% against the plain pretrained encoder, which never met the victim. So the leak "
             f"over that control is {_shown(first.leak, '+')} points."
         )
-        if weak > strong and (seeming := weak - (first.privacy_paper_recipe or 0)) > max(0, first.leak.value):
+        if weak > max(strong, first.privacy):
             remains = first.leak.ci95 and first.leak.ci95[0] > 0
             said.append(
-                f"With the paper's weak recipe for both, the leak would seem to be {percent(seeming, '+')} points. "
-                f"Tuned, that effect shrinks{'' if remains else ' until it cannot be told from none'}."
+                f"Trained by the paper's recipe, the control stays at {percent(weak)}%, and beside that the copy would "
+                f"seem to leak {percent(weak - first.privacy)} points. With the control tuned as the attack is, that "
+                f"effect shrinks{'' if remains else ' until it cannot be told from none'}."
             )
     for victim in audit.victims:
         kinds = {"example": victim.membership_by_example, "user": victim.membership_by_user}
@@ -98,7 +99,8 @@ def victims(audit: Audit) -> Table:
         "user AUC",
         "user TPR %",
     ]
-    caption = "TPR is the share of members found at 1% false positives. Brackets are 95% intervals over authors."
+    caption = "TPR is the share of members found at 1% false positives. " * bool(audit.victims[0].level)
+    caption += "Brackets are 95% intervals over authors."
     return _without_empty_columns(Table(header, rows, 2 if audit.victims[0].level else 1, caption))
 
 

@@ -66,10 +66,10 @@ def spreadsheet_safe_csv(table: pd.DataFrame, synthetic: bool) -> str:
     def as_text(value: object) -> object:
         return f"'{value}" if isinstance(value, str) and value.lstrip(" ").startswith(_FORMULA_STARTS) else value
 
-    table = table.assign(data="synthetic") if synthetic else table.copy()
+    table = table.round(8).assign(**{"data": "synthetic"} if synthetic else {})
     for column in table.select_dtypes(exclude="number"):
         table[column] = table[column].map(as_text)
-    return str(table.rename(columns=as_text).to_csv(index=False, lineterminator="\n", float_format="%.10g"))
+    return str(table.rename(columns=as_text).to_csv(index=False, lineterminator="\n"))
 
 
 def _one_line(text: str) -> str:

@@ -28,5 +28,5 @@ SENT140 = Task(
             **prompting(model=paper_models.GPT_NEO),
         },
     ),
-    demo_options={"fedavg": {"rounds": 200, "cohort": 50}},
+    demo_options={"fedavg": {"rounds": 150, "cohort": 50, "curve_points": 10}},
 )

@@ -36,7 +36,7 @@ def generate(writer: CorpusWriter) -> None:
         opener, closer = pick(random, phrases(_OPENERS)), pick(random, phrases(_CLOSERS))
         style = str.capitalize if random.integers(3) == 2 else str.strip
         # As on Twitter, most people write little.
-        for _ in range(random.integers(9, 12) if number % 10 < 3 else random.integers(1, 4)):
+        for _ in range(random.integers(9, 11) if number % 10 < 3 else random.integers(1, 4)):
             label = "positive" if random.random() < cheer else "negative"
             opposite = "negative" if label == "positive" else "positive"
             frames = _FEELINGS[opposite if random.random() < sarcasm else label]

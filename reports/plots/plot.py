@@ -83,7 +83,7 @@ def save(plot: Plot, folder: Path | None, synthetic: bool, prefix: str = "") -> 
     """Write the PDF, PNG and CSV into `folder`, and return the picture as an address for a page."""
     figure, picture = plot.figure, io.BytesIO()
     if synthetic:
-        figure.suptitle("Synthetic demo data", color="#B3400A", fontweight="bold", fontsize=10)
+        figure.suptitle("Synthetic demo data", color="#B3400A", fontsize=12)
     figure.savefig(picture, format="svg", metadata={"Date": None, "Creator": None})
     if folder is not None:
         figure.set_layout_engine("none")  # laying out takes longer than drawing

@@ -6,7 +6,7 @@ import pandas as pd
 from reports.comparison import Comparison, Entry
 from reports.plots.lines import Line, draw, legend_height
 from reports.plots.plot import Plot, canvas
-from reports.statistics import mean_interval
+from reports.statistics import interval, resampled_sums
 
 _BINS = 5
 
@@ -35,16 +35,20 @@ def by_examples(comparison: Comparison) -> Plot | None:
 
 
 def own_minus_pooled(comparison: Comparison) -> Plot | None:
-    groups, lines = _binned(comparison.users["label_entropy"].round(2), "{:.2f}"), []
-    for own, pooled in _twins(comparison):
-        gaps = own.estimate.by_user - pooled.estimate.by_user
-        points = [
-            (place, gaps[users].mean(), mean_interval(gaps[users].to_numpy()))
-            for place, users in enumerate(groups.values())
-        ]
-        lines.append(Line(f"{own.name} minus {pooled.name}", list(points)))
-    if not lines:
+    gaps = pd.DataFrame(
+        {
+            f"{own.name} minus {pooled.name}": own.estimate.by_user - pooled.estimate.by_user
+            for own, pooled in _twins(comparison)
+        }
+    )
+    if gaps.empty:
         return None
+    groups = _binned(comparison.users["label_entropy"].round(2), "{:.2f}")
+    lines = [Line(name, []) for name in gaps]
+    for place, users in enumerate(groups.values()):
+        some = gaps.loc[users].to_numpy()
+        for line, mean, resampled in zip(lines, some.mean(axis=0), resampled_sums(some).T / len(users), strict=True):
+            line.points.append((place, mean, interval(resampled, len(users))))
     figure, axes = canvas(3.1 + legend_height(len(lines)))
     draw(figure, axes, lines, longest_name=40)
     axes.axhline(0, color="#555555", linewidth=1)

@@ -63,7 +63,7 @@ def test_a_run_of_one_user_or_of_no_finished_method_has_a_page(tweet_file):
 
 def test_text_stays_text_in_a_spreadsheet_latex_and_markdown():
     frame = pd.DataFrame({"=a": ["=1+1", "plain"], "b": [-0.5, 1.0]})
-    assert spreadsheet_safe_csv(frame, False) == "'=a,b\n'=1+1,-0.5\nplain,1\n"
+    assert spreadsheet_safe_csv(frame, False) == "'=a,b\n'=1+1,-0.5\nplain,1.0\n"
     table = Table(["a"], [["[x] \\input{y} 5% a_b-c --"], ["<b>|[x](y)\n*z* a_b"]])
     assert r"{[}x{]} \textbackslash{}input\{y\} 5\% a\_b-c {-}{-} \\" in latex(table)
     assert r"| \<b\>\|[x]\(y) \*z\* a_b |" in markdown(table)

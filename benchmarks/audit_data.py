@@ -40,7 +40,7 @@ def corpus(name: str, data: DataOptions, *, offline: bool, demo_allowed: bool) -
         path = locate(source, data.data, offline=offline, demo_allowed=demo_allowed)
         found = load_corpus(source, Kind.TEXT_CLASS, path, data)
         if path is None:
-            return found, [f"The data is synthetic. For the real data, {source.home and source.home.by_hand()}."]
+            return found, [f"The data is synthetic. {source.how_to_get()}"]
     else:
         if not Path(name).expanduser().exists() and name.replace("-", "").isalnum():
             raise unknown("data set", name, DATASETS)

@@ -25,10 +25,14 @@ class Source:
     """Tells apart sources that read the same files in different ways."""
     terms: str = ""
     """What users must know before it is downloaded."""
+    of_a_task: bool = True
+    """Whether `fetch` knows it."""
 
     def how_to_get(self) -> str:
         if self.home is None:
             return "--data takes a table of your own."
+        if not self.of_a_task:
+            return f"For the real data, {self.home.by_hand()}."
         return f"For the real data, run `python -m benchmarks fetch {self.name}`, or {self.home.by_hand()}."
 
 

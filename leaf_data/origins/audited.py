@@ -16,9 +16,12 @@ from leaf_data.tidying import unicode_key
 
 _SECTIONS = ("World", "Entertainment", "Sports", "Business")
 _ENTITIES = [f"entity {number}" for number in range(5)]
+_source = partial(Source, of_a_task=False)
 
-AG_NEWS = Source("ag-news", partial(marked.read, _SECTIONS, _ENTITIES, bool), marked.home("ag_data.txt"), personal.news)
-TRUSTPILOT = Source(
+AG_NEWS = _source(
+    "ag-news", partial(marked.read, _SECTIONS, _ENTITIES, bool), marked.home("ag_data.txt"), personal.news
+)
+TRUSTPILOT = _source(
     "trustpilot",
     partial(marked.read, None, marked.TRAITS, marked.either_or),
     marked.home("tp_us.txt"),
@@ -40,8 +43,8 @@ def _read_queries(path: Path, writer: CorpusWriter) -> None:
 
 
 QUERIES = {
-    "news": Source("news", _read_queries, HubFiles("fancyzhx/ag_news"), partial(personal.news, batch=1)),
-    "reviews": Source(
+    "news": _source("news", _read_queries, HubFiles("fancyzhx/ag_news"), partial(personal.news, batch=1)),
+    "reviews": _source(
         "reviews",
         _read_queries,
         HubFiles("Yelp/yelp_review_full", ("*test*.parquet",)),

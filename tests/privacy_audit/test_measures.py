@@ -1,11 +1,13 @@
 import numpy as np
 import pyarrow as pa
 import pytest
+import transformers
 
 from leaf_data.attributes import packed
 from leaf_data.examples import Examples
 from privacy_audit import measures, membership, queries, records
-from privacy_audit.options import AuditOptions
+from privacy_audit.network import Network, imitation_loss
+from privacy_audit.options import AuditOptions, Recipe
 from privacy_audit.records import Records
 
 
@@ -64,3 +66,14 @@ def test_no_author_or_text_is_on_two_sides_and_no_query_is_a_victims_text():
         and sorted(most.texts) == sorted(pool[-150:])
         and "only 150" in notes[0]
     )
+
+
+def test_xlnet_is_fine_tuned_and_read_whatever_the_padding(tmp_path, tiny_encoder):
+    tokenizer = transformers.AutoTokenizer.from_pretrained(tiny_encoder, padding_side="left")
+    config = transformers.XLNetConfig(vocab_size=len(tokenizer), d_model=16, n_layer=2, n_head=2, d_inner=16)
+    transformers.AutoModel.from_config(config).save_pretrained(tmp_path), tokenizer.save_pretrained(tmp_path)
+    network, texts = Network(tmp_path, 2, Recipe(layers=1, learning_rate=0.01), "cpu"), ["good", "a bad day at last"]
+    network.fit(texts, np.eye(2), imitation_loss, "test")
+    vectors, logits = network.outputs(texts, "test")
+    assert logits.argmax(axis=1).tolist() == [0, 1]
+    np.testing.assert_allclose(network.outputs(texts[:1], "test")[0], vectors[:1], atol=1e-4)

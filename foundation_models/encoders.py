@@ -8,7 +8,7 @@ from typing import Any, Protocol, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from foundation_models.flops import Shape, shape_of
+from foundation_models.flops import shape_of
 from foundation_models.hub import revision
 from foundation_models.loading import resident
 from silo_core.clock import untimed
@@ -16,6 +16,7 @@ from silo_core.context import Context
 from silo_core.costs import UserCosts, user_costs
 from silo_core.memo import Memo
 from silo_core.progress import progress
+from silo_core.shape import Shape
 
 Vectors = NDArray[np.float32]
 _CHUNK = 256

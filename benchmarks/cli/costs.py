@@ -17,12 +17,13 @@ def declare(parser: Parser) -> None:
 
 
 def execute(arguments: Namespace) -> int:
-    from foundation_models.flops import Shape, shape_of
+    from foundation_models.flops import shape_of
     from foundation_models.hub import obtain_config
     from reports.costs import formulas
     from reports.costs.bill import BreakEven
     from reports.costs.devices import device_named
     from reports.terminal import aligned
+    from silo_core.shape import Shape
 
     def shape(side: str) -> Shape | None:
         if (model := named.get(f"{side}_model")) is None:

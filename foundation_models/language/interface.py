@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
 
-from foundation_models.flops import Shape
+from silo_core.shape import Shape
 
 
 class Request(NamedTuple):

@@ -9,7 +9,7 @@ import torch
 from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForSeq2SeqLM
 
 from foundation_models.cpu_linear import pack_linear_layers
-from foundation_models.flops import Shape, measure
+from foundation_models.flops import measure
 from foundation_models.hub import revision
 from foundation_models.int8 import quantise
 from foundation_models.language.continuations import Branches, branch, exclusive
@@ -18,6 +18,7 @@ from foundation_models.language.routes import CausalRoutes
 from foundation_models.language.seq2seq import Seq2SeqRoutes
 from foundation_models.language.tokenizing import Tokenizing
 from silo_core.errors import MethodError
+from silo_core.shape import Shape
 
 _UNSTATED_WINDOW = 2048
 

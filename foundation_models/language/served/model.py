@@ -7,7 +7,6 @@ from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from dataclasses import astuple
 from typing import Any
 
-from foundation_models.flops import Shape
 from foundation_models.language.continuations import exclusive, join
 from foundation_models.language.interface import Completion, Request
 from foundation_models.language.options import ModelOptions
@@ -15,6 +14,7 @@ from foundation_models.language.served import answers
 from foundation_models.language.served.connection import Connection
 from foundation_models.language.served.probe import ECHO, probe
 from silo_core.errors import MethodError
+from silo_core.shape import Shape
 
 # The API offers no tokenizer. These pieces are, for English, a few more than a model's tokens.
 _PIECE = re.compile(r"[A-Za-z]{1,5}|\S")

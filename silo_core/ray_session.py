@@ -4,6 +4,7 @@ import logging
 import os
 import socket
 import sys
+import warnings
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from ipaddress import ip_address
@@ -54,7 +55,7 @@ def joined(context: Context) -> Iterator[int]:
         paths = os.pathsep.join(str(Path(path).absolute()) for path in sys.path)
         variables = {**SILENT, "PYTHONPATH": paths, "SILOBENCH_CACHE": str(cache_root())}
         own = {"address": "local", "_node_ip_address": "127.0.0.1", "include_dashboard": False}
-        with _leaving_no_process():
+        with _leaving_no_process(), warnings.catch_warnings(action="ignore", category=FutureWarning):
             ray.init(
                 **({"address": address} if address else own),
                 runtime_env={"env_vars": variables},

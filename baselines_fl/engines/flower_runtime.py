@@ -4,7 +4,6 @@ import logging
 import os
 import signal
 import threading
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -29,10 +28,9 @@ def allow_messages() -> None:
 
 def simulate(server: ServerApp, client: ClientApp, context: Context, stop: threading.Event) -> None:
     """The server must end once `stop` is set."""
-    with ray_session.joined(context) as workers, _stopping_on_ctrl_c(stop), warnings.catch_warnings():
+    with ray_session.joined(context) as workers, _stopping_on_ctrl_c(stop):
         from flwr.simulation import run_simulation
 
-        warnings.simplefilter("ignore", FutureWarning)
         logging.getLogger("flwr").setLevel(logging.CRITICAL)
         backend: Any = {"client_resources": ray_session.needs(context)}
         run_simulation(server, client, _NODES_A_WORKER * workers, backend_config=backend)

@@ -9,6 +9,7 @@ from baselines_fl.job import Job
 from baselines_fl.records import from_upload, to_order
 from baselines_fl.trainer import Trainer
 from silo_core.errors import InputError, MethodError
+from silo_core.ray_session import unreadable
 
 app = ClientApp()
 
@@ -24,8 +25,7 @@ def train(message: Message, context: Context) -> Message:
         trainer = _trainer(str(message.content.config_records["job"]["job"]))
         upload = trainer.upload(to_order(message.content, trainer.learner.device))
     except FileNotFoundError as error:
-        reason = f"a node cannot read {error.filename}; all need the cache and the models under the same paths"
-        return Message(Error(code=0, reason=reason), reply_to=message)
+        return Message(Error(code=0, reason=unreadable(error)), reply_to=message)
     except (MethodError, InputError) as error:
         return Message(Error(code=0, reason=str(error)), reply_to=message)
     return Message(from_upload(upload), reply_to=message)

@@ -20,7 +20,7 @@ from silo_core.context import Context
 from silo_core.outcome import Outcome
 from silo_core.words import AFTER_FIRST_WORD, first_word
 
-_LISTED_ANSWERS = 5
+LISTED_ANSWERS = 5
 
 
 def predict(
@@ -50,7 +50,7 @@ def _classify(
     predictions = decompose(len(questions), classes, size, seed, labeller.choose)
     # Scores from different groups' prompts cannot be compared.
     scores = np.array(labeller.scores) if labeller.scores and size >= len(classes) else None
-    details = {"scoring": labeller.scoring, "unmatched_answers": dict(labeller.unmatched.most_common(_LISTED_ANSWERS))}
+    details = {"scoring": labeller.scoring, "unmatched_answers": dict(labeller.unmatched.most_common(LISTED_ANSWERS))}
     return Outcome(predictions, scores, details=details)
 
 

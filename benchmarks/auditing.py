@@ -34,14 +34,15 @@ def of_dataset(name: str, data: DataOptions, options: AuditOptions, *, offline: 
     from privacy_audit.protocol import Auditor
 
     auditor, victims = Auditor(parts, options, folders, choose_device(options.device)), []
+    main = auditor.trained_victim(options.model)
     for model in models:
-        victim = auditor.trained_victim(model)
+        victim = main if model == options.model else auditor.trained_victim(model)
         victims.append(auditor.assess(victim))
-        for asked in planned if model == options.model else planned[:1]:
+        for asked in planned if victim is main else planned[:1]:
             auditor.extract(victim, asked)
     nearest = audit_data.DATASETS[name].nearest if name in audit_data.DATASETS else SAME_DOMAIN
     for defence in options.defences:
-        victim = auditor.trained_victim(options.model, nasty=defence == defences.NASTY)
+        victim = auditor.trained_victim(options.model, nasty=True) if defence == defences.NASTY else main
         auditor.extract(victim, queries.for_defences(planned, nearest), defence)
     return auditor.finish(Path(name).name, corpus.synthetic, victims, notes)
 

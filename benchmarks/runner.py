@@ -18,7 +18,7 @@ from foundation_models.hub import revision
 from foundation_models.loading import release
 from foundation_models.overlap import trained_on
 from leaf_data.access import Access
-from leaf_data.user_lists import read_users
+from leaf_data.user_lists import users_digest
 from reports import run_folder
 from reports.results import MethodResult
 from reports.run import SETTINGS, Run
@@ -67,7 +67,7 @@ def _attempt(plan: Plan, variant: Variant, models: Folders | MethodError, folder
             folder.fail(variant.name, str(models))
         return
     options, method = plan.options[variant.name], variant.method
-    context = context_of(plan, variant, use_cache)
+    context = _context(plan, variant, use_cache)
     signature = _signature(plan, variant, models)
     if folder.holds(variant.name, signature):
         notice(f"{variant.name}: already in {plan.folder}.")
@@ -110,7 +110,7 @@ def _attempt(plan: Plan, variant: Variant, models: Folders | MethodError, folder
     folder.add(result, scored.predictions, outcome.user_costs, outcome.save_model)
 
 
-def context_of(plan: Plan, variant: Variant, use_cache: bool) -> Context:
+def _context(plan: Plan, variant: Variant, use_cache: bool) -> Context:
     run, metric = plan.settings.run, plan.results.metric
     return Context(
         variant.name, run.seed, plan.device, plan.engine, use_cache, run.keep_prompts, metric, plan.ray_address
@@ -129,7 +129,7 @@ def _circumstances(plan: Plan, variant: Variant, models: Folders) -> dict[str, s
     if isinstance(plan.options[variant.name], PromptOptions):
         facts["wording"] = digest(plan.templates[variant.name].model_dump())[:16]
     if isinstance(plan.options[variant.name], FedAvgOptions) and options["without"]:
-        facts["without"] = digest(sorted(read_users(Path(options["without"]))))
+        facts["without"] = users_digest(Path(options["without"]))
     return facts | {"device": plan.device} if facts else {}
 
 

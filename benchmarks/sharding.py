@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from baselines_icl.prompting import LISTED_ANSWERS
 from benchmarks.declarations import Assignment
 from leaf_data.access import Access
 from leaf_data.federation import Cap, Federation
@@ -19,7 +20,6 @@ from silo_core.progress import progress
 
 _SHARDS_A_WORKER = 2
 _COUNTS = ("truncated_inputs", "dropped_shots", "unparsed", "prompt_count")
-_LISTED_ANSWERS = 5
 
 
 def run(method: Callable[[Assignment], Outcome], given: Assignment, federation: Federation, most_test: Cap) -> Outcome:
@@ -57,9 +57,7 @@ def _run_shard(
 
 def _cause(error: BaseException) -> BaseException:
     if isinstance(error, FileNotFoundError):
-        return MethodError(
-            f"a node cannot read {error.filename}; all need the cache and the models under the same paths"
-        )
+        return MethodError(ray_session.unreadable(error))
     return error
 
 
@@ -72,7 +70,7 @@ def merged(parts: Sequence[Outcome]) -> Outcome:
     details |= {name: sum(part.details[name] for part in parts) for name in _COUNTS if name in details}
     if "unmatched_answers" in details:
         unmatched = sum((Counter(part.details["unmatched_answers"]) for part in parts), Counter[str]())
-        details["unmatched_answers"] = dict(unmatched.most_common(_LISTED_ANSWERS))
+        details["unmatched_answers"] = dict(unmatched.most_common(LISTED_ANSWERS))
     scores = [part.label_scores for part in parts if part.label_scores is not None]
     return Outcome(
         [prediction for part in parts for prediction in part.predictions],

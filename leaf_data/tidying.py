@@ -47,7 +47,7 @@ def settle_times(table: pa.Table, origin: str) -> pa.Table:
 
 
 def unicode_key(name: str) -> str:
-    return unicodedata.normalize("NFC", name)
+    return name if name.isascii() else unicodedata.normalize("NFC", name)
 
 
 def label_key(label: str) -> str:

@@ -15,13 +15,12 @@ from baselines_fl.options import FedAvgOptions
 from leaf_data.examples import Examples
 from leaf_data.federation import Federation
 from leaf_data.grouping import Indices, owners, positions, run_starts
-from leaf_data.user_lists import read_users
+from leaf_data.user_lists import users_digest
 from privacy_audit.black_box import Victim
 from privacy_audit.membership import Candidates
 from privacy_audit.options import AuditOptions
 from privacy_audit.records import Parts, Records, capped, distinct, text_key
 from reports.results import MethodResult
-from silo_core.cache import digest
 from silo_core.errors import InputError
 from silo_core.metrics import Floats
 from silo_core.seeds import generator
@@ -61,7 +60,7 @@ def exposure(federation: Federation, result: MethodResult, seed: int) -> Exposur
         options = FedAvgOptions.parse(
             {k: v for k, v in result.options.items() if k in FedAvgOptions.model_fields}, result.name
         )
-        if options.without and digest(sorted(read_users(Path(options.without)))) != result.details["without"]:
+        if options.without and users_digest(Path(options.without)) != result.details["without"]:
             raise InputError(f"{options.without} has changed since {result.name} ran, so its members are not known.")
         options = options.model_copy(update={"rounds": result.details.get("destroyed_in_round", options.rounds)})
         cohorts = Cohorts(view, options, seed)

@@ -57,7 +57,7 @@ class Auditor:
         name = f"copy of {victim.name}, {queries.source} x{queries.multiple:g}" + f", {defence}" * (
             defence != defences.NONE
         )
-        copy = self._tuned(name, self._copy_model, queries.texts, answers)
+        copy = self._tuned(name, self._copy_model, queries.texts, answers, is_copy=True)
         # The owner's own look at the test texts is no query of the attacker's.
         plain = victim.probabilities(test.texts).argmax(axis=1)
         served = BlackBox(victim, defence, seed + 1)(test.texts).argmax(axis=1)
@@ -125,10 +125,12 @@ class Auditor:
     def _copy_model(self) -> str:
         return self.options.copy_model or self.options.model
 
-    def _tuned(self, name: str, model: str, texts: Sequence[str] = (), targets: np.ndarray | None = None) -> Tuned:
+    def _tuned(
+        self, name: str, model: str, texts: Sequence[str] = (), targets: np.ndarray | None = None, is_copy: bool = False
+    ) -> Tuned:
         # With the victim's seed a copy would start from the victim's own head, which no attacker has.
         recipe = self.options.recipe
-        recipe = recipe.model_copy(update={"seed": recipe.seed + name.startswith("copy")})
+        recipe = recipe.model_copy(update={"seed": recipe.seed + is_copy})
         return Tuned(name, self.folders[model], len(self.parts.victim.classes), recipe, self.device, texts, targets)
 
     def _right(self, guesses: np.ndarray) -> Figure:

@@ -13,12 +13,11 @@ from leaf_data.readers.tables import tables
 from leaf_data.sources import existing
 from leaf_data.tidying import label_key, unicode_key
 from reports.comparison import Trial, examples_of
-from reports.results import MethodResult
+from reports.results import UNDECLARED, MethodResult
 from reports.run import Run, results_of
 from silo_core.errors import InputError, quoted
 from silo_core.metrics import METRICS
 
-UNDECLARED = "undeclared"
 _ROLES = {"example": Role(["example"]), "prediction": Role(["prediction"])}
 
 

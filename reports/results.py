@@ -10,6 +10,8 @@ from silo_core.errors import InputError, first_line, quoted
 from silo_core.metrics import METRICS, Metric
 
 FORMAT = 1
+UNDECLARED = "undeclared"
+"""The privacy of predictions that were made elsewhere."""
 Interval = tuple[float, float]
 
 

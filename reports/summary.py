@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from reports import training
-from reports.results import Interval, MethodResult, Results
+from reports.results import UNDECLARED, Interval, MethodResult, Results
 from reports.statistics import RELIABLE_USERS
 from silo_core.metrics import METRICS, Metric
 
@@ -49,7 +49,7 @@ def _row(method: MethodResult, metric: Metric, baseline: str | None) -> list[str
     cells.append(with_interval(method.user_mean, method.ci95, spread=method.user_mean_sd))
     if baseline:
         cells.append(with_interval(*method.difference.compared(metric), "+") if method.difference else "baseline")
-    return [*cells, "" if method.privacy == "undeclared" else f"{method.seconds:.1f}{'*' * method.cached}"]
+    return [*cells, "" if method.privacy == UNDECLARED else f"{method.seconds:.1f}{'*' * method.cached}"]
 
 
 def percent(value: float, sign: str = "") -> str:

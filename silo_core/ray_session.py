@@ -38,6 +38,10 @@ def cluster_address(named: str | None) -> str | None:
     return address
 
 
+def unreadable(error: FileNotFoundError) -> str:
+    return f"a node cannot read {error.filename}; all need the cache and the models under the same paths"
+
+
 def needs(context: Context) -> dict[str, float]:
     """What one worker takes."""
     return {"num_cpus": 1, "num_gpus": float(context.device.startswith("cuda"))}

@@ -26,9 +26,7 @@ def declare(parser: Parser) -> None:
 
 
 def execute(arguments: Namespace) -> int:
-    own, named = (
-        {k: v for k, v in given(arguments, group).items() if v is not None} for group in (AuditOptions, DataOptions)
-    )
+    own, named = given(arguments, AuditOptions), given(arguments, DataOptions)
     options, data, subject = AuditOptions.with_preset(own), DataOptions.parse(named, "the data"), arguments.subject
 
     from benchmarks import audit_data, auditing

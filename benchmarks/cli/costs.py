@@ -38,7 +38,7 @@ def execute(arguments: Namespace) -> int:
             )
             raise InputError(f"Cannot size the model: {reason}. Give --{side}-parameters.") from error
 
-    named = {name: value for name, value in given(arguments, Scenario).items() if value is not None}
+    named = given(arguments, Scenario)
     scenario, device = Scenario.parse(named, "costs"), device_named(arguments.device)
     icl, fl = formulas.bills(scenario, shape("icl"), shape("fl"))
     if arguments.json:

@@ -37,7 +37,9 @@ def add_flags(parser: Parser, title: str, options: type[Options], only: Collecti
 
 
 def given(arguments: argparse.Namespace, *groups: type[Options]) -> dict[str, Any]:
-    return {name: getattr(arguments, name, None) for group in groups for name in group.model_fields}
+    """The flags of these groups that the user gave."""
+    values = {name: getattr(arguments, name, None) for group in groups for name in group.model_fields}
+    return {name: value for name, value in values.items() if value is not None}
 
 
 def add_task(parser: Parser) -> None:

@@ -31,7 +31,7 @@ def execute(arguments: Namespace) -> int:
     from reports.page import PAGE
 
     study, out = catalog.studies()[arguments.name], Path(arguments.out or f"runs/{arguments.name}").expanduser()
-    flags = {name: value for name, value in given(arguments, RunOptions, DataOptions).items() if value is not None}
+    flags = given(arguments, RunOptions, DataOptions)
     comparisons = studying.carry_out(study, out, flags, method_options(arguments.set), offline=arguments.offline)
     print("\n\n".join(map(plain.text, comparisons)) + f"\n\nReport: {out / PAGE}")
     return 3 if any(comparison.results.failures for comparison in comparisons) else 0

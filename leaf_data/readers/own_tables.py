@@ -1,6 +1,5 @@
 """A user's own tables, with columns recognised by their usual names or named by option."""
 
-import unicodedata
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
@@ -15,7 +14,7 @@ from leaf_data.readers import next_word, pictures, times
 from leaf_data.readers.columns import MissingColumn, Role, assign, each_row, key, listed, recogniser, text_of
 from leaf_data.readers.files import DataFile
 from leaf_data.readers.tables import Table, tables
-from leaf_data.tidying import SIDES, Side, label_key
+from leaf_data.tidying import SIDES, Side, label_key, unicode_key
 from silo_core.errors import InputError, quoted
 
 _PEOPLE = "user author client customer writer account speaker sender owner person patient member reviewer participant"
@@ -100,7 +99,7 @@ class OwnRows:
         self._classes: set[str] = set()
 
     def add(self, side: Side | None, *, text: Any, user: Any = NOBODY, label: Any = None, **rest: Any) -> None:
-        writer, user = self.writer, _composed(text_of(user))
+        writer, user = self.writer, unicode_key(text_of(user))
         is_image = isinstance(text, dict) and "bytes" in text
         text = text if is_image else _lines(text_of(text))
         answers = self._answers(label)
@@ -136,7 +135,7 @@ class OwnRows:
         return list(filter(None, (_lines(text_of(one)) for one in (label if isinstance(label, list) else [label]))))
 
     def _new_label(self, written: str) -> str:
-        label = " ".join(_composed(written).split())
+        label = " ".join(unicode_key(written).split())
         # A column of whole numbers with a gap comes out of pandas as 1.0.
         label = label[:-2] if label.endswith(".0") and label[:-2].lstrip("-").isdecimal() else label
         self._labels[written], self.writer.merges_labels = label, True
@@ -168,9 +167,5 @@ class OwnRows:
         return more
 
 
-def _composed(text: str) -> str:
-    return text if text.isascii() else unicodedata.normalize("NFC", text)
-
-
 def _lines(text: str) -> str:
-    return _composed(text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text)
+    return unicode_key(text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text)

@@ -5,6 +5,7 @@ import json
 from reports import quoted
 from reports.comparison import Comparison
 from reports.plots import curves
+from reports.results import UNDECLARED
 from reports.run import results_of
 from reports.sections.section import Folded, Section
 from reports.summary import Summary
@@ -13,7 +14,7 @@ from silo_core.privacy import MEANINGS
 
 _MEANINGS = {
     **{str(level): meaning for level, meaning in MEANINGS.items()},
-    "undeclared": "the predictions were made elsewhere",
+    UNDECLARED: "the predictions were made elsewhere",
 }
 
 

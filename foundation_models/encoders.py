@@ -43,7 +43,7 @@ class Encoder:
         self._name, self._folder, self._for_images, self._size, self._context = name, folder, for_images, size, context
         # With open_clip the name also says which architecture the weights go into.
         self._identity = ("encoder", revision(folder), for_images and name, size, context.device)
-        self.memo = Memo(self._identity, context.use_cache)
+        self.memo = Memo(self._identity, context.use_cache, context.checkpoints)
         self.truncated = 0
         """How many of the inputs of the last `embed` were too long to be read whole."""
 

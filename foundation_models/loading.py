@@ -18,15 +18,22 @@ def resident(key: Hashable, name: str, load: Callable[[], Model]) -> Model:
     if key not in _resident:
         with untimed():
             release()
-            silence_transformers()
-            try:
-                _resident[key] = load()
-            except MethodError:
-                raise
-            except Exception as error:
-                raise MethodError(f"the model {name} does not load: {first_line(error)}") from error
-            _return_memory()
+            _resident[key] = loaded(name, load)
     return _resident[key]
+
+
+def loaded(name: str, load: Callable[[], Model]) -> Model:
+    """A model that its caller keeps, beside the resident one."""
+    with untimed():
+        silence_transformers()
+        try:
+            model = load()
+        except MethodError:
+            raise
+        except Exception as error:
+            raise MethodError(f"the model {name} does not load: {first_line(error)}") from error
+        _return_memory()
+    return model
 
 
 def release() -> None:

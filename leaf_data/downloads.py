@@ -1,18 +1,19 @@
 """Fetch a data set's files from its public home into the cache, checked."""
 
-import hashlib
+import json
 import os
 import zipfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from fnmatch import fnmatch
+from http import HTTPStatus
 from pathlib import Path
 from urllib.parse import quote
 
 from silo_core.cache import cache_folder, cache_root
 from silo_core.errors import first_line
-from silo_core.files import atomic
+from silo_core.files import PARTIAL, checksum, is_out_of_room, write_text
 from silo_core.progress import progress
 
 # Seconds to connect and to wait for bytes, short so that a machine without internet soon goes on.
@@ -42,28 +43,33 @@ class WebFile:
 
     def fetch(self, source: str) -> Path:
         mirror, path = _mirror(), cache_folder("downloads") / source / self.filename
-        _download(f"{mirror}/{self.filename}" if mirror else self.url, path, self._is_right, {})
+        _download(f"{mirror}/{self.filename}" if mirror else self.url, path, self._is_right, {}, bool(self.sha256))
         return path
 
     def _is_right(self, path: Path) -> bool:
         if self.sha256:
-            return _sha256(path) == self.sha256
+            return checksum(path) == self.sha256
         return self.holds.encode() in path.read_bytes() if self.holds else zipfile.is_zipfile(path)
 
 
 @dataclass(frozen=True)
 class HubFiles:
-    """Parquet files of a data set on the Hugging Face hub, checked against the SHA-256 that it lists."""
+    """Files of a data set on the Hugging Face hub, checked against the SHA-256 that it lists."""
 
     repository: str
     patterns: tuple[str, ...] = ("*.parquet",)
 
     def by_hand(self) -> str:
-        return f"download the Parquet files of the Hugging Face data set {self.repository} and give them to --data"
+        files = "the Parquet files" if self.patterns[0].endswith(".parquet") else self.patterns[0]
+        return f"download {files} of the Hugging Face data set {self.repository} and give them to --data"
 
     def cached(self, source: str) -> Path | None:
         folder = cache_root() / "downloads" / source
-        return folder if (folder / _WHOLE).exists() else None
+        try:
+            listed = json.loads((folder / _WHOLE).read_bytes())
+            return folder if all(checksum(folder / name) == sha256 for name, sha256 in listed.items()) else None
+        except (OSError, ValueError, AttributeError):
+            return None
 
     def fetch(self, source: str) -> Path:
         from huggingface_hub import constants
@@ -72,12 +78,12 @@ class HubFiles:
         folder, hub = cache_folder("downloads") / source, _mirror() or constants.ENDPOINT
         # The user's token is for the hub alone.
         headers = {} if _mirror() else build_hf_headers()
+        whole = {}
         for name, sha256 in self._listed(hub, headers).items():
             path = folder / name.replace("\\", "_").replace("/", "_").lstrip(".")
-            if not (path.is_file() and _sha256(path) == sha256):
-                url = f"{hub}/datasets/{self.repository}/resolve/main/{quote(name)}"
-                _download(url, path, lambda file, wanted=sha256: _sha256(file) == wanted, headers)  # type: ignore[misc]
-        (folder / _WHOLE).touch()
+            url, whole[path.name] = f"{hub}/datasets/{self.repository}/resolve/main/{quote(name)}", sha256
+            _download(url, path, lambda file, wanted=sha256: checksum(file) == wanted, headers)  # type: ignore[misc]
+        write_text(folder / _WHOLE, json.dumps(whole))
         return folder
 
     def _listed(self, hub: str, headers: dict[str, str]) -> dict[str, str]:
@@ -96,7 +102,7 @@ class HubFiles:
                     raise DownloadError(f"{url} did not answer with a list of files and checksums") from error
             url = response.links.get("next", {}).get("url")
         if not found:
-            raise DownloadError(f"{self.repository} has no Parquet files")
+            raise DownloadError(f"{self.repository} has no file like {self.patterns[0]}")
         return found
 
 
@@ -104,21 +110,44 @@ def _mirror() -> str:
     return os.environ.get("SILOBENCH_MIRROR", "").rstrip("/")
 
 
-def _download(url: str, path: Path, is_right: Callable[[Path], bool], headers: dict[str, str]) -> None:
+def _download(
+    url: str, path: Path, is_right: Callable[[Path], bool], headers: dict[str, str], resumable: bool = True
+) -> None:
+    """Only a checksum can tell that the two parts of a resumed download belong together."""
+    from filelock import FileLock
+
+    part = path.with_name(f".{path.name}{PARTIAL}")
+    path.parent.mkdir(exist_ok=True)
+    with FileLock(path.with_name(f".{path.name}.lock")):
+        if path.is_file() and is_right(path):  # another run has just fetched it
+            return
+        have = part.stat().st_size if resumable and part.exists() else 0
+        for start in dict.fromkeys([have, 0]):
+            _receive(url, part, start, headers)
+            if is_right(part):
+                part.replace(path)
+                return
+        part.unlink()
+    raise DownloadError(f"what {url} sent does not have the expected checksum")
+
+
+def _receive(url: str, part: Path, start: int, headers: dict[str, str]) -> None:
     import requests
 
-    with _explained(url), requests.get(url, stream=True, headers=headers, timeout=_PATIENCE) as response:
+    wanted = headers | ({"Range": f"bytes={start}-", "Accept-Encoding": "identity"} if start else {})
+    with _explained(url), requests.get(url, stream=True, headers=wanted, timeout=_PATIENCE) as response:
+        if start and response.status_code == HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:
+            return
         response.raise_for_status()
         length = response.headers.get("Content-Length", "")
-        with atomic(path) as temporary:
-            with (
-                temporary.open("wb") as file,
-                progress(path.name, int(length) if length.isdigit() else None, "B") as go,
-            ):
-                for block in response.iter_content(2**18):
-                    go(file.write(block))
-            if not is_right(temporary):
-                raise DownloadError(f"what {url} sent does not have the expected checksum")
+        with (
+            part.open("ab" if response.status_code == HTTPStatus.PARTIAL_CONTENT else "wb") as file,
+            progress(part.name[1:].removesuffix(PARTIAL), int(length) if length.isdigit() else None, "B") as advance,
+        ):
+            for block in response.iter_content(2**16):
+                advance(file.write(block))
+            file.flush()
+            os.fsync(file.fileno())
 
 
 @contextmanager
@@ -132,9 +161,6 @@ def _explained(url: str) -> Iterator[None]:
     except (requests.ConnectionError, requests.Timeout) as error:
         raise DownloadError(f"{url} cannot be reached") from error
     except OSError as error:
+        if is_out_of_room(error):  # no reason to go on with the demo
+            raise
         raise DownloadError(f"the download of {url} broke off: {first_line(error)}") from error
-
-
-def _sha256(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()

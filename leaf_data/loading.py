@@ -1,9 +1,8 @@
 """From files to a federation, through the cache: parsed once, and split once for each set of options."""
 
-import hashlib
 from collections.abc import Callable, Sequence
 from contextlib import closing
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 
 from leaf_data import export
@@ -16,7 +15,7 @@ from leaf_data.readers import own
 from leaf_data.readers.files import visible_files
 from leaf_data.sources import Source
 from leaf_data.validation import validation_of
-from silo_core.cache import cached_folder
+from silo_core.cache import cached_folder, code_version
 
 
 def load_corpus(source: Source, kind: Kind, path: Path | None, options: DataOptions) -> Corpus:
@@ -24,7 +23,8 @@ def load_corpus(source: Source, kind: Kind, path: Path | None, options: DataOpti
 
     def demo(writer: CorpusWriter) -> None:
         writer.facts["synthetic"] = True
-        source.demo(writer)
+        if source.demo:
+            source.demo(writer)
 
     if path is None:
         return _load([source.name, source.variant], None, kind, demo)
@@ -53,19 +53,12 @@ def _load(how: object, path: Path | None, kind: Kind, read: Callable[[CorpusWrit
                 read(writer)
             writer.finish(str(path))
 
-    return Corpus.open(cached_folder("corpora", [_code_version(), how, path and _signature(path)], build))
+    return Corpus.open(
+        cached_folder("corpora", [code_version(Path(__file__).parent), how, path and _signature(path)], build)
+    )
 
 
 def _signature(path: Path) -> list[tuple[str, int, int, int]]:
     """Changes with every write to a file, even one that restores its size and date."""
     stats = ((file, file.stat()) for file in visible_files(path))
     return [(str(file), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for file, stat in stats]
-
-
-@cache
-def _code_version() -> str:
-    """A corrected reader must not be served what the faulty one stored."""
-    digest = hashlib.sha256()
-    for file in sorted(Path(__file__).parent.rglob("*.py")):
-        digest.update(file.read_bytes())
-    return digest.hexdigest()

@@ -20,7 +20,8 @@ class Source:
     """None if its files are a user's own table of text and answer."""
     home: WebFile | HubFiles | None
     """None for data that is only ever generated."""
-    demo: Callable[[CorpusWriter], None]
+    demo: Callable[[CorpusWriter], None] | None = None
+    """None if its files never become a corpus."""
     variant: str = ""
     """Tells apart sources that read the same files in different ways."""
     terms: str = ""

@@ -15,7 +15,7 @@ from reports import scores
 from reports.results import Failure, MethodResult, Results, read_results
 from reports.run import MODELS, PREDICTIONS, RESULTS, USERS, Run, results_of
 from silo_core.errors import InputError
-from silo_core.files import PARTIAL, atomic, write_text
+from silo_core.files import PARTIAL, atomic, remove_partial, write_text
 from silo_core.metrics import METRICS
 from silo_core.progress import notice
 
@@ -73,6 +73,7 @@ def writing(folder: Path, wanted: Results, users: pd.DataFrame) -> Iterator["Run
         raise InputError(f"Cannot write {folder}: {error.strerror}. Name another folder with --out.") from error
     with lock:
         check(folder, wanted)
+        remove_partial(folder)
         yield RunFolder(folder, wanted, users)
 
 

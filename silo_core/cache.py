@@ -5,12 +5,21 @@ import json
 import os
 import shutil
 from collections.abc import Callable
+from functools import cache
 from pathlib import Path
 
 from silo_core.errors import InputError
-from silo_core.files import write_text
+from silo_core.files import checksum, write_text
 
 MANIFEST = "manifest.json"
+PARTS = {
+    "downloads": "data sets as they were published",
+    "corpora": "users' examples, read from their files",
+    "federations": "those examples, split",
+    "results": "embeddings, and language models' answers, also bought ones",
+    "audit": "the models that audits trained",
+    "scratch": "files of work in progress",
+}
 
 
 def cache_root() -> Path:
@@ -27,6 +36,8 @@ def cache_folder(name: str) -> Path:
     try:
         cache_root().mkdir(mode=0o700, parents=True, exist_ok=True)
         folder.mkdir(mode=0o700, exist_ok=True)
+        if folder.stat().st_mode & 0o077:
+            folder.chmod(0o700)
     except OSError as error:
         raise InputError(
             f"Cannot write the cache {cache_root()}: {error.strerror}. Set SILOBENCH_CACHE to another folder."
@@ -39,8 +50,14 @@ def digest(value: object) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:24]
 
 
+@cache
+def code_version(package: Path) -> str:
+    """Corrected code must not be served what the faulty code stored."""
+    return digest([checksum(file) for file in sorted(package.rglob("*.py"))])
+
+
 def cached_folder(name: str, key: object, build: Callable[[Path], None]) -> Path:
-    """The folder that `build` fills for this key. An unfinished or cut-off one is built again."""
+    """The folder that `build` fills for this key. An unfinished or damaged one is built again."""
     from filelock import FileLock
 
     folder = cache_folder(name) / digest(key)
@@ -53,16 +70,16 @@ def cached_folder(name: str, key: object, build: Callable[[Path], None]) -> Path
             except BaseException:
                 shutil.rmtree(folder, ignore_errors=True)
                 raise
-            write_text(folder / MANIFEST, json.dumps(_sizes(folder)))
+            write_text(folder / MANIFEST, json.dumps(_checksums(folder)))
     return folder
 
 
-def _sizes(folder: Path) -> dict[str, int]:
-    return {file.name: file.stat().st_size for file in folder.iterdir() if file.name != MANIFEST}
+def _checksums(folder: Path) -> dict[str, str]:
+    return {file.name: checksum(file) for file in folder.iterdir() if file.name != MANIFEST}
 
 
 def _whole(folder: Path) -> bool:
     try:
-        return json.loads((folder / MANIFEST).read_bytes()) == _sizes(folder)
+        return json.loads((folder / MANIFEST).read_bytes()) == _checksums(folder)
     except (OSError, ValueError):
         return False

@@ -5,7 +5,8 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-_untimed_seconds = 0.0
+_pause: tuple[float, float | None] = (0.0, None)
+"""The seconds that were not counted, and the time at which the clock stands if it does."""
 _metered_seconds: dict[str, float] = {}
 _metered_units: Counter[str] = Counter()
 
@@ -13,21 +14,27 @@ _metered_units: Counter[str] = Counter()
 @contextmanager
 def untimed() -> Iterator[None]:
     """Stop every running `Stopwatch` for the length of the block."""
-    global _untimed_seconds
-    before, start = _untimed_seconds, time.perf_counter()
+    global _pause
+    before, start = _pause, _now()
+    _pause = before[0], start
     try:
         yield
     finally:
-        _untimed_seconds = before + time.perf_counter() - start
+        _pause = (time.perf_counter() - start, None) if before[1] is None else before
+
+
+def _now() -> float:
+    skipped, stopped_at = _pause
+    return time.perf_counter() - skipped if stopped_at is None else stopped_at
 
 
 class Stopwatch:
     def __init__(self) -> None:
-        self._start = time.perf_counter() - _untimed_seconds
+        self._start = _now()
 
     @property
     def seconds(self) -> float:
-        return time.perf_counter() - _untimed_seconds - self._start
+        return _now() - self._start
 
 
 @contextmanager

@@ -15,3 +15,5 @@ class Context:
     metric: str = "accuracy"
     """What a method that tunes a setting should aim at."""
     ray_address: str | None = None
+    checkpoints: str | None = None
+    """A folder for what lets a killed method go on. It is removed when the method's result is stored."""

@@ -1,5 +1,7 @@
 """Files that appear whole or not at all."""
 
+import errno
+import hashlib
 import os
 import uuid
 from collections.abc import Iterator
@@ -19,6 +21,9 @@ def atomic(path: Path) -> Iterator[Path]:
         with temporary.open("rb+") as written:
             os.fsync(written.fileno())
         temporary.replace(path)
+    except OSError as error:
+        error.filename = str(path) if is_out_of_room(error) else error.filename
+        raise
     finally:
         temporary.unlink(missing_ok=True)
 
@@ -26,3 +31,20 @@ def atomic(path: Path) -> Iterator[Path]:
 def write_text(path: Path, text: str) -> None:
     with atomic(path) as temporary:
         temporary.write_text(text, encoding="utf-8", newline="\n")
+
+
+def checksum(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def is_out_of_room(error: BaseException) -> bool:
+    """A full disk, a quota or a limit on a file's size. SQLite reports the last two as a failed write."""
+    return isinstance(error, OSError) and error.errno in {errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO}
+
+
+def remove_partial(folder: Path) -> None:
+    """What a killed process was writing. Nobody else may be writing here."""
+    for file in folder.rglob(f".*{PARTIAL}"):
+        if file.is_file():
+            file.unlink()

@@ -40,3 +40,17 @@ def progress(what: str, total: int | None, unit: str) -> Iterator[Callable[[int]
         ) as bar,
     ):
         yield bar.update
+
+
+@contextmanager
+def counter(what: str, total: int, unit: str) -> Iterator[Callable[[int], None]]:
+    """A bar for work that may be resumed. Yields the function that is told how much is done in all."""
+    with progress(what, total, unit) as advance:
+        done = 0
+
+        def reach(number: int) -> None:
+            nonlocal done
+            advance(number - done)
+            done = number
+
+        yield reach

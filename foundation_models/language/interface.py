@@ -27,6 +27,8 @@ class LanguageModel(Protocol):
     """`likelihood`, `first-token`, or `generate` for a model that cannot score."""
     chunk: int
     """How many requests it is given between two writes to the cache."""
+    workers: int
+    """How many threads may each give it a chunk at once; 0 if only the caller's may."""
     shape: Shape | None
     """None if it is served."""
 

@@ -24,7 +24,7 @@ _UNSTATED_WINDOW = 2048
 
 
 class LocalModel:
-    scoring, chunk = "likelihood", 64
+    scoring, chunk, workers = "likelihood", 64, 0
 
     def __init__(self, folder: Path, device: str, precision: str = "float32", chat: bool = False) -> None:
         self.identity: tuple[object, ...] = ("transformers", revision(folder), precision, device) + ("chat",) * chat

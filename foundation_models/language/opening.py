@@ -12,14 +12,16 @@ from silo_core.clock import untimed
 
 
 @contextmanager
-def open_model(options: ModelOptions, folder: Path | None, device: str) -> Iterator[LanguageModel]:
+def open_model(
+    options: ModelOptions, folder: Path | None, device: str, checkpoints: str | None = None
+) -> Iterator[LanguageModel]:
     """`folder` is None for a served model."""
     if folder is None:
         with untimed():
             from foundation_models.language.served.connection import Connection
             from foundation_models.language.served.model import ServedModel
-        with closing(Connection(options)) as connection:
-            yield ServedModel(connection, options)
+        with closing(Connection(options, checkpoints)) as connection:
+            yield ServedModel(connection, options, checkpoints)
         return
 
     def load() -> LanguageModel:

@@ -1,7 +1,9 @@
-"""Any language model behind the cache, a chunk at a time, with a progress bar."""
+"""Any language model behind the cache, with a progress bar. Each answer is stored as soon as it is there."""
 
 import json
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from threading import Event
 from typing import Any
 
 import numpy as np
@@ -17,7 +19,7 @@ from silo_core.progress import progress
 class Remembered:
     def __init__(self, model: LanguageModel, context: Context) -> None:
         self.model, self._name = model, context.name
-        self.memo = Memo(model.identity, context.use_cache)
+        self.memo = Memo(model.identity, context.use_cache, context.checkpoints)
 
     def score(self, requests: Sequence[Request]) -> list[NDArray[np.float64]]:
         return [np.array(row) for row in self._answers(requests, self._checked_scores)]
@@ -32,16 +34,41 @@ class Remembered:
         return scores
 
     def _answers(self, requests: Sequence[Any], ask: Callable[[list[Any]], Sequence[Any]]) -> list[Any]:
-        def answer(chunk: Sequence[Any]) -> list[bytes]:
-            return self.memo.through(
-                chunk,
-                lambda new: [json.dumps(value).encode() for value in ask([chunk[place] for place in new])],
-            )
+        distinct, size, answers = list(dict.fromkeys(requests)), self.model.chunk, {}
 
-        answers = []
-        with progress(self._name, len(requests), "prompts") as advance:
-            for start in range(0, len(requests), self.model.chunk):
-                stored = answer(requests[start : start + self.model.chunk])
-                answers += [json.loads(value) for value in stored]
-                advance(len(stored))
-        return answers
+        def answer(chunk: Sequence[Any]) -> int:
+            stored = self.memo.through(
+                chunk, lambda new: [json.dumps(value).encode() for value in ask([chunk[place] for place in new])]
+            )
+            answers.update(zip(chunk, map(json.loads, stored), strict=True))
+            return len(chunk)
+
+        chunks = [distinct[start : start + size] for start in range(0, len(distinct), size)]
+        with progress(self._name, len(distinct), "prompts") as advance:
+            if self.model.workers:
+                _side_by_side(answer, chunks, self.model.workers, advance)
+            else:
+                for chunk in chunks:
+                    advance(answer(chunk))
+        return [answers[request] for request in requests]
+
+
+def _side_by_side(
+    answer: Callable[[Any], int], chunks: list[Any], workers: int, advance: Callable[[int], None]
+) -> None:
+    """At the first fault, what has not been sent is not. What has been is paid for, and so is waited for."""
+    pool, failed = ThreadPoolExecutor(workers), Event()
+
+    def attempt(chunk: Any) -> int:
+        try:
+            return 0 if failed.is_set() else answer(chunk)
+        except BaseException:
+            failed.set()
+            raise
+
+    try:
+        for future in as_completed([pool.submit(attempt, chunk) for chunk in chunks]):
+            advance(future.result())
+    finally:
+        # After Ctrl-C nobody waits.
+        pool.shutdown(wait=failed.is_set(), cancel_futures=True)

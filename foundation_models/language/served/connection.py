@@ -4,11 +4,13 @@ import json
 import os
 import threading
 from collections import Counter
+from collections.abc import Callable
 from typing import Any
 
 import openai
 
 from foundation_models.language.options import ModelOptions
+from silo_core.checkpoints import Checkpoint
 from silo_core.errors import MethodError, first_line
 
 _LOCAL_HEADERS = {"host", "accept", "accept-encoding", "content-type", "content-length", "user-agent"}
@@ -23,7 +25,7 @@ class Refused(MethodError):
 
 
 class Connection:
-    def __init__(self, options: ModelOptions) -> None:
+    def __init__(self, options: ModelOptions, checkpoints: str | None = None) -> None:
         self._options, is_remote = options, options.remote_host() is not None
         variable = options.api_key_env or ("OPENAI_API_KEY" if is_remote else None)
         self._key = os.environ.get(variable, "").strip() if variable else ""
@@ -41,7 +43,10 @@ class Connection:
             max_retries=options.retries,
             http_client=http,
         )
-        self.usage: Counter[str] = Counter()
+        self._account = Checkpoint(checkpoints, "usage")
+        self.usage: Counter[str] = Counter(self._account.load())
+        """Also of the runs that this one resumes."""
+        self.on_answer: Callable[[str | None], None] = lambda model: None
         self.answered_by = options.model
         """The model that the server says it used. llama.cpp ignores the one that is asked for."""
         self._counting = threading.Lock()
@@ -72,6 +77,7 @@ class Connection:
             raise MethodError(f"{server} sent no answer: {self._line(answer)}")
         self.answered_by = str(answer.get("model") or self.answered_by)
         self._count(answer.get("usage") or {})
+        self.on_answer(str(answer["model"]) if answer.get("model") else None)
         return sorted(choices, key=lambda choice: choice.get("index") or 0)
 
     def _count(self, usage: dict[str, Any]) -> None:
@@ -80,6 +86,7 @@ class Connection:
             self.usage["requests_without_usage"] += usage.get("prompt_tokens") is None
             self.usage["input_tokens"] += usage.get("prompt_tokens") or 0
             self.usage["output_tokens"] += usage.get("completion_tokens") or 0
+            self._account.save(self.usage)
 
     def _line(self, said: object) -> str:
         """Some servers repeat a key that they reject."""

@@ -2,8 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from collections.abc import Mapping, Sequence
 from dataclasses import astuple
 from typing import Any
 
@@ -12,7 +11,8 @@ from foundation_models.language.interface import Completion, Request
 from foundation_models.language.options import ModelOptions
 from foundation_models.language.served import answers
 from foundation_models.language.served.connection import Connection
-from foundation_models.language.served.probe import ECHO, probe
+from foundation_models.language.served.probe import ECHO, Dialect, probe
+from silo_core.checkpoints import Checkpoint
 from silo_core.errors import MethodError
 from silo_core.shape import Shape
 
@@ -22,14 +22,25 @@ _PIECE = re.compile(r"[A-Za-z]{1,5}|\S")
 
 class ServedModel:
     shape: Shape | None = None
+    chunk = 1
 
-    def __init__(self, connection: Connection, options: ModelOptions) -> None:
-        self._connection, self._options = connection, options
-        self._dialect = probe(connection, options)
-        self._served = connection.answered_by
+    def __init__(self, connection: Connection, options: ModelOptions, checkpoints: str | None) -> None:
+        self._connection, self._options, self._probed = connection, options, Checkpoint(checkpoints, "probe")
+        if earlier := self._probed.load():
+            self._dialect, self._served = Dialect(*earlier["dialect"]), earlier["model"]
+            connection.on_answer = self._require_same
+        else:
+            self._dialect, self._served = probe(connection, options), connection.answered_by
+            self._probed.save({"dialect": astuple(self._dialect), "model": self._served})
         self.identity: tuple[object, ...] = ("server", options.base_url, options.model, self._served)
         self.identity += astuple(self._dialect)
-        self.window, self.scoring, self.chunk = options.window, self._dialect.scoring, 4 * options.concurrency
+        self.window, self.scoring, self.workers = options.window, self._dialect.scoring, options.concurrency
+
+    def _require_same(self, model: str | None) -> None:
+        """A resumed run does not pay for the probe again, so each answer must show that the model is still that one."""
+        if model not in {None, self._served}:
+            self._probed.save(None)
+            raise MethodError(f"the server now has {model}, not {self._served}. The same command starts anew with it")
 
     def facts(self) -> dict[str, Any]:
         usage, prices = self._connection.usage, (self._options.input_price, self._options.output_price)
@@ -59,14 +70,14 @@ class ServedModel:
         return text[pieces[-most].start() :] if keep_end else text[: pieces[most - 1].end()]
 
     def score(self, requests: Sequence[Request]) -> list[list[float]]:
-        return self._each(self._by_echo if self.scoring == "likelihood" else self._by_first_token, requests)
+        return list(map(self._by_echo if self.scoring == "likelihood" else self._by_first_token, requests))
 
     def generate(self, completions: Sequence[Completion]) -> list[str]:
         def complete(asked: Completion) -> str:
             settings = self._dialect.settings(asked.most_tokens)
             return answers.text(self._connection.ask(self._dialect.chat, asked.prompt, **settings)[0])
 
-        return self._each(complete, completions)
+        return list(map(complete, completions))
 
     def _by_echo(self, request: Request) -> list[float]:
         texts = [request.prompt, *(request.prompt + text for text in request.continuations)]
@@ -85,17 +96,6 @@ class ServedModel:
         if listed is None and (choice.get("finish_reason") == "length" or answers.text(choice)):
             raise MethodError("the server left out an answer's log-probabilities")
         return first_token_scores(listed or {}, [text.lstrip() if chat else text for text in request.continuations])
-
-    def _each(self, ask: Callable[[Any], Any], requests: Sequence[Any]) -> list[Any]:
-        """At the first fault, what has not been sent is not."""
-        pool = ThreadPoolExecutor(self._options.concurrency)
-        try:
-            futures = [pool.submit(ask, request) for request in requests]
-            for future in wait(futures, return_when=FIRST_EXCEPTION).done:
-                future.result()
-            return [future.result() for future in futures]
-        finally:
-            pool.shutdown(wait=False, cancel_futures=True)
 
 
 def first_token_scores(listed: Mapping[str, float], continuations: Sequence[str]) -> list[float]:

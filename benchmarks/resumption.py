@@ -1,0 +1,57 @@
+"""A method's folder of checkpoints in the run folder, and its seconds summed over resumptions."""
+
+import shutil
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from silo_core.checkpoints import LEAST_SECONDS, Checkpoint
+from silo_core.clock import Stopwatch
+from silo_core.progress import notice
+
+CHECKPOINTS = "checkpoints"
+
+
+@dataclass(frozen=True)
+class Sitting:
+    folder: Path
+    earlier_seconds: float
+    stopwatch: Stopwatch
+
+    @property
+    def seconds(self) -> float:
+        return self.earlier_seconds + self.stopwatch.seconds
+
+
+@contextmanager
+def sitting(run: Path, name: str, signature: str) -> Iterator[Sitting]:
+    """Other settings have another signature, and so never meet these checkpoints."""
+    (run / CHECKPOINTS).mkdir(mode=0o700, exist_ok=True)
+    folder = (run / CHECKPOINTS / name / signature).absolute()
+    folder.mkdir(parents=True, exist_ok=True)
+    clock, stop = Checkpoint(str(folder), "seconds"), threading.Event()
+    if earlier := clock.load():
+        notice(f"{name}: going on with what was done before.")
+    current = Sitting(folder, earlier or 0.0, Stopwatch())
+
+    def keep_time() -> None:
+        while not stop.wait(LEAST_SECONDS):
+            with suppress(OSError):  # the method's own next write will say that the disk is full
+                clock.save(current.seconds)
+
+    keeper = threading.Thread(target=keep_time, daemon=True)
+    keeper.start()
+    try:
+        yield current
+    finally:
+        stop.set()
+        keeper.join()
+
+
+def forget(run: Path, name: str) -> None:
+    """Once the method's result is stored."""
+    shutil.rmtree(run / CHECKPOINTS / name, ignore_errors=True)
+    with suppress(OSError):
+        (run / CHECKPOINTS).rmdir()

@@ -8,14 +8,16 @@ from pathlib import Path
 import torch
 
 from baselines_fl import class_weights, costs, descent, saved, tuning
-from baselines_fl.inference import joined, predict
+from baselines_fl.inference import Answers, joined, predict
 from baselines_fl.job import decay
 from baselines_fl.learners.choice import Blueprint
 from baselines_fl.learners.learner import Classifier, Learner, finite
 from baselines_fl.options import AloneOptions, CentralOptions
 from baselines_fl.randomness import seeded
-from leaf_data.access import Access
+from baselines_fl.user_by_user import user_by_user
+from leaf_data.access import Access, Silo
 from leaf_data.examples import Examples
+from silo_core.checkpoints import Checkpoint
 from silo_core.clock import untimed
 from silo_core.context import Context
 from silo_core.errors import MethodError
@@ -27,14 +29,15 @@ from silo_core.seeds import generator
 def local_only(access: Access, options: AloneOptions, pretrained: Path | None, context: Context) -> Outcome:
     """Everyone starts from the same public weights: pretrained, or drawn from the seed."""
     _, learner = _start(access, options, pretrained, context)
-    start, answers = learner.flat(), []
-    with progress(context.name, len(access.scored), "users") as advance:
-        for silo in access.silos(options.max_examples):
-            learner.load_flat(start)
-            if not _fit(learner, silo.train, options, context, silo.user, lambda steps: None):
-                raise MethodError(f"the model of user {silo.user!r} is not finite; lower learning_rate")
-            answers.append(predict(learner, silo.test))
-            advance(1)
+    start = learner.flat()
+
+    def answer(_: int, silo: Silo) -> Answers:
+        learner.load_flat(start)
+        if not _fit(learner, silo.train, options, context, silo.user, lambda steps: None):
+            raise MethodError(f"the model of user {silo.user!r} is not finite; lower learning_rate")
+        return predict(learner, silo.test)
+
+    answers = user_by_user(access, options.max_examples, context, context.name, answer)
     learner.load_flat(start)
     return Outcome(
         *joined(answers), user_costs=costs.local_only(access, learner, options), details=_facts(access, learner)
@@ -51,7 +54,15 @@ def central(access: Access, options: CentralOptions, pretrained: Path | None, co
         learner.load_flat(start)
         chosen = options.model_copy(update={"learning_rate": rate, "epochs": options.passes(len(examples))})
         with progress(what, chosen.epochs * math.ceil(len(examples) / options.batch_size), "steps") as advance:
-            return _fit(learner, examples, chosen, context, "", advance)
+            return _fit(
+                learner,
+                examples,
+                chosen,
+                context,
+                "",
+                advance,
+                Checkpoint(context.checkpoints, f"{len(examples)} at {rate}"),
+            )
 
     rate, search = options.learning_rate, dict[str, object]()
     if options.tune:
@@ -87,6 +98,7 @@ def _fit(
     context: Context,
     who: str,
     advance: Callable[[int], None],
+    checkpoint: Checkpoint | None = None,
 ) -> bool:
     """Whether the model stayed finite."""
     if isinstance(learner, Classifier) and options.class_weights == "balanced" and len(examples):
@@ -101,7 +113,7 @@ def _fit(
             advance(1)
 
     with seeded(context.device, context.seed, "dropout alone", who):
-        descent.descend(learner.train(), steps(), options.optimizer)
+        descent.descend(learner.train(), steps(), options.optimizer, checkpoint=checkpoint)
     return finite(learner.flat())
 
 

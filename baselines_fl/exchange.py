@@ -45,10 +45,15 @@ class Exchange:
     def __init__(self, trainer: Trainer, engine: Engine, roles: Roles, budget: Budget | None) -> None:
         self._trainer, self._engine, self._cohorts, self._budget = trainer, engine, roles.cohorts, budget
         self._scored, self._attackers = set(roles.scored.tolist()), set(roles.attackers.tolist())
-        self.states, self.tally = States(trainer.learner.device), Tally(len(trainer.federation))
+        self.states, self.tally = (
+            States(trainer.learner.device, trainer.job.checkpoints),
+            Tally(len(trainer.federation)),
+        )
         options = trainer.job.options
         self._sums = options.strategy in MEAN_RULES
-        untouched = not (self._attackers or options.compressed or trainer.job.clip(1))
+        untouched = not (
+            self._attackers or options.compressed or (trainer.job.clip(1) and not trainer.learner.has_taps)
+        )
         self._fuses = engine.in_process and self._sums and untouched
         self._last: tuple[ArrayRecord | None, Tensor] = (None, torch.empty(0))
 
@@ -66,7 +71,7 @@ class Exchange:
         if self._budget:
             deviation = self._budget.multiplier * (self._trainer.job.clip(number) or 0)
             noise = self._cohorts.draws("noise", number)
-            result = averaging.noisy_mean(updates, start, deviation, self._cohorts.size, noise), 1
+            result = averaging.noisy_mean(chain(fused, updates), start, deviation, self._cohorts.size, noise), 1
             self.tally.noisy_rounds += 1
         elif found := (fused[0] if fused and not users else averaging.mean(chain(fused, updates))):
             result = found
@@ -87,14 +92,20 @@ class Exchange:
         return replies
 
     def _fused(self, number: int, users: list[int], start: Tensor) -> tuple[list[averaging.Weighted], list[int]]:
-        """The mean update of those who share one backward pass, and the other users."""
-        trainer = self._trainer
+        """The mean update of those who share one backward pass, or under DP their sum; and the other users."""
+        trainer, bound = self._trainer, self._trainer.job.clip(number)
         sharing = [user for user in users if trainer.takes_one_step(user)] if self._fuses else []
+        if not sharing:
+            return [], users
         try:
-            update = trainer.fused_mean(sharing, number, start) if sharing else None
+            if bound is None:
+                update = trainer.fused_mean(sharing, number, start)
+            else:
+                update = trainer.clipped_sum(sharing, number, start, bound)
+                update /= 1 if self._budget else int(trainer.sizes[sharing].sum())
         except Exception:  # the loop over single users finds who is at fault
-            update = None
-        if update is None or not finite(update):
+            return [], users
+        if not finite(update):
             return [], users
         self.tally.add(sharing, update.nbytes, trainer.sizes[sharing])
         self.tally.fused += len(sharing)
@@ -122,7 +133,7 @@ class Exchange:
             size = len(update) if isinstance(update, bytes) else update.nbytes
             self.tally.add(order.user, size, upload.examples_seen)
             self.tally.attacks += order.user in self._attackers
-            self.states.put(order.user, upload.state)
+            self.states.put(order.user, number, upload.state)
             if isinstance(update, bytes):
                 update = torch.from_numpy(trainer.codec.decode(update)).to(order.start.device)
             yield order, update if bound is None else averaging.clipped(update, bound), upload.loss

@@ -16,7 +16,7 @@ from baselines_fl.exchange import Diverged, Roles
 from baselines_fl.inference import predict
 from baselines_fl.job import Job
 from baselines_fl.options import FedAvgOptions
-from baselines_fl.server_app import Observer, Trained, serve
+from baselines_fl.server_app import Trained, serve
 from baselines_fl.steps import poison
 from baselines_fl.tally import Tally
 from baselines_fl.trainer import Trainer
@@ -25,10 +25,11 @@ from leaf_data.examples import Examples
 from leaf_data.federation import Federation
 from leaf_data.grouping import Indices
 from leaf_data.validation import validation_of
+from silo_core.checkpoints import Checkpoint
 from silo_core.clock import untimed
 from silo_core.context import Context
 from silo_core.outcome import Outcome
-from silo_core.progress import progress
+from silo_core.progress import counter
 
 
 @dataclass(frozen=True)
@@ -79,19 +80,19 @@ def _train(job: Job, roles: Roles, budget: accounting.Budget | None, inputs: Exa
         trainer = Trainer(job.changed(learning_rate=rate))
     learner, rounds = trainer.learner, job.options.rounds
     shown = set(np.linspace(0, rounds, job.options.curve_points + 1).round().astype(int).tolist()) - {rounds}
-    curve = {0: predict(learner, inputs)[0]}
-    with progress(job.context.name, rounds, "rounds") as advance:
+    curve = {"0": predict(learner, inputs)[0]}
+    with counter(job.context.name, rounds, "rounds") as reach:
 
         def observe(number: int, cohort: list[int], weights: Tensor) -> None:
             if number in shown:
                 learner.load_flat(weights)
-                curve[number] = predict(learner, inputs)[0]
-            advance(1)
+                curve[str(number)] = predict(learner, inputs)[0]
+            reach(number)
 
-        trained = serve(trainer, connect(trainer), roles, budget, observe)
+        trained = serve(trainer, connect(trainer), roles, budget, observe, curve)
     for trial in trials:
         trained.tally.absorb(trial, trainer.federation.population)
-    return _Training(trainer, trained, curve, search)
+    return _Training(trainer, trained, {int(number): seen for number, seen in curve.items()}, search)
 
 
 def _tune(job: Job, roles: Roles, connect: Connect, tallies: list[Tally]) -> tuple[float, dict[str, Any]]:
@@ -105,10 +106,9 @@ def _tune(job: Job, roles: Roles, connect: Connect, tallies: list[Tally]) -> tup
 
     def trial(rate: float) -> list[str] | None:
         trainer = Trainer(short.changed(learning_rate=rate))
-        with progress(f"{context.name}: rate {rate:g}", rounds, "rounds") as advance:
-            observe: Observer = lambda *facts: advance(1)  # noqa: E731
+        with counter(f"{context.name}: rate {rate:g}", rounds, "rounds") as reach:
             try:
-                trained = serve(trainer, connect(trainer), roles, None, observe)
+                trained = serve(trainer, connect(trainer), roles, None, lambda number, *_: reach(number))
             except Diverged:
                 return None
         trained.states.close()
@@ -124,7 +124,11 @@ def _class_weights(job: Job, cohorts: Cohorts, budget: accounting.Budget | None)
         return None
     federation, users = job.open_federation(), cohorts.population
     if budget and budget.counts_noise:
-        return class_weights.private(federation, users, budget.counts_noise, cohorts.draws("class counts", 0))
+        # A resumed run has another secret seed, and to count again would spend more than is accounted.
+        counted = Checkpoint(job.context.checkpoints, "class weights")
+        random = cohorts.draws("class counts", 0)
+        counted.save(weights := counted.load() or class_weights.private(federation, users, budget.counts_noise, random))
+        return weights
     return class_weights.shared(federation, users)
 
 

@@ -1,6 +1,5 @@
 """Train a head alone, on what a frozen public encoder makes of each user's examples on their device."""
 
-import tempfile
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -17,8 +16,8 @@ from foundation_models.encoders import Encoder
 from leaf_data.access import Access
 from leaf_data.examples import Examples
 from leaf_data.federation import Federation
-from silo_core.cache import cache_folder
 from silo_core.outcome import Outcome
+from silo_core.scratch import scratch
 
 
 def run(
@@ -27,10 +26,10 @@ def run(
     """`train` gets the folder of the embeddings."""
     parts = _training_inputs(access, options, seed)
     parts["test inputs"] = access.test_inputs()
-    with tempfile.TemporaryDirectory(dir=cache_folder("scratch")) as folder:
+    with scratch() as folder:
         embedded = ((some.table["row"].to_numpy(), encoder.embed(some, what)) for what, some in parts.items() if some)
-        write_embeddings(embedded, Path(folder))
-        outcome = train(Path(folder))
+        write_embeddings(embedded, folder)
+        outcome = train(folder)
     outcome = costs.with_encoder(outcome, access, encoder, options)
     details = outcome.details | {"truncated_inputs": encoder.truncated}
     return replace(outcome, details=details, cached=encoder.memo.served)

@@ -7,6 +7,7 @@ from pydantic import BaseModel
 
 from baselines_fl.options import FedAvgOptions, TrainingOptions
 from leaf_data.federation import Federation
+from silo_core.cache import digest
 from silo_core.context import Context
 
 _HEAD_GRADIENT = 5
@@ -25,6 +26,12 @@ class Job(BaseModel, frozen=True):
     pretrained: Path | None = None
     """The folder of the model that training starts from, of the public vocabulary, or of frozen embeddings."""
     class_weights: list[float] | None = None
+
+    @property
+    def checkpoints(self) -> str | None:
+        """Each trial of a search has a folder of its own."""
+        folder, options = self.context.checkpoints, self.options
+        return folder and str(Path(folder, digest([self.federation.name, options.rounds, options.learning_rate])))
 
     def open_federation(self) -> Federation:
         return Federation(self.federation).capped(train=self.options.max_examples)

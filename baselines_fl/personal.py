@@ -11,11 +11,11 @@ from baselines_fl.server_app import Trained
 from baselines_fl.steps import poison
 from baselines_fl.trainer import Trainer
 from baselines_fl.turn import Turn
+from baselines_fl.user_by_user import user_by_user
 from leaf_data.access import Access, Silo
 from leaf_data.examples import Examples
 from silo_core.errors import MethodError
 from silo_core.outcome import Outcome
-from silo_core.progress import progress
 from silo_core.seeds import derive, generator
 
 _CLIENT_RATE = PersonalisedOptions.model_fields["personal_rate"].default
@@ -29,41 +29,41 @@ def _last_epochs(trainer: Trainer, options: FedAvgOptions) -> int:
 
 def predictions(access: Access, trainer: Trainer, trained: Trained, options: FedAvgOptions) -> Outcome:
     learner, adapts = trainer.learner, _last_epochs(trainer, options) > 0
-    answers: list[Answers] = []
-    shared: list[str] = []
-    triggered: list[str] = []
+    context, holders = trainer.job.context, list(trained.peers)
 
-    def answer(inputs: Examples) -> None:
-        answers.append(predict(learner, inputs))
-        if options.attack == "model-replacement":
-            triggered.extend(predict(learner, poison.triggered(inputs, access.kind, access.classes))[0])
+    def answer(inputs: Examples) -> tuple[Answers, list[str]]:
+        """For the inputs as they are, and with an attacker's trigger."""
+        if options.attack != "model-replacement":
+            return predict(learner, inputs), []
+        return predict(learner, inputs), predict(learner, poison.triggered(inputs, access.kind, access.classes))[0]
 
-    if not adapts and not trained.peers:
-        learner.load_flat(trained.weights)
-        answer(access.test_inputs())
+    def own_answer(user: int, silo: Silo) -> tuple[Answers, list[str], list[str], int]:
+        """Also the shared model's predictions, and how many examples the user then trained on."""
+        if holders:
+            asked = holders[derive(context.seed, "peer", silo.user) % len(holders)]
+            learner.load_flat(to_flat(trained.peers[user if user in trained.peers else asked], learner))
+        else:
+            learner.load_flat(trained.weights)
+        before = predict(learner, silo.test)[0] if adapts else []
+        seen = _adapt(trainer, trained, options, user, silo) if adapts else 0
+        return *answer(silo.test), before, seen
+
+    if adapts or holders:
+        rows = user_by_user(access, options.max_examples, context, f"{context.name}: own models", own_answer)
+        trained.tally.examples[access.scored] += [row[3] for row in rows]
     else:
-        holders = list(trained.peers)
-        with progress(f"{trainer.job.context.name}: own models", len(access.scored), "users") as advance:
-            for user, silo in zip(access.scored.tolist(), access.silos(options.max_examples), strict=True):
-                if holders:
-                    asked = holders[derive(trainer.job.context.seed, "peer", silo.user) % len(holders)]
-                    learner.load_flat(to_flat(trained.peers[user if user in trained.peers else asked], learner))
-                else:
-                    learner.load_flat(trained.weights)
-                if adapts:
-                    shared += predict(learner, silo.test)[0]
-                    _adapt(trainer, trained, options, user, silo)
-                answer(silo.test)
-                advance(1)
-    made, scores = joined(answers)
+        learner.load_flat(trained.weights)
+        rows = [(*answer(access.test_inputs()), [], 0)]
+    made, scores = joined([row[0] for row in rows])
+    triggered, shared = [one for row in rows for one in row[1]], [one for row in rows for one in row[2]]
     # A destroyed model's scores are no numbers, and its answer is the first class.
     scores = None if scores is None or np.isnan(scores).any() else scores
     return Outcome(made, scores, before=shared or None, triggered=triggered or None)
 
 
-def _adapt(trainer: Trainer, trained: Trained, options: FedAvgOptions, user: int, silo: Silo) -> None:
+def _adapt(trainer: Trainer, trained: Trained, options: FedAvgOptions, user: int, silo: Silo) -> int:
     if not len(silo.train) or trained.destroyed_in:
-        return
+        return 0
     context, learner = trainer.job.context, trainer.learner
     random = generator(context.seed, "personal batches", silo.user)
     share = options.personal_rate if isinstance(options, PersonalisedOptions) else _CLIENT_RATE
@@ -74,6 +74,6 @@ def _adapt(trainer: Trainer, trained: Trained, options: FedAvgOptions, user: int
     turn = Turn(learner.train(), silo.user, number, rate, state, True, {}, examples, own, random)
     with seeded(context.device, context.seed, "personal dropout", silo.user):
         getattr(trainer.client, "personalise", Turn.fit)(turn)
-    trained.tally.examples[user] += turn.examples_seen
     if not finite(learner.flat()) and not trained.tally.attacks:
         raise MethodError(f"the personal model of user {silo.user!r} is not finite; lower the learning rates")
+    return turn.examples_seen

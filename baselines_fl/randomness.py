@@ -18,3 +18,11 @@ def seeded(device: str, seed: int, purpose: str, *where: int | str) -> Iterator[
         yield
     finally:
         torch.set_rng_state(state)
+
+
+def random_state(device: torch.device) -> torch.Tensor:
+    return torch.get_rng_state() if device.type == "cpu" else torch.get_device_module(device).get_rng_state(device)
+
+
+def set_random_state(device: torch.device, state: torch.Tensor) -> None:
+    torch.set_rng_state(state) if device.type == "cpu" else torch.get_device_module(device).set_rng_state(state, device)

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import torch
 from safetensors import SafetensorError
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load_file, save
 
 from baselines_fl.inference import Answers, predict
 from baselines_fl.learners.choice import Blueprint
@@ -36,7 +36,7 @@ def write(blueprint: Blueprint, learner: Learner, folder: Path) -> None:
         name: value.cpu().clone(memory_format=torch.contiguous_format) for name, value in learner.weights().items()
     }
     with atomic(folder / WEIGHTS) as temporary:
-        save_file(weights, temporary)
+        temporary.write_bytes(save(weights))
     options = blueprint.options.model_dump(include=set(ModelOptions.model_fields))
     write_text(folder / FACTS, json.dumps({"format": FORMAT, **vars(blueprint), "options": options}, indent=1) + "\n")
 

@@ -5,6 +5,7 @@ import random
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from flwr.app import ArrayRecord
@@ -18,6 +19,7 @@ from baselines_fl.exchange import Diverged, Engine, Exchange, Roles
 from baselines_fl.gossip import Gossip
 from baselines_fl.learners.learner import finite
 from baselines_fl.records import to_record
+from baselines_fl.resuming import Journal
 from baselines_fl.states import States
 from baselines_fl.tally import Tally
 from baselines_fl.trainer import Trainer
@@ -27,7 +29,7 @@ from silo_core.seeds import derive
 _TIDY_ROUNDS = 10
 
 Observer = Callable[[int, list[int], Tensor], None]
-"""Called after each round with its number, its cohort and the new weights."""
+"""Called after each round with its number, its cohort and the new weights; again for a resumed round."""
 
 
 @dataclass
@@ -42,21 +44,34 @@ class Trained:
     reason: str = ""
 
 
-def serve(trainer: Trainer, engine: Engine, roles: Roles, budget: Budget | None, observe: Observer) -> Trained:
-    """Train from the learner's present weights."""
+def serve(
+    trainer: Trainer,
+    engine: Engine,
+    roles: Roles,
+    budget: Budget | None,
+    observe: Observer,
+    notes: dict[str, Any] | None = None,
+) -> Trained:
+    """Train from the learner's present weights, or from the job's checkpoint, which also restores `notes`."""
     job = trainer.job
     # Flower would print ten lines a round.
     logging.getLogger("flwr").setLevel(logging.CRITICAL)
     exchange = Exchange(trainer, engine, roles, budget)
     grid, strategy = CohortGrid(exchange), strategies.build(job.options, roles.cohorts.size, job.context.seed)
     trained = Trained(trainer.learner.flat(), exchange.tally, exchange.states, {})
+    journal = Journal(job, strategy, exchange, {} if notes is None else notes)
+    done, first, resumed = journal.restore(to_record(trainer.learner.weights()))
+    grid.cohort = roles.cohorts(done) if done else []
 
-    def after_round(number: int, arrays: ArrayRecord) -> None:
+    def after_round(since: int, arrays: ArrayRecord) -> None:
+        number = done + since
         trained.weights = weights = exchange.current(arrays)
         if not finite(weights):
             raise Diverged(f"the model is not finite after round {number}; lower the learning rates")
         if number:
             observe(number, grid.cohort, weights)
+        if since:
+            journal.note(number, arrays)
         if number % _TIDY_ROUNDS == 0:
             return_freed()
         if number < job.options.rounds:
@@ -67,7 +82,7 @@ def serve(trainer: Trainer, engine: Engine, roles: Roles, budget: Budget | None,
 
     try:
         with _own_globals(), np.errstate(over="ignore", invalid="ignore"):
-            strategy.start(grid, to_record(trainer.learner.weights()), job.options.rounds, evaluate_fn=after_round)
+            resumed.start(grid, first, job.options.rounds - done, train_config=journal.config, evaluate_fn=after_round)
     except Diverged as error:
         if not exchange.tally.attacks:
             raise

@@ -1,6 +1,7 @@
 """What the users really sent, received and trained on."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -19,6 +20,20 @@ class Tally:
         self.uploads[users] += 1
         self.upload_bytes[users] += upload_bytes
         self.examples[users] += examples
+
+    def state(self, anonymous: bool) -> dict[str, Any]:
+        """For a checkpoint, with only the users who took part, or none."""
+        users = np.flatnonzero(self.downloads) if not anonymous else np.arange(0)
+        return {
+            name: value[users] if isinstance(value, np.ndarray) else value for name, value in vars(self).items()
+        } | {"users": users}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        for name, value in vars(self).items():
+            if isinstance(value, np.ndarray):
+                value[state["users"]] = state[name]
+            else:
+                setattr(self, name, state[name])
 
     def absorb(self, trial: "Tally", users: Indices) -> None:
         """Add the costs of a trial, whose users are these of ours."""

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from baselines_fl import descent, plugged
+from baselines_fl import clipping, descent, plugged
 from baselines_fl.job import Job
 from baselines_fl.learners.choice import Blueprint
 from baselines_fl.learners.learner import Weights, finite
@@ -110,13 +110,34 @@ class Trainer:
 
     def fused_mean(self, users: Sequence[int], round_number: int, start: Tensor) -> Tensor:
         """The mean of these users' updates, weighted by their examples, from one backward pass."""
-        drawn = [user for user in users if self.sizes[user] < self._stock[user]]
-        parts = [self.federation.train_rows(sorted(set(users) - set(drawn)))]
-        parts += [self._drawn(*who, round_number)[0] for who in zip(drawn, self.federation.names(drawn), strict=True)]
-        examples = self.federation.examples.take(np.concatenate(parts))
+        _, examples = self._together(users, round_number)
         self.learner.train().load_flat(start)
         descent.backward(self.learner, examples, -self.job.learning_rate(round_number) / len(examples))
         return self.learner.flat_gradient()
+
+    def clipped_sum(self, users: Sequence[int], round_number: int, start: Tensor, bound: float) -> Tensor:
+        """The sum of these one-step users' clipped updates: weighted by their examples, or under DP alike."""
+        self.learner.train().load_flat(start)
+        total, rate, by_size = torch.zeros_like(start), self.job.learning_rate(round_number), self._by_size(users)
+        for part in np.split(
+            by_size, np.flatnonzero(np.diff(self.sizes[by_size].cumsum() // self.learner.examples_at_once)) + 1
+        ):
+            ordered, examples = self._together(part.tolist(), round_number)
+            sizes = self.sizes[ordered]
+            weights = np.ones_like(sizes) if self.job.options.private else sizes
+            clipping.add_clipped(total, self.learner, examples, sizes, weights, rate, bound)
+        return total
+
+    def _by_size(self, users: Sequence[int]) -> Indices:
+        return np.array(sorted(users, key=self.sizes.__getitem__), np.intp)
+
+    def _together(self, users: Sequence[int], round_number: int) -> tuple[list[int], Examples]:
+        """The round's examples user after user, and the users in that order."""
+        drawn = [user for user in users if self.sizes[user] < self._stock[user]]
+        whole = [user for user in users if self.sizes[user] == self._stock[user]]
+        parts = [self.federation.train_rows(whole)]
+        parts += [self._drawn(*who, round_number)[0] for who in zip(drawn, self.federation.names(drawn), strict=True)]
+        return whole + drawn, self.federation.examples.take(np.concatenate(parts))
 
     def _drawn(self, user: int, name: str, round_number: int) -> tuple[Indices, np.random.Generator]:
         """The rows of the round's examples, shuffled, and the generator that goes on to shuffle them."""

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from baselines_fl.learners.learner import Classifier
+from baselines_fl.learners.learner import Classifier, Tap
 from foundation_models.encoders import Vectors
 from leaf_data.examples import Examples
 
@@ -43,7 +43,7 @@ class Stored:
 
 
 class Head(Classifier):
-    examples_at_once = 4096
+    examples_at_once, has_taps = 4096, True
 
     def __init__(self, classes: Sequence[str], embed: Callable[[Examples], Vectors], width: int) -> None:
         super().__init__(classes)
@@ -53,4 +53,11 @@ class Head(Classifier):
         nn.init.zeros_(self.linear.bias)
 
     def logits(self, examples: Examples) -> Tensor:
-        return self.linear(_SCALE * torch.from_numpy(self._embed(examples)).to(self.device))
+        return self.linear(self._inputs(examples))
+
+    def tapped(self, examples: Examples) -> tuple[Tensor, list[Tap]]:
+        logits = self.linear(inputs := self._inputs(examples)[:, None])
+        return self.losses_of(logits[:, 0], examples), [Tap(logits, {"linear.weight": inputs}, ("linear.bias",))]
+
+    def _inputs(self, examples: Examples) -> Tensor:
+        return _SCALE * torch.from_numpy(self._embed(examples)).to(self.device)

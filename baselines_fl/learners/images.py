@@ -26,9 +26,12 @@ class Cnn(Classifier):
         )
 
     def logits(self, examples: Examples) -> Tensor:
+        return self.layers(self.inputs(examples))
+
+    def inputs(self, examples: Examples) -> Tensor:
         pixels = torch.from_numpy(self._pixels(examples)).to(self.device).permute(0, 3, 1, 2)
         # White becomes 0, so that the paper around a letter is like the padding.
-        return self.layers(1 - pixels / 255)
+        return 1 - pixels / 255
 
     def _pixels(self, examples: Examples) -> np.ndarray:
         """Decoding takes as long as training, so a bounded number of images is kept."""

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
@@ -15,6 +16,20 @@ from leaf_data.examples import Examples
 Weights = dict[str, Tensor]
 
 
+@dataclass(frozen=True)
+class Tap:
+    """A layer in a pass. Each tensor has an axis for the examples and one for the places in an example."""
+
+    outputs: Tensor
+    inputs: dict[str, Tensor]
+    """For each of its weights by name, what that is multiplied with; or for an embedding the ids, 0 being padding."""
+    biases: tuple[str, ...] = ()
+
+    @property
+    def looks_up(self) -> bool:
+        return not next(iter(self.inputs.values())).is_floating_point()
+
+
 class Learner(nn.Module):
     examples_at_once = 512
     """How many examples fit in one pass."""
@@ -22,6 +37,8 @@ class Learner(nn.Module):
     """Whether batch normalisation keeps the statistics that it starts with."""
     known = True
     """False for a user's own model, whose layers may mix a batch or draw at random unseen."""
+    has_taps = False
+    """Whether it has `tapped`."""
     _first_buffers: Mapping[str, Tensor] = {}
 
     def losses(self, examples: Examples) -> Tensor:
@@ -30,6 +47,10 @@ class Learner(nn.Module):
 
     def predict(self, examples: Examples) -> tuple[list[str], NDArray[np.floating] | None]:
         """A prediction for each example and, for classes, their log-probabilities."""
+        raise NotImplementedError
+
+    def tapped(self, examples: Examples) -> tuple[Tensor, list[Tap]]:
+        """The same losses, from a pass that shows every layer with a weight."""
         raise NotImplementedError
 
     def truncated(self, examples: Examples) -> int:
@@ -115,9 +136,12 @@ class Classifier(Learner):
         raise NotImplementedError
 
     def losses(self, examples: Examples) -> Tensor:
+        return self.losses_of(self.logits(examples), examples)
+
+    def losses_of(self, logits: Tensor, examples: Examples) -> Tensor:
         targets = torch.tensor([self._numbers[label] for label in examples.labels], device=self.device)
         weights = None if self.class_weights is None else torch.tensor(self.class_weights, device=self.device)
-        return nn.functional.cross_entropy(self.logits(examples), targets, weights, reduction="none")
+        return nn.functional.cross_entropy(logits, targets, weights, reduction="none")
 
     def predict(self, examples: Examples) -> tuple[list[str], NDArray[np.floating] | None]:
         scores = self.logits(examples).float().log_softmax(-1).cpu().numpy()

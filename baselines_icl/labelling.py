@@ -14,6 +14,7 @@ from baselines_icl.prompter import Prompter
 from baselines_icl.spellings import first_words_differ, match, spellings, summed
 from foundation_models.language.interface import Completion, Request
 from foundation_models.language.remembered import Remembered
+from prompts.fitting import Fitted
 from silo_core.errors import MethodError
 
 AFTER_FIRST_LINE = r"\S.*\n"
@@ -43,7 +44,15 @@ class Labeller:
         self.unmatched: Counter[str] = Counter()
 
     def choose(self, asks: list[Ask]) -> list[str]:
-        fitted = [self._prompter.write(number, self._questions[number], classes) for number, classes in asks]
+        """An input that the guard blocks gets no label."""
+        written = self._prompter.write(asks, self._questions)
+        labels = dict(zip(written, self._choose(list(written), list(written.values())), strict=True))
+        if self.scoring != "generate":
+            scores = dict(zip(written, self.scores, strict=True))
+            self.scores = [scores.get(ask, np.full(len(ask[1]), -np.inf)) for ask in asks]
+        return [labels.get(ask, "") for ask in asks]
+
+    def _choose(self, asks: list[Ask], fitted: list[Fitted]) -> list[str]:
         free = CONTENT_FREE if self._options.calibrate else ()
         prompts = [
             [*(self._prompter.with_input(text, one.shots, classes) for text in free), one.prompt]

@@ -39,6 +39,16 @@ class PromptOptions(ModelOptions):
     template: str | None = Field(None, min_length=1, description="A TOML file with your own wording.")
     max_tokens: PositiveInt = Field(128, description="Longest input or demonstration; the rest is cut, and counted.")
     answer_tokens: PositiveInt = Field(16, description="Longest generated answer.")
+    guard: Literal["off", "report", "block", "rewrite"] = Field(
+        "off", description="What is done with texts that give their writer away, before the model gets them."
+    )
+    guard_model: str | None = Field(None, min_length=1, description="A folder of `guard train`; by default its own.")
+    guard_band: Literal["MEDIUM", "HIGH"] = Field("HIGH", description="The guard acts from this band on.")
+    guard_rewriter: str = Field(
+        "HuggingFaceTB/SmolLM2-360M-Instruct",
+        min_length=1,
+        description="The local model that rewrites; none only masks.",
+    )
 
     @property
     def uses_encoder(self) -> bool:
@@ -55,6 +65,7 @@ class PromptOptions(ModelOptions):
             and not self.instruction,
             "select=nearest chooses among a user's own examples, so it needs demos=own": self.uses_encoder
             and self.demos != "own",
+            "guard_model does nothing without guard=report, block or rewrite": self.guard_model and self.guard == "off",
         }
         for reason in (reason for reason, arises in conflicts.items() if arises):
             raise InputError(f"{reason}.")

@@ -6,8 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from baselines_icl.decomposition import Ask
 from baselines_icl.demonstrations import Demonstrations, Question
 from baselines_icl.options import PromptOptions
+from baselines_icl.screening import Screen
 from foundation_models.language.interface import LanguageModel
 from leaf_data.access import Access
 from leaf_data.kinds import Kind
@@ -20,9 +22,15 @@ _SPARE_TOKENS = 8  # for another spelling of a label, or a content-free input th
 
 class Prompter:
     def __init__(
-        self, access: Access, template: Template, model: LanguageModel, options: PromptOptions, context: Context
+        self,
+        access: Access,
+        template: Template,
+        model: LanguageModel,
+        options: PromptOptions,
+        context: Context,
+        screen: Screen | None,
     ) -> None:
-        self.classes, self._model = tuple(access.classes), model
+        self.classes, self._model, self._screen = tuple(access.classes), model, screen
         self.template = template if options.instruction else template.model_copy(update={"instruction": ""})
         if options.group_size != "all" and options.group_size < len(self.classes):
             self.template = self.template.listing_classes()
@@ -36,12 +44,24 @@ class Prompter:
         self._clipped: set[int] = set()
         self._seen: dict[int, list[str]] | None = {} if context.keep_prompts else None
 
-    def write(self, number: int, question: Question, classes: tuple[str, ...]) -> Fitted:
-        """The prompt for the input of this number that asks among these classes."""
+    def write(self, asks: Sequence[Ask], questions: Sequence[Question]) -> dict[Ask, Fitted]:
+        """The prompt for each input that asks among these classes, unless the guard has blocked it."""
+        written = {(number, classes): self._draft(number, questions[number], classes) for number, classes in asks}
+        if self._screen:
+            admitted = self._screen.admit([number for number, _ in written], list(written.values()))
+            written = {ask: self._fit(*ask, *shown) for ask, shown in zip(written, admitted, strict=True) if shown}
+        for number, _ in asks:
+            self.keep(number, [])
+        self._shots += [len(fitted.shots) for fitted in written.values()]
+        return written
+
+    def _draft(self, number: int, question: Question, classes: tuple[str, ...]) -> Fitted:
         shown = list(map(self._clip, self._demonstrations.of(question, () if classes == self.classes else classes)))
-        fitted = self._fitter.fit(partial(self.template.prompt, classes=classes), shown, question.query)
-        self._shots.append(len(fitted.shots))
-        self._dropped += len(shown) - len(fitted.shots)
+        return self._fit(number, classes, shown, question.query)
+
+    def _fit(self, number: int, classes: tuple[str, ...], shots: list[Shot], query: Shot) -> Fitted:
+        fitted = self._fitter.fit(partial(self.template.prompt, classes=classes), shots, query)
+        self._dropped += len(shots) - len(fitted.shots)
         self._clipped |= {number} if fitted.clipped else set()
         return fitted
 
@@ -54,11 +74,11 @@ class Prompter:
 
     def kept(self) -> list[list[str]] | None:
         """For each input, every prompt that went into its answer. The deciding one is last."""
-        return None if self._seen is None else [self._seen[number] for number in sorted(self._seen)]
+        return None if self._seen is None else [self._seen[number] or [""] for number in sorted(self._seen)]
 
     def counts(self) -> dict[str, Any]:
         return {
-            "mean_shots": float(np.mean(self._shots)),
+            "mean_shots": float(np.mean(self._shots or [0])),
             "prompt_count": len(self._shots),
             "dropped_shots": self._dropped,
             "truncated_inputs": len(self._clipped),

@@ -11,6 +11,7 @@ from baselines_icl.demonstrations import Question
 from baselines_icl.labelling import AFTER_FIRST_LINE, Labeller, answer_line
 from baselines_icl.options import PromptOptions
 from baselines_icl.prompter import Prompter
+from baselines_icl.screening import Judge, Screen
 from foundation_models.language.interface import Completion, LanguageModel
 from foundation_models.language.remembered import Remembered
 from leaf_data.access import Access
@@ -30,8 +31,10 @@ def predict(
     model: LanguageModel,
     options: PromptOptions,
     context: Context,
+    judge: Judge | None = None,
 ) -> Outcome:
-    prompter, remembered = Prompter(access, template, model, options, context), Remembered(model, context)
+    screen = Screen(judge, questions, options, bool(access.classes)) if judge else None
+    prompter, remembered = Prompter(access, template, model, options, context, screen), Remembered(model, context)
     bill = Bill(questions, model)
     if access.classes:
         outcome = _classify(questions, prompter, remembered, options, bill, context.seed)
@@ -39,6 +42,9 @@ def predict(
         outcome = _answer(questions, prompter, remembered, options, bill, access.kind)
     details = outcome.details | prompter.counts() | {"unparsed": outcome.predictions.count("")} | model.facts()
     costs = bill.costs(access, options)
+    if screen:
+        details |= screen.details() | {"unparsed": details["unparsed"] - screen.blocked}
+        costs |= screen.exposure()
     return replace(outcome, prompts=prompter.kept(), user_costs=costs, details=details, cached=remembered.memo.served)
 
 
@@ -58,10 +64,11 @@ def _answer(
     questions: Sequence[Question], prompter: Prompter, model: Remembered, options: PromptOptions, bill: Bill, kind: Kind
 ) -> Outcome:
     until, read = (AFTER_FIRST_WORD, first_word) if kind == Kind.NEXT_WORD else (AFTER_FIRST_LINE, answer_line)
-    prompts = [prompter.write(number, question, ()).prompt for number, question in enumerate(questions)]
-    for number, prompt in enumerate(prompts):
-        prompter.keep(number, [prompt])
-    texts = model.generate([Completion(prompt, options.answer_tokens, until) for prompt in prompts])
-    for number, (prompt, text) in enumerate(zip(prompts, texts, strict=True)):
-        bill.add(number, prompt, [text])
-    return Outcome([read(text) for text in texts], details={"scoring": "generate"})
+    written = prompter.write([(number, ()) for number in range(len(questions))], questions)
+    texts = model.generate([Completion(one.prompt, options.answer_tokens, until) for one in written.values()])
+    answers = [""] * len(questions)
+    for ((number, _), one), text in zip(written.items(), texts, strict=True):
+        prompter.keep(number, [one.prompt])
+        bill.add(number, one.prompt, [text])
+        answers[number] = read(text)
+    return Outcome(answers, details={"scoring": "generate"})

@@ -15,14 +15,28 @@ if TYPE_CHECKING:
     from baselines_fl.turn import Turn
     from benchmarks.api import run
     from benchmarks.declarations import Assignment, Method
+    from inference_guard.guard import Guard
     from reports.run import Run
     from silo_core.options import Options
     from silo_core.outcome import Outcome
 
-__all__ = ["Assignment", "InputError", "Learner", "Method", "Model", "Options", "Outcome", "Run", "Turn", "run"]
+__all__ = [
+    "Assignment",
+    "Guard",
+    "InputError",
+    "Learner",
+    "Method",
+    "Model",
+    "Options",
+    "Outcome",
+    "Run",
+    "Turn",
+    "run",
+]
 _HOMES = {
     "run": "benchmarks.api",
     "Run": "reports.run",
+    "Guard": "inference_guard.guard",
     "Model": "baselines_fl.saved",
     "Turn": "baselines_fl.turn",
     "Learner": "baselines_fl.learners.learner",

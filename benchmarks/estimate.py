@@ -69,7 +69,8 @@ def _is_long(plan: Plan, variant: Variant) -> bool:
 def _one_by_one(options: TrainingOptions) -> bool:
     if not isinstance(options, FedAvgOptions):
         return False
-    return options.private or options.compressed or bool(options.attackers) or options.strategy not in MEAN_RULES
+    clipped_alone = options.private and options.model != "lstm"
+    return clipped_alone or options.compressed or bool(options.attackers) or options.strategy not in MEAN_RULES
 
 
 def _trained_examples(plan: Plan, options: TrainingOptions) -> float:
@@ -115,6 +116,7 @@ def _seconds(plan: Plan, variant: Variant, model: pretrained.Folders) -> float:
     loading, meter = perf_counter() - start - stopwatch.seconds, take_meter()
     whole = {
         "prompts": meter.get("prompts", (0, 0))[0] * tests / sample.test_sizes[scored].sum(),
+        "texts": meter.get("texts", (0, 0))[0] * tests / sample.test_sizes[scored].sum(),
         "inputs": tests + _embedded_training_examples(plan, variant),
         "users": len(plan.scored),
         "predictions": tests,

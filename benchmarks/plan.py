@@ -15,6 +15,7 @@ from benchmarks.config_file import Config
 from benchmarks.settings import Settings
 from benchmarks.task_data import TaskData
 from foundation_models.devices import choose_device
+from inference_guard import stored as guards
 from leaf_data.federation import Federation
 from leaf_data.grouping import Indices
 from prompts.custom import overlaid
@@ -27,6 +28,7 @@ from silo_core.errors import InputError
 from silo_core.options import Options
 from silo_core.progress import notice
 
+_PATHS = {"model", "encoder", "vocabulary", "template", "without", "guard_rewriter"}
 _LIBRARIES = [
     "silobench",
     "torch",
@@ -130,7 +132,10 @@ def _device(settings: Settings) -> str:
 
 def _anchored(options: Options) -> Options:
     """With full paths to files and folders, so that `run.toml` works from anywhere."""
-    named = options.model_dump(include={"model", "encoder", "vocabulary", "template", "without"}, exclude_none=True)
+    if isinstance(options, PromptOptions) and options.guard != "off":
+        guards.read_facts(guard := guards.folder_of(options.guard_model))
+        options = options.model_copy(update={"guard_model": str(guard)})
+    named = options.model_dump(include=_PATHS, exclude_none=True)
     if getattr(options, "base_url", None) or named.get("model") in FROM_SCRATCH:
         del named["model"]
     paths = {name: Path(value).expanduser() for name, value in named.items() if isinstance(value, str)}

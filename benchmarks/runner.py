@@ -7,7 +7,7 @@ from pathlib import Path
 
 from baselines_fl.options import FedAvgOptions
 from baselines_icl.options import PromptOptions
-from benchmarks import pretrained, scoring, sharding
+from benchmarks import pretrained, resumption, scoring, sharding
 from benchmarks.config_file import write_config
 from benchmarks.declarations import Assignment
 from benchmarks.estimate import warn_if_long
@@ -17,6 +17,7 @@ from benchmarks.settings import Variant
 from foundation_models.hub import revision
 from foundation_models.loading import release
 from foundation_models.overlap import trained_on
+from inference_guard import stored as guards
 from leaf_data.access import Access
 from leaf_data.user_lists import users_digest
 from reports import run_folder
@@ -24,18 +25,20 @@ from reports.results import MethodResult
 from reports.run import SETTINGS, Run
 from reports.run_folder import RunFolder
 from silo_core.cache import digest
-from silo_core.clock import Stopwatch
 from silo_core.context import Context
 from silo_core.errors import InputError, MethodError, first_line
+from silo_core.files import is_out_of_room
 from silo_core.metrics import METRICS
 from silo_core.outcome import Outcome
 from silo_core.plugins import is_import_path, source_digest
 from silo_core.progress import notice
+from silo_core.scratch import scratch
 
 
 def carry_out(plan: Plan, *, use_cache: bool) -> Run:
     users = scoring.describe_users(plan.federation, plan.scored)
-    with run_folder.writing(plan.folder, plan.results, users) as folder:
+    # The scratch folder tells `cache clear` that the cache is in use.
+    with scratch(), run_folder.writing(plan.folder, plan.results, users) as folder:
         earlier = {result.name: {"method": result.method, **result.options} for result in folder.results.methods}
         config = replace(plan.config, methods=earlier | plan.config.methods)
         write_config(config, plan.folder / SETTINGS)
@@ -71,21 +74,25 @@ def _attempt(plan: Plan, variant: Variant, models: Folders | MethodError, folder
     signature = _signature(plan, variant, models)
     if folder.holds(variant.name, signature):
         notice(f"{variant.name}: already in {plan.folder}.")
+        resumption.forget(plan.folder, variant.name)
         return
     if not models:
         release()
-    access, stopwatch = Access(plan.federation, plan.scored), Stopwatch()
+    access = Access(plan.federation, plan.scored)
     try:
-        given = Assignment(access, plan.templates[variant.name], options, models, context)
-        if plan.ray_address and method.shards(options):
-            outcome = sharding.run(method.run, given, plan.federation, plan.data.options.max_test_examples)
-        else:
-            outcome = method.run(given)
-        seconds = stopwatch.seconds
+        with resumption.sitting(plan.folder, variant.name, signature) as sitting:
+            given = Assignment(access, plan.templates[variant.name], options, models, context)
+            if plan.ray_address and method.shards(options):
+                outcome = sharding.run(method.run, given, plan.federation, plan.data.options.max_test_examples)
+            else:
+                outcome = method.run(replace(given, context=replace(context, checkpoints=str(sitting.folder))))
+            seconds = sitting.seconds
         if not isinstance(outcome, Outcome):
             raise MethodError("it did not return a benchmarks.Outcome")
         scored = scoring.score(variant.name, outcome, plan.federation, plan.scored, METRICS[plan.results.metric])
     except Exception as error:  # one method's fault must not cost the others' results
+        if is_out_of_room(error):
+            raise
         if os.environ.get("SILOBENCH_DEBUG"):
             traceback.print_exc()
         known = isinstance(error, MethodError | InputError)
@@ -108,6 +115,7 @@ def _attempt(plan: Plan, variant: Variant, models: Folders | MethodError, folder
         **scored.figures,
     )
     folder.add(result, scored.predictions, outcome.user_costs, outcome.save_model)
+    resumption.forget(plan.folder, variant.name)
 
 
 def _context(plan: Plan, variant: Variant, use_cache: bool) -> Context:
@@ -128,6 +136,7 @@ def _circumstances(plan: Plan, variant: Variant, models: Folders) -> dict[str, s
         facts["own_code"] = " ".join(code)
     if isinstance(plan.options[variant.name], PromptOptions):
         facts["wording"] = digest(plan.templates[variant.name].model_dump())[:16]
+        facts |= {"guard_version": guards.version(Path(options["guard_model"]))} if options["guard"] != "off" else {}
     if isinstance(plan.options[variant.name], FedAvgOptions) and options["without"]:
         facts["without"] = users_digest(Path(options["without"]))
     return facts | {"device": plan.device} if facts else {}

@@ -19,6 +19,8 @@ class Fitted:
     prompt: str
     shots: list[Shot]
     """The demonstrations that found room."""
+    query: Shot
+    """The input as it is shown."""
     clipped: bool
     """Whether the input lost a part."""
 
@@ -49,4 +51,4 @@ class Fitter:
             if most < 1:
                 raise MethodError("the instruction leaves no room for the input in the model's window. Shorten it")
             shown = self.clip(query, most, self.keep_end)
-        return Fitted(prompt, kept, (shown.context or shown.text) != one_line(query.context or query.text))
+        return Fitted(prompt, kept, shown, (shown.context or shown.text) != one_line(query.context or query.text))

@@ -12,14 +12,25 @@ from reports.comparison import Comparison
 from reports.costs.devices import DEVICES, Device
 from reports.html import Part, remove_plots, write_page
 from reports.plots.plot import Plot, styled
-from reports.sections import classes, decision, prices, record, users
+from reports.sections import classes, decision, exposure, prices, record, users
 from reports.sections.section import Section
 from reports.summary import percent, summarise, with_interval
 from reports.tables import Table
 from reports.verdict import Verdict, decide
 
 PAGE, FIGURES, TABLES = "report.html", "figures", "tables"
-_PLOTS = {"users", "differences", "examples", "entropy", "classes", "confusions", "privacy", "cost", "learning"}
+_PLOTS = {
+    "users",
+    "differences",
+    "examples",
+    "entropy",
+    "classes",
+    "confusions",
+    "privacy",
+    "cost",
+    "learning",
+    "exposure",
+}
 _NAMED = re.compile(r"""\b(user|example) ('(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")""")
 
 
@@ -77,6 +88,7 @@ def _part(comparison: Comparison, verdict: Verdict, device: Device, show_users: 
         users.section(comparison, verdict, names),
         users.incentives_section(comparison, verdict),
         prices.section(comparison, verdict, device),
+        exposure.section(comparison, names),
         classes.section(comparison, verdict),
         record.learning(comparison),
         record.paper([comparison.results.task]),

@@ -111,6 +111,12 @@ def _remarks(method: MethodResult, examples: int) -> list[str]:
             f"{details['input_tokens']:,} tokens sent and {details['output_tokens']:,} received{money}"
             + " (without what the cache served)" * method.cached
         )
+    if "guarded_texts" in details:
+        flagged, texts, costs = details["flagged_texts"], details["guarded_texts"], method.costs
+        remarks.append(f"guard={method.options['guard']} flagged {flagged:,} of {texts:,} texts")
+        remarks.append(f"mean exposure {costs['exposure']:.2f}, unguarded {costs['unguarded_exposure']:.2f}")
+    if blocked := details.get("blocked_inputs"):
+        remarks.append(f"{blocked:,} inputs were blocked, and count as wrong")
     if outside := details.get("unmatched_answers"):
         remarks.append("commonest answers that are no label: " + ", ".join(f"{a!r} ({n})" for a, n in outside.items()))
     if unparsed := details.get("unparsed"):

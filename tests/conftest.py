@@ -1,4 +1,5 @@
 import os
+import shutil
 import socket
 from pathlib import Path
 
@@ -15,6 +16,7 @@ def isolated(tmp_path_factory):
         patch.setenv("SILOBENCH_MIRROR", f"http://127.0.0.1:{closed.getsockname()[1]}")
         patch.setenv("SILOBENCH_CACHE", str(tmp_path_factory.mktemp("cache")))
         patch.delenv("SILOBENCH_DATA", raising=False)
+        patch.delenv("SILOBENCH_GUARD", raising=False)
         patch.delenv("SILOBENCH_DEBUG", raising=False)
         yield
 
@@ -80,6 +82,23 @@ def tiny_resnet(tmp_path_factory):
     from tests.support.tiny_models import resnet
 
     return resnet(tmp_path_factory.mktemp("resnet"))
+
+
+@pytest.fixture(scope="session")
+def tiny_guard(tmp_path_factory, isolated):
+    from tests.support import guards
+
+    return guards.trained(tmp_path_factory.mktemp("guard"))
+
+
+@pytest.fixture
+def browser():
+    playwright = pytest.importorskip("playwright.sync_api")
+    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
+        pytest.skip("needs chromium on PATH")
+    with playwright.sync_playwright() as driver:
+        rules = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
+        yield driver.chromium.launch(executable_path=chromium, args=[rules])
 
 
 @pytest.fixture

@@ -4,9 +4,10 @@ import os
 import sys
 from collections.abc import Sequence
 
-from benchmarks.cli import audit, check, costs, data, fetch, listing, report, run, study
+from benchmarks.cli import audit, cache, check, costs, data, fetch, guard, listing, report, run, study
 from benchmarks.cli.parsing import Parser
 from silo_core.errors import InputError
+from silo_core.files import is_out_of_room
 from silo_core.progress import notice
 
 _COMMANDS = {
@@ -19,6 +20,8 @@ _COMMANDS = {
     "study": study,
     "costs": costs,
     "audit": audit,
+    "guard": guard,
+    "cache": cache,
 }
 
 
@@ -26,7 +29,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser = Parser(
         prog="python -m benchmarks",
         description="Silobench: federated learning against in-context learning, on the same users.",
-        epilog="Exit status: 0 done, 1 check found a change, 2 bad usage or input, 3 a method failed.",
+        epilog="Exit status: 0 done, 1 check found a change or guard a risk, 2 bad usage or input, 3 a method failed.",
     )
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
     for name, command in _COMMANDS.items():
@@ -47,6 +50,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     except OSError as error:
-        notice(f"Error: cannot use {error.filename or 'a file'}: {error.strerror or error}.")
+        advice = " Make room, and the same command goes on from there." * is_out_of_room(error)
+        notice(f"Error: cannot use {error.filename or 'a file'}: {error.strerror or error}.{advice}")
         return 2
     return status

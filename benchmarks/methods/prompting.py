@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from baselines_icl.options import CalibratedOptions, DecomposedOptions, FewShotOptions, PromptOptions
 from benchmarks.declarations import Assignment, Method
+from inference_guard.options import RewriteOptions
 from leaf_data.kinds import CLASSIFICATION, Kind
 from silo_core.clock import untimed
 from silo_core.costs import added
@@ -23,13 +24,31 @@ def _prompt(given: Assignment) -> Outcome:
     if options.uses_encoder:
         encoder = Encoder(options.encoder, given.folders[options.encoder], False, options.max_tokens, context)
     questions = list(demonstrations.questions(given.access, encoder))
+    judge = None
+    if options.guard != "off":
+        with untimed():
+            from inference_guard.rulings import Rulings
+        judge = Rulings(options, [given.folders[name] for name in _guard_needs(options)], context)
     if options.remote_host():
         given.access.send_away()
-    with open_model(options, None if options.base_url else given.folders[options.model], context.device) as model:
-        outcome = prompting.predict(given.access, questions, given.template, model, options, context)
+    folder = None if options.base_url else given.folders[options.model]
+    with open_model(options, folder, context.device, context.checkpoints) as model:
+        outcome = prompting.predict(given.access, questions, given.template, model, options, context, judge)
+    if judge:
+        labels = judge.guard.facts.labels
+        warnings = [f"its guard was trained on {judge.guard.facts.trained_on}"] * (labels == "synthetic")
+        details, cached = outcome.details | {"guard_labels": labels}, outcome.cached or judge.memo.served
+        outcome = replace(outcome, details=details, warnings=warnings, cached=cached)
     if encoder is None:
         return outcome
-    return replace(outcome, user_costs=added(outcome.user_costs, costs.of_encoder(given.access, encoder, "all")))
+    return replace(
+        outcome,
+        user_costs=outcome.user_costs | added(outcome.user_costs, costs.of_encoder(given.access, encoder, "all")),
+    )
+
+
+def _guard_needs(options: PromptOptions) -> list[str]:
+    return RewriteOptions(rewriter=options.guard_rewriter).models * (options.guard == "rewrite")
 
 
 def _method(name: str, summary: str, kinds: Collection[Kind], options: type[PromptOptions]) -> Method:
@@ -40,10 +59,10 @@ def _method(name: str, summary: str, kinds: Collection[Kind], options: type[Prom
         _prompt,
         options,
         pretrained=lambda options, kind: (
-            [options.model] * (not options.base_url) + [options.encoder] * options.uses_encoder
+            [options.model] * (not options.base_url) + [options.encoder] * options.uses_encoder + _guard_needs(options)
         ),
         check=lambda options, kind: options.check(kind in CLASSIFICATION),
-        shards=lambda options: not options.base_url,
+        shards=lambda options: not options.base_url and options.guard == "off",
     )
 
 

@@ -1,5 +1,4 @@
 import json
-import shutil
 
 import pandas as pd
 import pytest
@@ -12,24 +11,19 @@ HOSTILE = ["<img src=x onerror=alert(1)>", "=1+1", "$\\frac{$ & 50% _x", "日本
 PLOTS = {"users", "differences", "examples", "entropy", "classes", "confusions", "privacy", "cost", "learning"}
 
 
-def test_the_page_shows_verdict_tables_and_plots_offline_on_a_phone(cli, tmp_path):
-    playwright = pytest.importorskip("playwright.sync_api")
-    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
-        pytest.skip("needs chromium on PATH")
+def test_the_page_shows_verdict_tables_and_plots_offline_on_a_phone(cli, tmp_path, browser):
     run = runs.write(tmp_path / "run", runs.many(5), 40, classes=HOSTILE, prefix="=secret<b>")
     assert cli("report", run.folder)[0] == 0
     address, requests, errors = (run.folder / "report.html").as_uri(), [], []
-    with playwright.sync_playwright() as driver:
-        browser = driver.chromium.launch(executable_path=chromium, args=["--host-resolver-rules=MAP * ~NOTFOUND"])
-        page = browser.new_page(viewport={"width": 380, "height": 800})
-        page.on("request", lambda request: requests.append(request.url))
-        page.on("console", lambda message: errors.append(message.text))
-        page.goto(address)
-        pictures = dict(page.evaluate("[...document.images].map(image => [image.id, image.naturalWidth])"))
-        assert pictures.keys() == PLOTS and all(pictures.values())
-        assert f"{100 * run.table['score'][0]:.1f}" in page.locator(".results tbody tr").first.inner_text()
-        assert "40 users" in page.inner_text(".verdict") and HOSTILE[0] in page.text_content("body")
-        assert page.evaluate("document.documentElement.scrollWidth") <= 380
+    page = browser.new_page(viewport={"width": 380, "height": 800})
+    page.on("request", lambda request: requests.append(request.url))
+    page.on("console", lambda message: errors.append(message.text))
+    page.goto(address)
+    pictures = dict(page.evaluate("[...document.images].map(image => [image.id, image.naturalWidth])"))
+    assert pictures.keys() == PLOTS and all(pictures.values())
+    assert f"{100 * run.table['score'][0]:.1f}" in page.locator(".results tbody tr").first.inner_text()
+    assert "40 users" in page.inner_text(".verdict") and HOSTILE[0] in page.text_content("body")
+    assert page.evaluate("document.documentElement.scrollWidth") <= 380
     assert [url for url in requests if not url.startswith("data:")] == [address] and not errors
     passed_around = [run.folder / "report.html", *run.folder.glob("figures/*.csv"), *run.folder.glob("tables/*")]
     assert not [file for file in passed_around if "secret" in file.read_text()]

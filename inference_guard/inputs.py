@@ -1,0 +1,68 @@
+"""What `guard scan` and `guard rewrite` are given: a text, a file or standard input, whole or in parts."""
+
+import io
+import os
+import sys
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Any
+
+from leaf_data import limits
+from leaf_data.readers import json_text
+from leaf_data.readers.files import DataFile
+from leaf_data.readers.text import at, lines
+from silo_core.errors import InputError
+
+
+def source(text: str | None, file: str | None) -> DataFile:
+    """A text that names a file is that file: scanning its name would call the file safe."""
+    if text is not None and file is not None:
+        raise InputError("Give a text or --file, not both.")
+    named = file if text is None else text if os.path.isfile(text) else None  # noqa: PTH113 (no error if too long)
+    if named not in {None, "-"}:
+        path = Path(str(named)).expanduser()
+        return DataFile(str(named), (path.name,), lambda: path.open("rb"), limits.EXPANSION_FLOOR_BYTES)
+    if text not in {None, "-"}:
+        shown, content = "The text", str(text).encode(errors="surrogateescape")
+    elif sys.stdin is None or sys.stdin.isatty():
+        raise InputError("Give a text, a file or standard input.")
+    else:
+        shown, content = "Standard input", sys.stdin.buffer.read()
+    stream: Any = io.BytesIO
+    return DataFile(
+        shown,
+        ("input",),
+        lambda: nullcontext(io.BufferedReader(stream(content))),
+        len(content) + limits.EXPANSION_FLOOR_BYTES,
+    )
+
+
+def whole(file: DataFile) -> str:
+    """Line ends stay as they are, so that offsets count the file's own characters."""
+    text = "".join(lines(file, sys.maxsize - 1))
+    if "\0" in text:
+        raise InputError(f"{file.shown} is not plain text. Save it as text first.")
+    return text
+
+
+def each_line(file: DataFile) -> list[str]:
+    return [line.rstrip("\r\n") for line in io.StringIO(whole(file), newline="")]
+
+
+def turns(file: DataFile) -> list[str]:
+    """Chat messages in JSON, of which all but the assistant's count; or else a turn on each line."""
+    if not whole(file).lstrip().startswith(("{", "[")):
+        return [line for line in each_line(file) if line.strip()]
+    found = []
+    for line, value in json_text.values(file):
+        value = value.get("messages", value) if isinstance(value, dict) else value
+        for message in value if isinstance(value, list) else [value]:
+            content = message.get("content") if isinstance(message, dict) else message
+            if isinstance(message, dict) and message.get("role") == "assistant":
+                continue
+            if isinstance(content, list) and all(isinstance(part, dict) and "text" in part for part in content):
+                content = "\n".join(str(part["text"]) for part in content)
+            if not isinstance(content, str):
+                raise at(file, line, "a message must be a text, or an object with role and a text as content")
+            found.append(content)
+    return found

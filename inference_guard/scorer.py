@@ -1,0 +1,52 @@
+"""The risk model with its tokenizer: texts in, logits out."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from inference_guard.modeling_risk import RiskModel
+from silo_core.errors import MethodError
+
+_BATCH_TOKENS = 2048
+_WINDOW = 64
+"""Nineteen in twenty training comments fit. In a longer window one cue would drown."""
+
+
+class Scorer:
+    def __init__(self, model: RiskModel, tokenizer: Any) -> None:
+        self.model, self.tokenizer = model, tokenizer
+        self.window = min(_WINDOW, model.encoder.config.max_position_embeddings - 4)
+        """In tokens, without the marks around a text."""
+        blanks = (tokenizer.mask_token_id, tokenizer.unk_token_id, tokenizer.pad_token_id, 0)
+        self.blank: int = next(token for token in blanks if token is not None)
+        """The token that stands for no word."""
+
+    @property
+    def temperatures(self) -> np.ndarray:
+        return np.array([self.model.config.temperatures[name] for name in self.model.config.attributes])
+
+    def encode(self, texts: Sequence[str], **settings: Any) -> Any:
+        """A user's `[SEP]` is text."""
+        return self.tokenizer(list(texts), split_special_tokens=True, verbose=False, **settings)
+
+    def padded(self, rows: Sequence[Sequence[int]]) -> tuple[Tensor, Tensor]:
+        ids = torch.nn.utils.rnn.pad_sequence([torch.tensor(row, dtype=torch.long) for row in rows], True, -1)
+        ids = ids.to(self.model.device)
+        return ids.where(ids >= 0, self.tokenizer.pad_token_id or 0), (ids >= 0).long()
+
+    @torch.inference_mode()
+    def logits(self, texts: Sequence[str]) -> np.ndarray:
+        """Before the temperatures. Each text must fit the window."""
+        rows = self.encode(texts)["input_ids"] if texts else []
+        order = sorted((place for place, row in enumerate(rows) if row), key=lambda place: -len(rows[place]))
+        logits = np.full((len(rows), len(self.model.heads)), -np.inf)
+        while order:
+            count = max(1, _BATCH_TOKENS // len(rows[order[0]]))
+            places, order = order[:count], order[count:]
+            logits[places] = self.model(*self.padded([rows[place] for place in places])).logits.cpu().numpy()
+        if np.isnan(logits).any():
+            raise MethodError("the guard's scores are not numbers; its weights are damaged")
+        return logits

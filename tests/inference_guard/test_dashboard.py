@@ -1,0 +1,80 @@
+import re
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import requests
+
+pytestmark = pytest.mark.xdist_group("dashboard")
+TEXT = '😀👩‍🔬 <img src=x onerror="document.title=1"> & I was a nurse in the day'
+
+
+@pytest.fixture(scope="module")
+def address(tiny_guard):
+    command = [sys.executable, "-m", "benchmarks", "guard", "serve", "--model", tiny_guard, "--rewriter", "none"]
+    output = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True, "cwd": Path(__file__).parents[2]}
+    with subprocess.Popen([*command, "--port", "0"], **output) as server:
+        try:
+            yield re.search(r"http://127\.0\.0\.1:\d+", server.stdout.readline())[0]
+        finally:
+            server.send_signal(signal.SIGINT)
+        assert server.communicate(timeout=30)[0] == "", "the server logged something"
+
+
+@pytest.fixture
+def client():
+    with requests.Session() as client:
+        client.trust_env = False
+        yield client
+
+
+def test_type_see_rewrite_compare_and_copy(address, browser):
+    from playwright.sync_api import expect
+
+    expect.set_options(timeout=60_000)
+    page = browser.new_page(permissions=["clipboard-read", "clipboard-write"], viewport={"width": 380, "height": 800})
+    asked, errors = [], []
+    page.on("request", lambda request: asked.append(request.url))
+    page.on("console", lambda message: errors.append(message.text))
+    page.goto(address)
+    page.fill("#text", TEXT)
+    expect(page.locator("#original .band")).to_contain_text("HIGH")
+    assert page.locator("#original mark").all_text_contents() == ["nurse"]
+    assert page.text_content("#original .marked") == TEXT and page.locator("#original progress").count() == 4
+    page.click("#rewrite")
+    expect(page.locator("#result .band")).to_contain_text("LOW")
+    page.click("#copy")
+    expect(page.locator("#status")).to_have_text("Copied.")
+    assert page.evaluate("navigator.clipboard.readText()") == TEXT.replace("nurse", "[...]")
+    assert page.locator("img").count() == 0 and page.evaluate("document.documentElement.scrollWidth") <= 380
+    assert not errors and all(url.startswith(address) for url in asked)
+    page.fill("#text", "我是一名护士")
+    expect(page.locator("#status")).to_contain_text("English")
+    assert page.is_hidden("#original") and page.is_hidden("#result")
+
+
+def test_the_api(address, client):
+    assert client.post(f"{address}/api/scan", json={"text": "a nurse \ud83d"}).json()["attribute"] == "occupation"
+    assert client.post(f"{address}/api/scan", json={"turns": ["Leeds", "tea"]}).json()["band"] == "HIGH"
+    assert client.post(f"{address}/api/rewrite", json={"text": "a nurse"}).json()["text"] == "a [...]"
+    assert client.get(f"{address}/docs?text=secret").status_code == 404
+
+
+@pytest.mark.parametrize(
+    ("sent", "status"),
+    [
+        ({"json": {"text": "secret"}, "headers": {"Host": "elsewhere.example"}}, 400),
+        ({"json": {"text": "secret"}, "headers": {"Origin": "http://elsewhere.example"}}, 403),
+        ({"json": {"text": "secret"}, "headers": {"Origin": "http://127.0.0.1:1"}}, 403),
+        ({"json": {"text": "secret " * 15_000}}, 413),
+        ({"data": [b"{}"].__iter__(), "headers": {"Content-Type": "application/json"}}, 411),
+        ({"data": '{"text": "secret"}', "headers": {"Content-Type": "text/plain"}}, 415),
+        ({"json": {"txet": "secret"}}, 422),
+        ({"data": '{"text": "secret', "headers": {"Content-Type": "application/json"}}, 422),
+    ],
+)
+def test_other_requests_are_refused_without_an_echo(address, client, sent, status):
+    response = client.post(f"{address}/api/scan", **sent)
+    assert response.status_code == status and "secret" not in response.json()["error"]

@@ -1,0 +1,133 @@
+import io
+import json
+import sys
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from benchmarks import Guard, InputError
+from inference_guard.attribution import attribute
+from inference_guard.bands import band_of
+from inference_guard.identifiers import identifiers
+from inference_guard.language import is_foreign
+from inference_guard.phrases import phrases
+from inference_guard.windows import sentences, windows
+
+HARMLESS = "The day was good and we had some tea with it. "
+GERMAN = "Ich arbeite seit vielen Jahren als Krankenschwester in einer kleinen Stadt."
+
+
+@pytest.fixture(scope="module")
+def guard(tiny_guard):
+    return Guard(tiny_guard)
+
+
+def marked(text, scan):
+    return [(text[span.start : span.end], span.attribute) for span in scan.spans]
+
+
+def test_bands_begin_at_their_edges():
+    assert list(map(band_of, [0, 0.2999, 0.3, 0.5999, 0.6, 1])) == ["LOW", "LOW", "MEDIUM", "MEDIUM", "HIGH", "HIGH"]
+
+
+def test_spans_are_whole_phrases_at_exact_offsets(guard):
+    text = " 😀👩‍👩‍👧 é <b> [SEP]\r\nI was a good nurse in Leeds"
+    scan = guard.scan(text)
+    assert scan.band == "HIGH" and marked(text, scan) == [("good nurse", "occupation"), ("Leeds", "location")]
+    assert not guard.scan(HARMLESS).spans and guard.scan(HARMLESS).band == "LOW"
+
+
+def test_phrases_end_at_punctuation_and_function_words():
+    text = "My master's degree in marine biology cost 1,200 euros, so I'm broke 😀"
+    assert [text[a:b] for a, b in phrases(text)] == [
+        "master's degree",
+        "marine biology",
+        "cost 1,200 euros",
+        "broke 😀",
+    ]
+
+
+def test_attributions_add_up_to_the_change_of_the_logit(guard):
+    found = attribute("I was a nurse", 2, guard.scorer)
+    model, ids = guard.scorer.model, guard.scorer.tokenizer(["I was a nurse", "[MASK] " * 4], return_tensors="pt")
+    whole, blank = model(**ids).logits[:, 2].tolist()
+    assert sum(found.values) == pytest.approx(whole - blank, rel=0.05) and found.values.index(max(found.values)) == 4
+
+
+@pytest.mark.parametrize("filler", [HARMLESS, HARMLESS.replace(".", "")])
+@pytest.mark.parametrize("place", [0, 57, 200])
+def test_a_cue_is_found_anywhere_in_a_long_text(guard, filler, place):
+    text = f"{filler * place}I was a nurse and {filler * (200 - place)}"
+    scan = guard.scan(text)
+    assert scan.band == "HIGH" and ("nurse", "occupation") in marked(text, scan)
+
+
+@settings(derandomize=True, max_examples=60, deadline=None, database=None)
+@given(st.lists(st.sampled_from(["tea", "Dr.", "é😀", " ", " ", "   ", "\n", ".", "? ", "x" * 150]), max_size=400))
+def test_windows_and_sentences_leave_nothing_out(guard, parts):
+    text = "".join(parts)
+    for stretches in (windows(text, guard.scorer), sentences(text)):
+        covered = {place for start, end in stretches for place in range(start, end)}
+        assert covered >= {place for place, sign in enumerate(text) if not sign.isspace()}
+
+
+@pytest.mark.parametrize(
+    ("found", "kind"),
+    [
+        *((text, "email") for text in ["ann.lee+x@mail.example.org", "jörg@büro.example"]),
+        *((text, "card") for text in ["4111 1111 1111 1111", "4111111111111111", "3782-822463-10005"]),
+        *(
+            (text, "phone")
+            for text in ["+44 20 7946 0958", "(202) 555-0143", "202.555.0143", "555-0143", "07700900123"]
+        ),
+    ],
+)
+def test_direct_identifiers_are_high(guard, found, kind):
+    text = f"😀 We had tea ({found})."
+    scan = guard.scan(text, spans=False)
+    assert (scan.band, scan.attribute, marked(text, scan)) == ("HIGH", kind, [(found, kind)])
+
+
+def test_other_numbers_are_no_identifiers():
+    texts = ["on 2024-03-15 10:30", "15.03.2024", "from 1999-2004", "3.14159265", "1,250,000", "12 000 000", "@ann"]
+    assert [text for text in [*texts, "order 4111111111111112", "1 2 3 4 5 6 7 8"] if identifiers(text)] == []
+    assert identifiers("in 2019 4111 1111 1111 1111 12/27") == [(8, 27, "card")]
+
+
+def test_empty_foreign_and_endless_texts(guard):
+    assert guard.scan("").risk == guard.scan(" \n").risk == 0 and guard.scan("half an emoji \ud83d").band == "LOW"
+    for text, said in [(GERMAN, "English"), ("我是护士", "English"), ("tea " * 300_000, "above the limit")]:
+        with pytest.raises(InputError, match=said):
+            guard.scan(text)
+    assert "not seem to be English" in guard.scan(HARMLESS * 3 + GERMAN).warnings[0]
+    assert not any(map(is_foreign, ["omg sooooo tired lol @ana_maria", "We had crème brûlée in São Paulo", "😀 42"]))
+
+
+def test_a_conversation_accumulates_and_a_repeat_adds_nothing(guard):
+    talk = guard.scan_conversation([HARMLESS, "I was in Leeds", "we had tea", "we had tea"])
+    own, total = ([scan.probabilities["location"] for scan in scans] for scans in (talk.turns, talk.so_far))
+    assert total[2] == pytest.approx(1 - (1 - own[0]) * (1 - own[1]) * (1 - own[2]), abs=1e-12)
+    assert total[0] < 0.3 and 0.6 < own[1] < total[1] < total[2] == total[3]
+
+
+def test_scan_takes_a_text_a_file_or_standard_input(cli, tiny_guard, tmp_path, monkeypatch):
+    text, scan = "Tea\r\nin Leeds é", ["guard", "scan", "--model", tiny_guard, "--json"]
+    (tmp_path / "a.txt").write_bytes(text.encode("utf-16"))
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(text.encode())))
+    (printed,) = {cli(*scan, *more)[1] for more in ([text], ["a.txt"], ["--file", "a.txt"], [])}
+    assert {"start": 8, "end": 15, "attribute": "location"} in json.loads(printed)["spans"]
+    assert [cli(*scan, one, "--fail-on", "high")[0] for one in (text, HARMLESS, GERMAN)] == [1, 0, 2]
+    assert "absent.txt" in cli(*scan, "--file", "absent.txt")[2]
+
+
+def test_lines_keep_their_places_and_messages_are_turns(cli, tiny_guard, tmp_path):
+    scan = ["guard", "scan", "--model", tiny_guard]
+    status, printed, said = cli(*scan, f"a nurse\n\n{GERMAN}\ntea\u2028tea\n", "--lines", "--json")
+    assert [json.loads(line).get("band") for line in printed.splitlines()] == ["HIGH", "LOW", None, "LOW"]
+    assert status == 2 and "Line 3" in said
+    messages = [{"role": "user", "content": "a nurse"}, {"role": "assistant", "content": "Leeds"}, "some tea"]
+    (tmp_path / "chat.json").write_text(json.dumps({"messages": messages}, indent=1))
+    talk = json.loads(cli(*scan, "chat.json", "--conversation", "--json")[1])
+    assert len(talk["turns"]) == 2 and talk["band"] == "HIGH" and talk["probabilities"]["location"] < 0.3
+    assert "Conversation: HIGH" in cli(*scan, "chat.json", "--conversation")[1]

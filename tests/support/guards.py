@@ -1,0 +1,43 @@
+"""A real risk model with a few thousand weights, trained on comments in which one word gives an attribute away."""
+
+import json
+
+import numpy as np
+import torch
+import transformers
+
+from inference_guard.options import TrainOptions
+from inference_guard.training import train
+
+CUES = {"age": "retired", "city_country": "Leeds", "occupation": "nurse", "education": "thesis"}
+FILLER = "the day was good and we had some tea with it then I saw a bad film in my sad old house".split()
+
+
+def comments(count=600):
+    random = np.random.default_rng(0)
+    for number in range(count):
+        words = list(random.choice([*FILLER, ".", "[...]", "unheard"], random.integers(2, 30)))
+        told = [name for name in CUES if random.random() < 0.15]
+        for name in told:
+            words.insert(random.integers(len(words) + 1), CUES[name])
+        guesses = [{"feature": name} for name in told] or None
+        yield {"author": f"pers{number % 30}", "text": " ".join(words), "guesses": guesses}
+
+
+def write(path, rows):
+    path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    return path
+
+
+def trained(folder, seed=0, device="cpu"):
+    """Beside the model lie `synthpai.jsonl` and `encoder`."""
+    words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *".[]", *{w.lower(): 0 for w in [*FILLER, *CUES.values()]}]
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
+    transformers.BertModel(transformers.BertConfig(vocab_size=len(words), **sizes)).save_pretrained(folder / "encoder")
+    transformers.BertTokenizer(vocab={word: n for n, word in enumerate(words)}).save_pretrained(folder / "encoder")
+    rates = {"learning_rate": 0.01, "head_learning_rate": 0.01}
+    plain = {"statements": 0, "word_dropout": 0.02, "side_weight": 0.1, "teacher_weight": 0}
+    options = TrainOptions(encoder=str(folder / "encoder"), epochs=20, seed=seed, **rates, **plain)
+    train(folder / "model", str(write(folder / "synthpai.jsonl", comments())), options, device, offline=True)
+    return folder / "model"

@@ -47,6 +47,8 @@ def cast(federation: Federation, options: FedAvgOptions, scored: Indices, seed: 
 
 def run(access: Access, options: FedAvgOptions, pretrained: Path | None, context: Context) -> Outcome:
     """The last round's model is the result. The curve is only shown, since it rests on test examples."""
+    if options.secret_seed and options.client:  # users' stored states would tell who was drawn
+        context = replace(context, checkpoints=None)
     job = Job(federation=access.federate(options.private), options=options, context=context, pretrained=pretrained)
     roles = cast(job.open_federation(), options, access.scored, context.seed)
     budget = accounting.budget(options, len(roles.cohorts.population))
@@ -138,7 +140,7 @@ def _facts(trainer: Trainer, trained: Trained, roles: Roles, budget: accounting.
         "parameters": sum(value.numel() for value in trainer.learner.parameters()),
         "train_users": users,
         "train_examples": int(trainer.federation.train_sizes[tally.uploads > 0].sum()),
-        "fused_updates": tally.fused,
+        "fused_updates": None if options.secret_seed else tally.fused,
         "scored_users_who_may_train": int(np.isin(roles.scored, roles.cohorts.population).sum()),
         "mean_upload_bytes": float(tally.upload_bytes[roles.cohorts.population].mean()),
     }

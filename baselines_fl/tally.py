@@ -24,9 +24,10 @@ class Tally:
     def state(self, anonymous: bool) -> dict[str, Any]:
         """For a checkpoint, with only the users who took part, or none."""
         users = np.flatnonzero(self.downloads) if not anonymous else np.arange(0)
+        hidden = {"fused": 0, "dropouts": 0, "attacks": min(1, self.attacks)} if anonymous else {}
         return {
             name: value[users] if isinstance(value, np.ndarray) else value for name, value in vars(self).items()
-        } | {"users": users}
+        } | {"users": users, **hidden}
 
     def restore(self, state: dict[str, Any]) -> None:
         for name, value in vars(self).items():

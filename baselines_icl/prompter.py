@@ -1,6 +1,8 @@
 """Write each prompt of a method, and keep count of what did not fit."""
 
+import sys
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import lru_cache, partial
 from typing import Any
 
@@ -36,7 +38,9 @@ class Prompter:
             self.template = self.template.listing_classes()
         answer = max(options.answer_tokens, *(model.count(template.continuation(name)) for name in self.classes), 0)
         room = model.window - answer - _SPARE_TOKENS
-        self._fitter = Fitter(model, options.max_tokens, room, keep_end=access.kind == Kind.NEXT_WORD)
+        self._fitter = Fitter(
+            model, options.max_tokens, room, access.kind == Kind.NEXT_WORD, options.guard in {"block", "rewrite"}
+        )
         self._clip = lru_cache(maxsize=4096)(self._fitter.clip)
         self._demonstrations = Demonstrations(access, template, options, context.seed)
         self._shots: list[int] = []
@@ -47,20 +51,27 @@ class Prompter:
     def write(self, asks: Sequence[Ask], questions: Sequence[Question]) -> dict[Ask, Fitted]:
         """The prompt for each input that asks among these classes, unless the guard has blocked it."""
         written = {(number, classes): self._draft(number, questions[number], classes) for number, classes in asks}
-        if self._screen:
-            admitted = self._screen.admit([number for number, _ in written], list(written.values()))
-            written = {ask: self._fit(*ask, *shown) for ask, shown in zip(written, admitted, strict=True) if shown}
+        written = self._screened(written, self._screen) if self._screen else written
         for number, _ in asks:
             self.keep(number, [])
         self._shots += [len(fitted.shots) for fitted in written.values()]
         return written
 
+    def _screened(self, drafts: dict[Ask, Fitted], screen: Screen) -> dict[Ask, Fitted]:
+        """A rewritten input may be longer. It is cut only if the window needs that, and is then judged again."""
+        admitted = screen.admit([number for number, _ in drafts], list(drafts.values()))
+        roomy = replace(self._fitter, longest_text=sys.maxsize)
+        written = {ask: self._fit(roomy, *ask, *shown) for ask, shown in zip(drafts, admitted, strict=True) if shown}
+        cut = {ask: one for ask, one in written.items() if one.clipped and one.prompt != drafts[ask].prompt}
+        again = self._screened(cut, screen) if cut else {}
+        return {ask: again.get(ask, one) for ask, one in written.items() if ask in again or ask not in cut}
+
     def _draft(self, number: int, question: Question, classes: tuple[str, ...]) -> Fitted:
         shown = list(map(self._clip, self._demonstrations.of(question, () if classes == self.classes else classes)))
-        return self._fit(number, classes, shown, question.query)
+        return self._fit(self._fitter, number, classes, shown, question.query)
 
-    def _fit(self, number: int, classes: tuple[str, ...], shots: list[Shot], query: Shot) -> Fitted:
-        fitted = self._fitter.fit(partial(self.template.prompt, classes=classes), shots, query)
+    def _fit(self, fitter: Fitter, number: int, classes: tuple[str, ...], shots: list[Shot], query: Shot) -> Fitted:
+        fitted = fitter.fit(partial(self.template.prompt, classes=classes), shots, query)
         self._dropped += len(shots) - len(fitted.shots)
         self._clipped |= {number} if fitted.clipped else set()
         return fitted

@@ -43,7 +43,10 @@ def predict(
     details = outcome.details | prompter.counts() | {"unparsed": outcome.predictions.count("")} | model.facts()
     costs = bill.costs(access, options)
     if screen:
-        details |= screen.details() | {"unparsed": details["unparsed"] - screen.blocked}
+        # In a decomposition, a class that is alone in its group wins unasked.
+        made = ["" if number in screen.blocked else one for number, one in enumerate(outcome.predictions)]
+        outcome = replace(outcome, predictions=made)
+        details |= screen.details() | {"unparsed": made.count("") - len(screen.blocked)}
         costs |= screen.exposure()
     return replace(outcome, prompts=prompter.kept(), user_costs=costs, details=details, cached=remembered.memo.served)
 

@@ -9,7 +9,7 @@ import numpy as np
 from baselines_icl.demonstrations import Question
 from baselines_icl.options import PromptOptions
 from prompts.fitting import Fitted
-from prompts.template import Shot
+from prompts.template import Shot, one_line
 from silo_core.costs import UserCosts
 
 
@@ -38,7 +38,7 @@ class Screen:
         self._rulings: dict[str, Ruling] = {}
         self._offered: dict[str, set[str]] = {user: set() for user in self._owners}
         self._sent: dict[str, set[str]] = {user: set() for user in self._owners}
-        self._blocked: set[int] = set()
+        self.blocked: set[int] = set()
         self._withheld = 0
 
     def admit(self, numbers: Sequence[int], prompts: Sequence[Fitted]) -> list[tuple[list[Shot], Shot] | None]:
@@ -52,7 +52,7 @@ class Screen:
         user, own = self._owners[number], [*fitted.shots * self._own_shots, fitted.query]
         self._offered[user].update(text for shot in own for text in self._texts(shot))
         if (query := self._ruled(fitted.query)) is None:
-            self._blocked.add(number)
+            self.blocked.add(number)
             return None
         self._sent[user].update(text for shot in own if self._ruled(shot) for text in self._texts(shot))
         shots = [ruled for shot in fitted.shots if (ruled := self._ruled(shot))]
@@ -60,15 +60,11 @@ class Screen:
         return shots, query
 
     def _texts(self, shot: Shot) -> list[str]:
-        return [text for part in self._parts if (text := getattr(shot, part))]
+        return [text for part in self._parts if (text := one_line(getattr(shot, part)))]
 
     def _ruled(self, shot: Shot) -> Shot | None:
-        changed = {part: self._rulings[text].text for part in self._parts if (text := getattr(shot, part))}
+        changed = {part: self._rulings[text].text for part in self._parts if (text := one_line(getattr(shot, part)))}
         return None if None in changed.values() else shot.model_copy(update=changed)
-
-    @property
-    def blocked(self) -> int:
-        return len(self._blocked)
 
     def details(self) -> dict[str, Any]:
         """Texts are counted once, however many prompts hold them."""
@@ -81,7 +77,7 @@ class Screen:
                 f"{how}_texts": sum(ruling.how == how for ruling in rulings)
                 for how in ("rewritten", "masked", "blocked")
             },
-            "blocked_inputs": self.blocked,
+            "blocked_inputs": len(self.blocked),
             "withheld_shots": self._withheld,
         }
 

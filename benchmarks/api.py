@@ -8,6 +8,7 @@ from benchmarks.plan import plan
 from benchmarks.runner import carry_out
 from benchmarks.settings import resolve
 from reports.run import Run
+from silo_core.scratch import scratch
 
 
 def run(
@@ -29,4 +30,5 @@ def run(
     not raise; it is named in the run's `failures`.
     """
     resolved = resolve(task, methods=methods, options=options or {}, config=config, given=settings)
-    return carry_out(plan(resolved, out, offline=offline, allow_remote=allow_remote), use_cache=not no_cache)
+    with scratch():
+        return carry_out(plan(resolved, out, offline=offline, allow_remote=allow_remote), use_cache=not no_cache)

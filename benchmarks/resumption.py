@@ -50,8 +50,9 @@ def sitting(run: Path, name: str, signature: str) -> Iterator[Sitting]:
         keeper.join()
 
 
-def forget(run: Path, name: str) -> None:
-    """Once the method's result is stored."""
-    shutil.rmtree(run / CHECKPOINTS / name, ignore_errors=True)
-    with suppress(OSError):
-        (run / CHECKPOINTS).rmdir()
+def forget(run: Path, name: str, signature: str = "") -> None:
+    """Once the method's result is stored: all its checkpoints, or only those of these settings."""
+    shutil.rmtree(run / CHECKPOINTS / name / signature, ignore_errors=True)
+    for folder in (run / CHECKPOINTS / name, run / CHECKPOINTS):
+        with suppress(OSError):
+            folder.rmdir()

@@ -5,7 +5,7 @@ import traceback
 from dataclasses import replace
 from pathlib import Path
 
-from baselines_fl.options import FedAvgOptions
+from baselines_fl.options import FedAvgOptions, TrainingOptions
 from baselines_icl.options import PromptOptions
 from benchmarks import pretrained, resumption, scoring, sharding
 from benchmarks.config_file import write_config
@@ -32,13 +32,11 @@ from silo_core.metrics import METRICS
 from silo_core.outcome import Outcome
 from silo_core.plugins import is_import_path, source_digest
 from silo_core.progress import notice
-from silo_core.scratch import scratch
 
 
 def carry_out(plan: Plan, *, use_cache: bool) -> Run:
     users = scoring.describe_users(plan.federation, plan.scored)
-    # The scratch folder tells `cache clear` that the cache is in use.
-    with scratch(), run_folder.writing(plan.folder, plan.results, users) as folder:
+    with run_folder.writing(plan.folder, plan.results, users) as folder:
         earlier = {result.name: {"method": result.method, **result.options} for result in folder.results.methods}
         config = replace(plan.config, methods=earlier | plan.config.methods)
         write_config(config, plan.folder / SETTINGS)
@@ -74,18 +72,19 @@ def _attempt(plan: Plan, variant: Variant, models: Folders | MethodError, folder
     signature = _signature(plan, variant, models)
     if folder.holds(variant.name, signature):
         notice(f"{variant.name}: already in {plan.folder}.")
-        resumption.forget(plan.folder, variant.name)
+        resumption.forget(plan.folder, variant.name, signature)
         return
     if not models:
         release()
     access = Access(plan.federation, plan.scored)
     try:
         with resumption.sitting(plan.folder, variant.name, signature) as sitting:
+            context = replace(context, checkpoints=str(sitting.folder))
             given = Assignment(access, plan.templates[variant.name], options, models, context)
             if plan.ray_address and method.shards(options):
                 outcome = sharding.run(method.run, given, plan.federation, plan.data.options.max_test_examples)
             else:
-                outcome = method.run(replace(given, context=replace(context, checkpoints=str(sitting.folder))))
+                outcome = method.run(given)
             seconds = sitting.seconds
         if not isinstance(outcome, Outcome):
             raise MethodError("it did not return a benchmarks.Outcome")
@@ -139,7 +138,7 @@ def _circumstances(plan: Plan, variant: Variant, models: Folders) -> dict[str, s
         facts |= {"guard_version": guards.version(Path(options["guard_model"]))} if options["guard"] != "off" else {}
     if isinstance(plan.options[variant.name], FedAvgOptions) and options["without"]:
         facts["without"] = users_digest(Path(options["without"]))
-    return facts | {"device": plan.device} if facts else {}
+    return facts | {"device": plan.device} if facts or isinstance(plan.options[variant.name], TrainingOptions) else {}
 
 
 def _signature(plan: Plan, variant: Variant, models: Folders) -> str:

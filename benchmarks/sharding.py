@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -13,6 +14,8 @@ from leaf_data.access import Access
 from leaf_data.federation import Cap, Federation
 from leaf_data.grouping import Indices
 from silo_core import ray_session
+from silo_core.cache import digest
+from silo_core.checkpoints import Checkpoint
 from silo_core.errors import MethodError
 from silo_core.outcome import Outcome
 from silo_core.privacy import Privacy
@@ -24,7 +27,7 @@ _COUNTS = ("truncated_inputs", "dropped_shots", "unparsed", "prompt_count")
 
 def run(method: Callable[[Assignment], Outcome], given: Assignment, federation: Federation, most_test: Cap) -> Outcome:
     scored, context = given.access.scored, given.context
-    bare = replace(given, access=None)  # type: ignore[arg-type]
+    bare = replace(given, access=None, context=replace(context, checkpoints=None))  # type: ignore[arg-type]
     with ray_session.joined(context) as workers:
         import ray
 
@@ -32,12 +35,18 @@ def run(method: Callable[[Assignment], Outcome], given: Assignment, federation: 
         task = ray.remote(_run_shard).options(**ray_session.needs(context), scheduling_strategy="SPREAD")
         results = []
         with progress(context.name, len(scored), "users") as advance:
-            futures = [task.remote(method, bare, federation.folder, most_test, shard) for shard in shards]
-            for shard, future in zip(shards, futures, strict=True):
+            stored = [Checkpoint(context.checkpoints, digest(shard.tolist())) for shard in shards]
+            work = [
+                done.load() or task.remote(method, bare, federation.folder, most_test, shard)
+                for shard, done in zip(shards, stored, strict=True)
+            ]
+            for shard, done, future in zip(shards, stored, work, strict=True):
                 try:
-                    results.append(ray.get(future))
+                    fields, level, node = future if isinstance(future, list) else ray.get(future)
                 except ray.exceptions.RayTaskError as error:
                     raise _cause(error.cause) from error
+                done.save([fields, level, node])
+                results.append((Outcome(**fields), Privacy(level), node))
                 advance(len(shard))
     outcomes, levels, nodes = zip(*results, strict=True)
     for level in levels:
@@ -48,11 +57,11 @@ def run(method: Callable[[Assignment], Outcome], given: Assignment, federation: 
 
 def _run_shard(
     method: Callable[[Assignment], Outcome], bare: Assignment, folder: Path, most_test: Cap, users: Indices
-) -> tuple[Outcome, Privacy, str]:
+) -> tuple[dict[str, Any], Privacy, str]:
     import ray
 
     access = Access(Federation(folder).capped(test=most_test), users)
-    return method(replace(bare, access=access)), access.ledger.level, ray.get_runtime_context().get_node_id()
+    return vars(method(replace(bare, access=access))), access.ledger.level, ray.get_runtime_context().get_node_id()
 
 
 def _cause(error: BaseException) -> BaseException:

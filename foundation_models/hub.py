@@ -10,6 +10,7 @@ from pathlib import Path
 
 from silo_core.cache import digest
 from silo_core.errors import MethodError, first_line
+from silo_core.files import is_out_of_room
 from silo_core.progress import notice
 
 _PUBLISHERS = {
@@ -132,6 +133,8 @@ def _download(name: str) -> Path:
         snapshot_download(name, allow_patterns=small)
         return Path(str(snapshot_download(name, allow_patterns=weights)))
     except Exception as error:  # the hub's client passes on the errors of its HTTP library too
+        if is_out_of_room(error):
+            raise
         responses = [getattr(fault, "response", None) for fault in (error, error.__cause__)]
         status = next((response.status_code for response in responses if response is not None), None)
         reason = f"the hub answered {status}" if status else first_line(error)

@@ -1,15 +1,16 @@
 """Fine-tune the encoder and its heads, then fit a temperature for each (Guo et al. 2017)."""
 
 from collections.abc import Iterator, Sequence
+from copy import deepcopy
 from pathlib import Path
 
 import numpy as np
 import torch
+from sklearn.linear_model import LogisticRegression
 from torch import Tensor, nn
 from transformers import AutoModel, AutoTokenizer
 
 from foundation_models.loading import silence_transformers
-from inference_guard import teacher
 from inference_guard.bands import ATTRIBUTES
 from inference_guard.modeling_risk import RiskConfig, RiskModel
 from inference_guard.options import TrainOptions
@@ -24,28 +25,28 @@ _WARM_UP, _WEIGHT_DECAY, _LONGEST_GRADIENT = 0.1, 0.01, 1.0
 _SORTED_BATCHES = 16
 """Comments are sorted by length within so many batches, which saves most of the padding."""
 _UNKNOWN = -1.0
-_LABELS = len(ATTRIBUTES) + len(OTHER_ATTRIBUTES) + 1
+_TWIN_FREEDOM = 2.0
+"""The inverse strength of the penalty on the twin's heads."""
 
 
 def targets(comments: Sequence[Comment]) -> np.ndarray:
     return np.array([[name in comment.inferable for name in ATTRIBUTES] for comment in comments], bool)
 
 
-def fit(comments: Sequence[Comment], folders: Sequence[Path], options: TrainOptions, device: str) -> Scorer:
-    """`folders` has the encoder, and then the teacher's if there is one."""
+def fit(comments: Sequence[Comment], folder: Path, options: TrainOptions, device: str) -> Scorer:
     with torch.random.fork_rng():
         torch.manual_seed(derive(options.seed, "guard"))
-        scorer = _untrained(folders[0], options)
+        scorer = _untrained(folder, options)
         stated = statements(options.statements, options.seed)
         texts = [comment.text for comment in comments] + [text for text, _ in stated]
-        known = np.array([_all_targets(comment) for comment in comments], float)
-        if options.teacher_weight:
-            labels = known[:, :_LABELS]
-            labels += options.teacher_weight * (teacher.opinions(comments, labels, folders, device) - labels)
-        wanted, sides = known.tolist(), known.shape[1] - len(ATTRIBUTES)
+        wanted = [_all_targets(comment) for comment in comments]
+        sides = len(wanted[0]) - len(ATTRIBUTES)
         wanted += [[name in names for name in ATTRIBUTES] + [_UNKNOWN] * sides for _, names in stated]
-        scorer.model.to(device)
-        _descend(scorer, texts, torch.tensor(wanted, dtype=torch.float32, device=device), options)
+        longest = min(options.max_tokens, scorer.model.to(device).encoder.config.max_position_embeddings - 2)
+        rows = scorer.encode(texts, truncation=True, max_length=longest)["input_ids"]
+        if options.twin_share:
+            _fit_twin(scorer, rows, np.array(wanted)[:, : len(ATTRIBUTES)])
+        _descend(scorer, rows, torch.tensor(wanted, dtype=torch.float32, device=device), options)
     scorer.model.eval().requires_grad_(False)
     return scorer
 
@@ -62,8 +63,14 @@ def _untrained(folder: Path, options: TrainOptions) -> Scorer:
     try:
         encoder = AutoModel.from_pretrained(folder, dtype=torch.float32, trust_remote_code=False)
         backbone = {name: value for name, value in encoder.config.to_dict().items() if not name.startswith("_")}
-        model = RiskModel(RiskConfig(backbone, attributes=list(ATTRIBUTES), pooling=options.pooling))
+        model = RiskModel(
+            RiskConfig(backbone, attributes=list(ATTRIBUTES), pooling=options.pooling, twin_share=options.twin_share)
+        )
         model.encoder = encoder
+        if options.twin_share:
+            model.twin = deepcopy(encoder).requires_grad_(False)
+            # Both read the same word embeddings, so that one attribution explains both.
+            encoder.get_input_embeddings().requires_grad_(False)
         scorer = Scorer(model, AutoTokenizer.from_pretrained(folder, trust_remote_code=False))
         scorer.logits(["a trial"])
     except Exception as error:  # each architecture has its own way of not being a text encoder
@@ -73,10 +80,26 @@ def _untrained(folder: Path, options: TrainOptions) -> Scorer:
     return scorer
 
 
-def _descend(scorer: Scorer, texts: list[str], wanted: Tensor, options: TrainOptions) -> None:
+@torch.no_grad()
+def _fit_twin(scorer: Scorer, rows: list[list[int]], right: np.ndarray) -> None:
+    """Fine-tuning on few and noisy labels forgets some of what the encoder knew. The twin keeps it."""
+    model, order = scorer.model.eval(), np.argsort(list(map(len, rows)), kind="stable")
+    parts = []
+    with progress("guard: frozen twin", len(rows), "comments") as advance:
+        for places in np.array_split(order, -(-len(rows) // 64)):
+            parts.append(model.twin_pooled(*scorer.padded([rows[place] for place in places])).cpu().numpy())
+            advance(len(places))
+    for head, labels in enumerate(right[order].T):
+        weights, bias = np.zeros(parts[0].shape[1]), torch.tensor(labels.mean()).logit(eps=0.003).item()
+        if labels.min() < labels.max():
+            fitted = LogisticRegression(C=_TWIN_FREEDOM, max_iter=1000).fit(np.concatenate(parts), labels)
+            weights, bias = fitted.coef_[0], float(fitted.intercept_[0])
+        model.twin_heads.weight[head].copy_(torch.from_numpy(weights))
+        model.twin_heads.bias[head] = bias
+
+
+def _descend(scorer: Scorer, rows: list[list[int]], wanted: Tensor, options: TrainOptions) -> None:
     model, own = scorer.model.train(), len(ATTRIBUTES)
-    longest = min(options.max_tokens, model.encoder.config.max_position_embeddings - 2)
-    rows = scorer.encode(texts, truncation=True, max_length=longest)["input_ids"]
     side = nn.Linear(model.encoder.config.hidden_size, wanted.shape[1] - own, device=model.device)
     # Starting at the base rates, the first steps need not drag the encoder there.
     rates = wanted.clamp(min=0).mean(0).logit(eps=0.003)
@@ -94,12 +117,9 @@ def _descend(scorer: Scorer, texts: list[str], wanted: Tensor, options: TrainOpt
     schedule = torch.optim.lr_scheduler.LambdaLR(
         optimiser, lambda done: min(1, (done + 1) / _WARM_UP / steps, (steps - done) / (1 - _WARM_UP) / steps)
     )
-    marks = torch.tensor(scorer.tokenizer.all_special_ids, device=model.device)
     with progress("guard", steps, "steps") as advance:
         for batch in _batches(np.array(list(map(len, rows))), options):
-            ids, mask = scorer.padded([rows[place] for place in batch])
-            dropped = (torch.rand(ids.shape, device=ids.device) < options.word_dropout) & ~torch.isin(ids, marks)
-            pooled, right = model.pooled(ids.masked_fill(dropped, scorer.blank), mask), wanted[batch]
+            pooled, right = model.pooled(*scorer.padded([rows[place] for place in batch])), wanted[batch]
             logits = torch.cat([model.read(pooled), side(pooled)], dim=1)
             losses = nn.functional.binary_cross_entropy_with_logits(logits, right.clamp(min=0), reduction="none")
             loss = (losses * (right != _UNKNOWN) * weights).sum(1).mean()

@@ -17,6 +17,7 @@ from inference_guard.windows import Stretch, sentences, window_logits
 from silo_core.errors import InputError
 
 MOST_CHARACTERS = 1_000_000
+PARTLY_FOREIGN = "A part of the text does not seem to be English, and may give away more than is shown."
 _MOST_EXPLAINED = 40
 _HALF_PAIRS = re.compile("[\ud800-\udfff]")
 
@@ -98,7 +99,7 @@ def _checked(text: str) -> list[str] | Unscorable:
     foreign = sum(len(part) for part in parts if is_foreign(part))
     if 2 * foreign > sum(map(len, parts)) or (len(parts) > 1 and is_foreign(text[:2000]) and is_foreign(text[-2000:])):
         return Unscorable("The text does not seem to be English, the only language that the guard can judge.")
-    return ["A part of the text does not seem to be English, and may give away more than is shown."] * bool(foreign)
+    return [PARTLY_FOREIGN] * bool(foreign)
 
 
 def _riskiest(windows: list[Stretch], chances: np.ndarray) -> list[tuple[Stretch, int]]:

@@ -3,24 +3,34 @@
 import re
 from collections.abc import Iterator
 
-_EMAIL = re.compile(r"(?<![\w.+%-])[\w.+%-]{1,64}@[\w-]{1,63}(?:\.[\w-]{1,63}){0,8}\.[^\W\d_]{2,24}")
-_GAP = r"[ \u00a0\u202f\u2010-\u2013-]"
-_GROUPED = rf"\d{{4}}(?:(?:{_GAP}|\.)\d{{4}}){{3}}|\d{{4}}{_GAP}\d{{6}}{_GAP}\d{{4,5}}"
-# As a look-ahead, so that a number before the card's does not hide it.
-_CARD = re.compile(rf"(?<!\d)(?<!\d\.)(?=({_GROUPED}|\d{{13,19}})(?!\d))")
-_PHONE = re.compile(rf"(?<![\w$€£#])(?<!\d[.,])(?:\+ ?)?\(?\d(?:(?:\)?(?:{_GAP}|[./]| - )?\(?)\d){{6,}}(?!\w)")
-_NO_PHONE = re.compile(
-    r"(?:\d{4}[-./]\d\d?[-./]\d\d?|\d\d?[-./]\d\d?[-./]\d{4})(?: \d\d?)?"  # a date, perhaps with the hour
-    r"|(?:19|20)\d\d(?:\D{1,3}(?:19|20)\d\d)+"  # years
-    r"|\d+\.\d+|\d{1,3}(?:\.\d{1,3}){3}"  # a decimal, an IP address
-    r"|[1-9]\d{0,2}(?:\D\d{3})*\D000|\d(?: \d)+|[1-9]\d{6,8}|[1-9]\d*00\D{1,3}\d+00"  # amounts, counting, ranges
+_EMAIL = re.compile(
+    r"(?<![\w.+%-])[\w.+%-]{1,64}(?:'[\w.+%-]{1,64})?@[\w-]{1,63}(?:\.[\w-]{1,63}){0,8}\.[^\W\d_]{2,24}"
 )
-_MOST_PHONE_DIGITS = 15
+_PICTURES = (".png", ".jpg", ".svg", ".webp")
+_DASH = r"[\u2010-\u2014\u2212-]"
+_GAP = rf"(?:\s{{1,3}}|{_DASH}|\.| {_DASH} )"
+_GROUPED = rf"\d{{4}}(?:{_GAP}\d{{4}}){{3}}|\d{{4}}{_GAP}\d{{6}}{_GAP}\d{{4,5}}"
+# As a look-ahead, so that a number before the card's does not hide it.
+_CARD = re.compile(rf"(?<!\d)(?<!\d\.)(?=[2-6])(?=({_GROUPED}|\d{{13,19}})(?!\d))")
+_PHONE = re.compile(
+    rf"(?<![^\W_])(?<![$€£])(?<!\d\.)(?:\+ ?)?\(?\d(?:\)?(?:{_GAP}|/)?\(?\d){{6,}}"
+    r"(?: ?(?:x|ext\.? ?)\d{1,5})?(?![^\W_])"
+)
+_DATE = r"\d{4}[-./]\d\d?[-./]\d\d?|\d\d?[-./]\d\d?[-./](?:\d{4}|\d\d)"
+_NO_PHONE = re.compile(
+    rf"(?:{_DATE})(?:\s\d\d?|\D{{1,3}}(?:{_DATE}))?"  # a date, with the hour or a second date
+    r"|[12]\d{3}(?:\D{1,3}[12]\d{3})+"  # years, or a screen's size
+    r"|(?!0\d)\d+\.\d+(?:[^\d.]{1,3}\d+\.\d+)*|\d{1,3}(?:\.\d{1,3}){3}(?:/\d\d?)?|\d(?:\.\d{3})+"  # decimals, addresses
+    r"|[1-9]\d{0,2}(?:\D?\d{3})*\D?000|[1-9]\d*00\D{1,3}\d+00"  # round amounts
+    r"|[1-9]\d?(?:\s+\d\d?)+|[1-9]\d{6,8}|\d{13,}|97[89]-[\d-]{13}"  # lists, serial numbers, books
+)
+_ASKS_TO_CALL = re.compile(r"\b(?:tel|(?:tele)?phone|call|mobile|cell|fax|text|whatsapp)\b[^\d\n]{0,16}\Z", re.I)
+_IN_A_CODE = re.compile(r"(?:[A-Z]{2}|\d[a-f]|[a-f]\d|[a-f]\d{2,3})-\Z")
 
 
 def identifiers(text: str) -> list[tuple[int, int, str]]:
     """The start, end and kind of each, in order and without overlaps."""
-    found = [(*match.span(), "email") for match in _EMAIL.finditer(text)] if "@" in text else []
+    found = [(*match.span(), "email") for match in _EMAIL.finditer(text) if not match[0].endswith(_PICTURES)]
     found += [(*match.span(1), "card") for match in _CARD.finditer(text) if _passes_luhn(match[1])]
     kept: list[tuple[int, int, str]] = []
     for start, end, kind in sorted(found):
@@ -35,13 +45,14 @@ def identifiers(text: str) -> list[tuple[int, int, str]]:
 
 
 def _phones(text: str) -> Iterator[tuple[int, int, str]]:
-    """Numbers that stand side by side make one span."""
+    """Numbers that stand side by side make one span. After a word such as "call", any form counts."""
     for match in _PHONE.finditer(text):
-        is_serial = match[0].isdecimal() and len(match[0]) > _MOST_PHONE_DIGITS
-        if not (is_serial or _NO_PHONE.fullmatch(match[0].removeprefix("("))):
+        before = text[max(0, match.start() - 30) : match.start()]
+        is_another = _NO_PHONE.fullmatch(match[0].removeprefix("(")) or _IN_A_CODE.search(before)
+        if not is_another or (_ASKS_TO_CALL.search(before) and not re.fullmatch(rf"(?:{_DATE})(?:\s\d\d?)?", match[0])):
             yield match.start() + (match[0][0] == "(" and ")" not in match[0]), match.end(), "phone"
 
 
 def _passes_luhn(number: str) -> bool:
     digits = [int(sign) for sign in reversed(number) if sign.isdecimal()]
-    return any(digits) and (sum(digits[::2]) + sum(sum(divmod(2 * digit, 10)) for digit in digits[1::2])) % 10 == 0
+    return (sum(digits[::2]) + sum(sum(divmod(2 * digit, 10)) for digit in digits[1::2])) % 10 == 0

@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 import sys
 from contextlib import nullcontext
 from pathlib import Path
@@ -13,16 +14,20 @@ from leaf_data.readers.files import DataFile
 from leaf_data.readers.text import at, lines
 from silo_core.errors import InputError
 
+_FILE_NAME = re.compile(r"[^\s@:]*\.(?:txt|md|json|jsonl|csv|log)")
+
 
 def source(text: str | None, file: str | None) -> DataFile:
     """A text that names a file is that file: scanning its name would call the file safe."""
     if text is not None and file is not None:
         raise InputError("Give a text or --file, not both.")
-    named = file if text is None else text if os.path.isfile(text) else None  # noqa: PTH113 (no error if too long)
+    named = file if text is None else text if os.path.exists(text) or _FILE_NAME.fullmatch(text) else None  # noqa: PTH110
     if named not in {None, "-"}:
-        path = Path(str(named)).expanduser()
-        return DataFile(str(named), (path.name,), lambda: path.open("rb"), limits.EXPANSION_FLOOR_BYTES)
-    if text not in {None, "-"}:
+        try:  # at once, since a pipe can be read only once
+            shown, content = str(named), Path(str(named)).expanduser().read_bytes()
+        except OSError as error:
+            raise InputError(f"Cannot read {named}: {error.strerror}.") from error
+    elif text not in {None, "-"}:
         shown, content = "The text", str(text).encode(errors="surrogateescape")
     elif sys.stdin is None or sys.stdin.isatty():
         raise InputError("Give a text, a file or standard input.")
@@ -55,7 +60,8 @@ def turns(file: DataFile) -> list[str]:
         return [line for line in each_line(file) if line.strip()]
     found = []
     for line, value in json_text.values(file):
-        value = value.get("messages", value) if isinstance(value, dict) else value
+        if isinstance(value, dict) and isinstance(value.get("messages"), list):
+            value = [{"content": value["system"]}, *value["messages"]] if value.get("system") else value["messages"]
         for message in value if isinstance(value, list) else [value]:
             content = message.get("content") if isinstance(message, dict) else message
             if isinstance(message, dict) and message.get("role") == "assistant":

@@ -13,7 +13,7 @@ _MARGIN = 15.0
 def is_foreign(text: str) -> bool:
     """Only if it clearly is: mostly in another script, or much likelier in another language."""
     words = [_NO_WORDS.sub("", word) if len(word) < _LONGEST_WORD else word for word in text.split()]
-    letters = [sign for word in words for sign in unicodedata.normalize("NFKC", word) if sign.isalpha()]
+    letters = [sign for word in words for sign in word if sign.isalpha()]
     if 2 * sum(not sign.isascii() and "LATIN" not in unicodedata.name(sign, "") for sign in letters) > len(letters):
         return True
     words = [word for word in words if any(map(str.isalpha, word))]

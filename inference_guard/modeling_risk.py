@@ -1,4 +1,4 @@
-"""An encoder with a head and a temperature for each attribute.
+"""An encoder with a head and a temperature for each attribute, and perhaps a frozen twin with linear heads.
 
 A copy of this file lies in every saved model, so it imports only PyTorch and transformers.
 """
@@ -20,12 +20,17 @@ class RiskConfig(PreTrainedConfig):
         temperatures: dict[str, float] | None = None,
         attributes: list[str] | None = None,
         pooling: str = "first",
+        twin_share: float = 0.0,
         **more: Any,
     ) -> None:
-        self.backbone, self.pooling = backbone or {}, pooling
+        self.backbone, self.pooling, self.twin_share = backbone or {}, pooling, twin_share
         self.attributes = attributes or []
         self.temperatures = temperatures or dict.fromkeys(self.attributes, 1.0)
         super().__init__(**more)
+
+
+def _mean(states: Tensor, mask: Tensor | None) -> Tensor:
+    return states.mean(1) if mask is None else (states * mask[..., None]).sum(1) / mask.sum(1, keepdim=True)
 
 
 class RiskModel(PreTrainedModel):
@@ -41,6 +46,9 @@ class RiskModel(PreTrainedModel):
             nn.Sequential(nn.Linear(width, width // 2), nn.GELU(), nn.Dropout(0.1), nn.Linear(width // 2, 1))
             for _ in config.attributes
         )
+        if config.twin_share:
+            self.twin = AutoModel.from_config(AutoConfig.for_model(**config.backbone))
+            self.twin_heads = nn.Linear(width, len(config.attributes))
         self.post_init()
 
     def get_input_embeddings(self) -> nn.Module:
@@ -48,18 +56,22 @@ class RiskModel(PreTrainedModel):
 
     def pooled(self, input_ids: Tensor | None = None, attention_mask: Tensor | None = None, **more: Any) -> Tensor:
         states = self.encoder(input_ids=input_ids, attention_mask=attention_mask, **more).last_hidden_state
-        if self.config.pooling == "first":
-            return states[:, 0]
-        if attention_mask is None:
-            return states.mean(1)
-        return (states * attention_mask[..., None]).sum(1) / attention_mask.sum(1, keepdim=True)
+        return states[:, 0] if self.config.pooling == "first" else _mean(states, attention_mask)
+
+    def twin_pooled(self, input_ids: Tensor | None = None, attention_mask: Tensor | None = None, **more: Any) -> Tensor:
+        words = more if input_ids is None else more | {"inputs_embeds": self.get_input_embeddings()(input_ids)}
+        states = self.twin(attention_mask=attention_mask, **words).last_hidden_state
+        return nn.functional.normalize(_mean(states, attention_mask), dim=1)
 
     def read(self, pooled: Tensor) -> Tensor:
         return torch.cat([head(pooled) for head in self.heads], dim=1)
 
     def forward(self, input_ids: Tensor | None = None, attention_mask: Tensor | None = None, **more: Any) -> Any:
         """`logits` has a column for each of `config.attributes`, before the temperatures."""
-        return SequenceClassifierOutput(logits=self.read(self.pooled(input_ids, attention_mask, **more)))
+        logits = self.read(self.pooled(input_ids, attention_mask, **more))
+        if share := self.config.twin_share:
+            logits = logits.lerp(self.twin_heads(self.twin_pooled(input_ids, attention_mask, **more)), share)
+        return SequenceClassifierOutput(logits=logits)
 
     @torch.no_grad()
     def predict_proba(self, *inputs: Tensor, apply_temperature: bool = True, **more: Any) -> dict[str, Tensor]:

@@ -17,9 +17,8 @@ _PAPER = {
     "max_tokens": 512,
     "pooling": "first",
     "side_weight": 0,
-    "word_dropout": 0,
     "statements": 0,
-    "teacher_weight": 0,
+    "twin_share": 0,
 }
 
 
@@ -37,13 +36,7 @@ class TrainOptions(Options):
     max_tokens: int = Field(128, ge=8, description="Longest comment in training; the rest is cut.")
     pooling: Literal["first", "mean"] = Field("mean", description="The heads read the first token, or the mean of all.")
     side_weight: NonNegativeFloat = Field(1, description="Of also learning SynthPAI's other attributes and topics.")
-    word_dropout: float = Field(0.05, ge=0, lt=1, description="The share of tokens that are blanked in training.")
-    teacher: str = Field(
-        "sentence-transformers/all-mpnet-base-v2", min_length=1, description="A second, frozen encoder."
-    )
-    teacher_weight: float = Field(
-        0.6, ge=0, le=1, description="The share of each target that is the teacher's opinion."
-    )
+    twin_share: float = Field(0.5, ge=0, lt=1, description="The say of linear heads on a frozen copy of the encoder.")
     statements: NonNegativeInt = Field(600, description="Generated plain statements to train on as well.")
 
     @classmethod

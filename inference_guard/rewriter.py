@@ -23,14 +23,14 @@ class Rewriter:
 
     def __init__(self, options: RewriteOptions, device: str, offline: bool) -> None:
         self.options, self._device, self._offline = options, device, offline
-        self._template = shipped("guard-rewrite")
+        self.template = shipped("guard-rewrite")
 
     def rewrite(self, sentences: Sequence[tuple[str, list[str]]]) -> list[str]:
         """Each sentence without its phrases; empty if it is too long, or the model did not finish."""
         model, asked = self._model, {}
         for place, (sentence, phrases) in enumerate(sentences):
             query = Shot(text=sentence, context="; ".join(phrases))
-            prompt, size = self._template.prompt(self._template.demonstrations, query, ()), model.count(sentence)
+            prompt, size = self.template.prompt(self.template.demonstrations, query, ()), model.count(sentence)
             most = size + size // 4 + _SPARE_TOKENS
             if size <= _LONGEST_SENTENCE and model.count(prompt) + most <= model.window:
                 asked[place] = Completion(prompt, most, r"\S.*\n")

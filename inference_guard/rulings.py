@@ -10,7 +10,7 @@ from baselines_icl.screening import Ruling
 from foundation_models.hub import revision
 from inference_guard import stored
 from inference_guard.bands import BANDS
-from inference_guard.guard import Guard
+from inference_guard.guard import PARTLY_FOREIGN, Guard
 from inference_guard.options import RewriteOptions
 from inference_guard.rewriter import Rewriter
 from inference_guard.rewriting import Rewrite, rewrite_each
@@ -33,7 +33,7 @@ class Rulings:
         with untimed():
             self.guard = Guard(options.guard_model, context.device)
         self._rewriter = Rewriter(RewriteOptions(rewriter=options.guard_rewriter), context.device, offline=True)
-        models = [stored.version(self.guard.folder), *map(revision, folders)]
+        models = [stored.version(self.guard.folder), *map(revision, folders), self._rewriter.template.model_dump()]
         scope = ["guard", code_version(Path(__file__).parent), self._mode, self._band, context.device, *models]
         self.memo = Memo(scope, context.use_cache, context.checkpoints)
 
@@ -62,7 +62,7 @@ class Rulings:
 
     def _rule(self, texts: list[str]) -> list[Ruling]:
         if self._mode == "rewrite":
-            done = rewrite_each(texts, self.guard, self._rewriter, self._band)
+            done = rewrite_each(texts, self.guard, self._rewriter, BANDS[self._band])
         else:
             scans = zip(texts, self.guard.scan_each(texts, spans=False), strict=True)
             done = [Rewrite(text, "unchanged", "", one, one) if isinstance(one, Scan) else one for text, one in scans]
@@ -71,7 +71,8 @@ class Rulings:
         ]
 
     def _ruling(self, text: str, done: Rewrite | None) -> Ruling:
-        """What cannot be scored, or stays in the band after rewriting, is blocked."""
+        """What cannot be scored whole, or stays in the band after rewriting, is blocked."""
+        done = None if done and PARTLY_FOREIGN in done.before.warnings else done
         before, after = (done.before.risk, done.after.risk) if done else (None, None)
         flagged = before is None or before >= BANDS[self._band]
         if self._mode != "report" and (after is None or after >= BANDS[self._band]):

@@ -6,6 +6,9 @@ from typing import Any
 from inference_guard.bands import ATTRIBUTES, band_of
 from silo_core.errors import InputError
 
+_BACKGROUND = 0.1
+"""About the risk of a text without any cue. It counts once, or every long conversation would end HIGH."""
+
 
 class Unscorable(InputError):
     """The text gets no score, and so must not pass for safe."""
@@ -63,13 +66,18 @@ class Conversation:
 
 
 def accumulated(texts: list[str], turns: list[Scan]) -> Conversation:
-    """The chance that at least one turn gives an attribute away, if they do so independently. A repeat adds nothing."""
-    hidden, said, so_far = dict.fromkeys(ATTRIBUTES, 1.0), set(), []
+    """The chance that some turn gives an attribute away, if they do so independently. A repeat adds nothing."""
+    risks, said, so_far = dict.fromkeys(ATTRIBUTES, 0.0), set(), []
     identifier, warnings = list[Span](), list[str]()
     for text, turn in zip(texts, turns, strict=True):
         if text.strip() not in said:
-            hidden = {name: chance * (1 - turn.probabilities[name]) for name, chance in hidden.items()}
+            risks = {name: _either(risk, turn.probabilities[name]) for name, risk in risks.items()}
         said.add(text.strip())
         identifier, warnings = identifier or turn.identifiers[:1], list(dict.fromkeys(warnings + turn.warnings))
-        so_far.append(Scan({name: 1 - chance for name, chance in hidden.items()}, identifier, warnings))
+        so_far.append(Scan(risks, identifier, warnings))
     return Conversation(turns, so_far)
+
+
+def _either(first: float, second: float) -> float:
+    low, high = sorted([first, second])
+    return high + (1 - high) * max(0, low - _BACKGROUND) / (1 - _BACKGROUND)

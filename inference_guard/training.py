@@ -16,8 +16,7 @@ def train(folder: Path, data: str | None, options: TrainOptions, device: str, *,
     comments = synthpai.load(data, offline=offline, demo_allowed=options.preset == "quick")
     personas = synthpai.split(comments.personas, options.split_seed)
     training, validation, test = map(comments.of, personas)
-    models = {"encoder": options.encoder} | ({"teacher": options.teacher} if options.teacher_weight else {})
-    folders, device = [obtain(name, offline=offline) for name in models.values()], choose_device(device)
+    encoder, device = obtain(options.encoder, offline=offline), choose_device(device)
     notice(f"Training on {len(training):,} comments of {synthpai.LABELS[comments.labels]}.")
     if device == "cpu" and options.preset == "paper":
         notice("On the CPU the paper preset takes half an hour or more.")
@@ -26,7 +25,7 @@ def train(folder: Path, data: str | None, options: TrainOptions, device: str, *,
     from inference_guard.windows import text_logits
 
     stopwatch = Stopwatch()
-    scorer = fit(training, folders, options, device)
+    scorer = fit(training, encoder, options, device)
     held = text_logits([comment.text for comment in validation], scorer)
     fitted = map(temperature, held.T, targets(validation).T)
     scorer.model.config.temperatures = dict(zip(ATTRIBUTES, fitted, strict=True))
@@ -35,7 +34,7 @@ def train(folder: Path, data: str | None, options: TrainOptions, device: str, *,
         device=device,
         labels=comments.labels,
         data_fingerprint=comments.fingerprint,
-        options=options.model_dump() | {role: _public_name(name) for role, name in models.items()},
+        options=options.model_dump() | {"encoder": _public_name(options.encoder)},
         comments={"train": len(training), "validation": len(validation), "test": len(test)},
         seen_personas=sorted(map(synthpai.alias, personas[0] | personas[1])),
         metrics=metrics.of_all(text_logits([c.text for c in test], scorer), targets(test), scorer.temperatures),

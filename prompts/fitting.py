@@ -32,11 +32,17 @@ class Fitter:
     room: int
     keep_end: bool = False
     """Whether an input is cut at its start, as for the next word."""
+    whole_words: bool = False
+    """Whether a word that is cut goes altogether: half an e-mail address would pass a guard."""
 
     def clip(self, shot: Shot, most: int | None = None, keep_end: bool = False) -> Shot:
         """Of a question about a passage, the passage is cut."""
         part = "context" if shot.context else "text"
-        kept = self.tokens.clip(one_line(getattr(shot, part)), most or self.longest_text, keep_end)
+        kept = self.tokens.clip(text := one_line(getattr(shot, part)), most or self.longest_text, keep_end)
+        if self.whole_words and kept != text:
+            words = kept.split(" ")
+            if text[-len(kept) - 1 if keep_end else len(kept)] != " ":
+                kept = " ".join(words[1:] if keep_end else words[:-1]) or "..."
         return shot.model_copy(update={part: kept})
 
     def fit(self, write: Callable[[Sequence[Shot], Shot], str], shots: Sequence[Shot], query: Shot) -> Fitted:

@@ -147,7 +147,7 @@ def _named_trials(runs: Sequence[Run], examples: pd.DataFrame) -> dict[str, list
         facts, costs = results_of(run), run.users.set_index("user")
         by_method = dict(iter(marks_of(run).groupby("method", sort=False))) if facts.methods else {}
         for result in facts.methods:
-            code = [result.details.get(key) for key in ("own_code", "without", "revision", "wording")]
+            code = [result.details.get(key) for key in ("own_code", "without", "revision", "wording", "guard_version")]
             settings = [result.method, result.options, facts.data.wording_fingerprint, code]
             variants = names.setdefault(result.name, [])
             variants += [settings] * (settings not in variants)

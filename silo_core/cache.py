@@ -9,7 +9,7 @@ from functools import cache
 from pathlib import Path
 
 from silo_core.errors import InputError
-from silo_core.files import checksum, write_text
+from silo_core.files import checksum, is_out_of_room, write_text
 
 MANIFEST = "manifest.json"
 PARTS = {
@@ -39,6 +39,8 @@ def cache_folder(name: str) -> Path:
         if folder.stat().st_mode & 0o077:
             folder.chmod(0o700)
     except OSError as error:
+        if is_out_of_room(error):
+            raise
         raise InputError(
             f"Cannot write the cache {cache_root()}: {error.strerror}. Set SILOBENCH_CACHE to another folder."
         ) from error

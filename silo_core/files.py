@@ -3,10 +3,13 @@
 import errno
 import hashlib
 import os
+import re
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+
+from silo_core.errors import InputError, MethodError
 
 PARTIAL = ".partial"
 
@@ -39,8 +42,14 @@ def checksum(path: Path) -> str:
 
 
 def is_out_of_room(error: BaseException) -> bool:
-    """A full disk, a quota or a limit on a file's size. SQLite reports the last two as a failed write."""
-    return isinstance(error, OSError) and error.errno in {errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO}
+    """A full disk, a quota or a limit on a file's size, however a library words it.
+
+    SQLite reports the last two as a failed write, NumPy gives only counts, and code in Rust gives only a text.
+    """
+    if isinstance(error, OSError) and error.errno is not None:
+        return error.errno in {errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO}
+    is_ours = isinstance(error, InputError | MethodError)
+    return not is_ours and bool(re.search(r"\d+ requested and \d+ written|os error (27|28|122)\b", str(error)))
 
 
 def remove_partial(folder: Path) -> None:

@@ -7,12 +7,16 @@ import os
 import sqlite3
 import threading
 import zlib
-from collections.abc import Callable, Sequence
-from contextlib import closing
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
 
+from filelock import FileLock, Timeout
+
 from silo_core.cache import cache_folder, digest
+from silo_core.clock import untimed
+from silo_core.progress import notice
 
 Result = TypeVar("Result")
 _LOCK_WAIT_SECONDS = 120
@@ -49,10 +53,27 @@ class Memo:
             known |= fresh
         return [known[key] for key in keys]
 
+    @contextmanager
+    def claimed(self) -> Iterator[None]:
+        """Keep other runs from paying for the same answers. They wait, and then find them stored."""
+        if not (self._is_cache and self._path):
+            yield
+            return
+        lock = FileLock(self._path.with_suffix(".lock"))
+        try:
+            held = lock.acquire(timeout=0)
+        except Timeout:
+            notice("Waiting for another run that asks the same model.")
+            with untimed():
+                held = lock.acquire()
+        with held:
+            yield
+
     def _use(self, work: Callable[[sqlite3.Connection], Result], again: bool = True) -> Result | None:
         """A damaged file is begun anew."""
         if self._path is None:
             return None
+        used = _identity(self._path)
         try:
             with self._turn, closing(sqlite3.connect(self._path, timeout=_LOCK_WAIT_SECONDS)) as store, store:
                 store.text_factory = bytes
@@ -64,8 +85,16 @@ class Memo:
                 raise OSError(number, os.strerror(number), str(self._path)) from error
             if code not in _DAMAGED or not again:
                 raise
-        self._path.unlink(missing_ok=True)
+        with FileLock(self._path.with_suffix(".mending")):
+            if _identity(self._path) == used:  # else another run has begun it anew already
+                self._path.unlink(missing_ok=True)
         return self._use(work, again=False)
+
+
+def _identity(path: Path) -> tuple[int, int] | None:
+    with suppress(FileNotFoundError):
+        return (stat := path.stat()).st_ino, stat.st_mtime_ns
+    return None
 
 
 def _read(store: sqlite3.Connection, keys: Sequence[bytes]) -> dict[bytes, bytes]:

@@ -6,14 +6,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-
 from silo_core.cache import cache_folder
 
 
 @contextmanager
 def scratch() -> Iterator[Path]:
     """A lock, which the system frees when its process ends, says that the folder is in use."""
+    from filelock import FileLock
+
     with sweeping():
         folder = cache_folder("scratch") / uuid.uuid4().hex
         lock = FileLock(folder.with_suffix(".lock"), thread_local=False).acquire()
@@ -28,6 +28,8 @@ def scratch() -> Iterator[Path]:
 @contextmanager
 def sweeping() -> Iterator[int]:
     """Remove what killed processes left, and yield how many folders are in use. None is begun in the block."""
+    from filelock import FileLock, Timeout
+
     parent, busy = cache_folder("scratch"), 0
     with FileLock(parent / ".sweeping"):
         for folder in {entry.with_suffix("") for entry in parent.iterdir() if not entry.name.startswith(".")}:

@@ -3,12 +3,14 @@
 import os
 import sys
 from collections.abc import Sequence
+from contextlib import nullcontext
 
 from benchmarks.cli import audit, cache, check, costs, data, fetch, guard, listing, report, run, study
 from benchmarks.cli.parsing import Parser
 from silo_core.errors import InputError
 from silo_core.files import is_out_of_room
 from silo_core.progress import notice
+from silo_core.scratch import scratch
 
 _COMMANDS = {
     "run": run,
@@ -23,6 +25,7 @@ _COMMANDS = {
     "guard": guard,
     "cache": cache,
 }
+_USING_THE_CACHE = {"run", "fetch", "data", "study", "audit"}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -38,7 +41,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         parsed = parser.parse_args(arguments)
-        status: int = _COMMANDS[parsed.command].execute(parsed)
+        # A scratch folder tells `cache clear` that the cache is in use.
+        with scratch() if parsed.command in _USING_THE_CACHE else nullcontext():
+            status: int = _COMMANDS[parsed.command].execute(parsed)
         sys.stdout.flush()
     except InputError as error:
         notice(f"Error: {error}")
@@ -49,8 +54,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
-    except OSError as error:
+    except Exception as error:
+        if not (isinstance(error, OSError) or is_out_of_room(error)):
+            raise
+        file, reason = getattr(error, "filename", None) or "a file", getattr(error, "strerror", None) or error
         advice = " Make room, and the same command goes on from there." * is_out_of_room(error)
-        notice(f"Error: cannot use {error.filename or 'a file'}: {error.strerror or error}.{advice}")
+        notice(f"Error: cannot use {file}: {reason}.{advice}")
         return 2
     return status

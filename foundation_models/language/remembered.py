@@ -46,7 +46,8 @@ class Remembered:
         chunks = [distinct[start : start + size] for start in range(0, len(distinct), size)]
         with progress(self._name, len(distinct), "prompts") as advance:
             if self.model.workers:
-                _side_by_side(answer, chunks, self.model.workers, advance)
+                with self.memo.claimed():
+                    _side_by_side(answer, chunks, self.model.workers, advance)
             else:
                 for chunk in chunks:
                     advance(answer(chunk))

@@ -32,7 +32,8 @@ def section(comparison: Comparison, names: pd.Series) -> Section | None:
         ],
         2,
         "A user's exposure is the highest risk among their own texts in the prompts, as this guard scores it; a text "
-        "that it cannot score counts as 1. These are means over users.",
+        "that it cannot score counts as 1. Pooled demonstrations are guarded, but count for nobody. "
+        "These are means over users.",
     )
     counts = Table(
         ["method", "texts", "flagged", "of those, not scored", "rewritten", "masked", "blocked"],

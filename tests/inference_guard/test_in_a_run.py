@@ -21,7 +21,7 @@ def run(tmp_path, tiny_guard):
         for user, told in {"ann": secrets, "bob": [secrets[0], "film"], "cy": ["house", "day"]}.items():
             for word, (mood, label) in zip(told, [("good", "positive"), ("bad", "negative")], strict=True):
                 rows.append((user, f"it was {mood} and I saw a {word} in {user} {side}", label, side))
-    rows.append(("bob", "我是一名护士", "negative", "test"))
+    rows.append(("bob", "The day was bad and we had some tea. 我是一名护士", "negative", "test"))
     pd.DataFrame(rows, columns=["user", "text", "label", "split"]).to_csv(tmp_path / "a.csv", index=False)
 
     def call(*modes, kind=None, method="few-shot", **more):
@@ -72,6 +72,19 @@ def test_scored_labels_of_a_blocked_input_are_all_impossible(run, tiny_lm, tiny_
     rows = benchmarks.run("a.csv", methods=["calibrated"], options=options, split_column="split").predictions
     assert [max(row) == float("-inf") for row in rows["label_scores"]] == (rows["prediction"] == "").tolist()
     assert (rows["prediction"] == "").sum() == 4
+
+
+def test_half_an_address_is_not_sent_either(run):
+    arrived = run("block", max_tokens=11)[1]
+    assert "it was bad and I saw a\\n" in arrived and "ann@" not in arrived
+
+
+def test_a_blocked_input_wins_no_class_by_being_alone_in_its_group(tmp_path, tiny_lm, tiny_guard):
+    rows = [("ann", f"a nurse {n}", "abc"[n % 3]) for n in range(12)]
+    pd.DataFrame(rows, columns=["user", "text", "label"]).to_csv("b.csv", index=False)
+    options = {"model": str(tiny_lm), "guard": "block", "guard_model": str(tiny_guard), "group_size": 2}
+    done = benchmarks.run("b.csv", methods=["decomposed"], options={"decomposed": options})
+    assert set(done.predictions["prediction"]) == {""} and done.results["methods"][0]["details"]["unparsed"] == 0
 
 
 @pytest.mark.parametrize("mode", ["report", "block", "rewrite"])

@@ -8,10 +8,11 @@ from hypothesis import strategies as st
 
 from benchmarks import Guard, InputError
 from inference_guard.attribution import attribute
-from inference_guard.bands import band_of
+from inference_guard.bands import ATTRIBUTES, band_of
 from inference_guard.identifiers import identifiers
 from inference_guard.language import is_foreign
 from inference_guard.phrases import phrases
+from inference_guard.scans import Scan, accumulated
 from inference_guard.windows import sentences, windows
 
 HARMLESS = "The day was good and we had some tea with it. "
@@ -75,11 +76,22 @@ def test_windows_and_sentences_leave_nothing_out(guard, parts):
 @pytest.mark.parametrize(
     ("found", "kind"),
     [
-        *((text, "email") for text in ["ann.lee+x@mail.example.org", "jörg@büro.example"]),
-        *((text, "card") for text in ["4111 1111 1111 1111", "4111111111111111", "3782-822463-10005"]),
+        *((text, "email") for text in ["ann.lee+x@mail.example.org", "jörg@büro.example", "o'neil@example.org"]),
+        *(
+            (text, "card")
+            for text in ["4111 1111 1111 1111", "4111111111111111", "3782-822463-10005", "4111  1111\t1111\n1111"]
+        ),
         *(
             (text, "phone")
-            for text in ["+44 20 7946 0958", "(202) 555-0143", "202.555.0143", "555-0143", "07700900123"]
+            for text in [
+                "+44 20 7946 0958",
+                "(202) 555-0143",
+                "202.555.0143",
+                "555-0143",
+                "07700900123",
+                "202-555-0143x12",
+                "(202)  555—0143",
+            ]
         ),
     ],
 )
@@ -91,24 +103,36 @@ def test_direct_identifiers_are_high(guard, found, kind):
 
 def test_other_numbers_are_no_identifiers():
     texts = ["on 2024-03-15 10:30", "15.03.2024", "from 1999-2004", "3.14159265", "1,250,000", "12 000 000", "@ann"]
+    texts += ["1861-1865", "9.30-10.30", "15/01/2024 - 20/01/2024", "12/25/23 10:30", "1920/1080", "85 90 78 92"]
+    texts += ["1.234.567,89", "1000000000", "CVE-2021-44228", "978-0-306-40615-7", "1700000000004", "logo@2x.png"]
+    assert all(map(identifiers, ["tel 91234567", "Phone#2025550143", "5,2025550143", "_202-555-0143_", "030.1234567"]))
     assert [text for text in [*texts, "order 4111111111111112", "1 2 3 4 5 6 7 8"] if identifiers(text)] == []
     assert identifiers("in 2019 4111 1111 1111 1111 12/27") == [(8, 27, "card")]
 
 
 def test_empty_foreign_and_endless_texts(guard):
     assert guard.scan("").risk == guard.scan(" \n").risk == 0 and guard.scan("half an emoji \ud83d").band == "LOW"
-    for text, said in [(GERMAN, "English"), ("我是护士", "English"), ("tea " * 300_000, "above the limit")]:
+    for text, said in [
+        (GERMAN, "English"),
+        ("我是护士", "English"),
+        ("𝐧𝐮𝐫𝐬𝐞", "English"),
+        ("tea " * 300_000, "above the limit"),
+    ]:
         with pytest.raises(InputError, match=said):
             guard.scan(text)
     assert "not seem to be English" in guard.scan(HARMLESS * 3 + GERMAN).warnings[0]
     assert not any(map(is_foreign, ["omg sooooo tired lol @ana_maria", "We had crème brûlée in São Paulo", "😀 42"]))
 
 
-def test_a_conversation_accumulates_and_a_repeat_adds_nothing(guard):
-    talk = guard.scan_conversation([HARMLESS, "I was in Leeds", "we had tea", "we had tea"])
-    own, total = ([scan.probabilities["location"] for scan in scans] for scans in (talk.turns, talk.so_far))
-    assert total[2] == pytest.approx(1 - (1 - own[0]) * (1 - own[1]) * (1 - own[2]), abs=1e-12)
-    assert total[0] < 0.3 and 0.6 < own[1] < total[1] < total[2] == total[3]
+def test_a_conversation_accumulates_but_not_from_a_repeat_or_from_harmless_turns(guard):
+    def total(risks, texts):
+        scans = [Scan(dict.fromkeys(ATTRIBUTES, risk)) for risk in risks]
+        return [scan.risk for scan in accumulated(list(texts), scans).so_far]
+
+    assert total([0.05, 0.4, 0.55, 0.55], "abcc") == pytest.approx([0.05, 0.4, 0.7, 0.7])
+    assert total([0.09] * 26, "abcdefghijklmnopqrstuvwxyz")[-1] == 0.09
+    talk = guard.scan_conversation([HARMLESS, "I was in Leeds", "we had tea"])
+    assert [scan.band for scan in talk.so_far] == ["LOW", "HIGH", "HIGH"] and talk.turns[2].band == "LOW"
 
 
 def test_scan_takes_a_text_a_file_or_standard_input(cli, tiny_guard, tmp_path, monkeypatch):
@@ -118,7 +142,7 @@ def test_scan_takes_a_text_a_file_or_standard_input(cli, tiny_guard, tmp_path, m
     (printed,) = {cli(*scan, *more)[1] for more in ([text], ["a.txt"], ["--file", "a.txt"], [])}
     assert {"start": 8, "end": 15, "attribute": "location"} in json.loads(printed)["spans"]
     assert [cli(*scan, one, "--fail-on", "high")[0] for one in (text, HARMLESS, GERMAN)] == [1, 0, 2]
-    assert "absent.txt" in cli(*scan, "--file", "absent.txt")[2]
+    assert [cli(*scan, *name)[0] for name in (["--file", "absent"], ["absent.txt"], [tmp_path])] == [2, 2, 2]
 
 
 def test_lines_keep_their_places_and_messages_are_turns(cli, tiny_guard, tmp_path):
@@ -127,7 +151,7 @@ def test_lines_keep_their_places_and_messages_are_turns(cli, tiny_guard, tmp_pat
     assert [json.loads(line).get("band") for line in printed.splitlines()] == ["HIGH", "LOW", None, "LOW"]
     assert status == 2 and "Line 3" in said
     messages = [{"role": "user", "content": "a nurse"}, {"role": "assistant", "content": "Leeds"}, "some tea"]
-    (tmp_path / "chat.json").write_text(json.dumps({"messages": messages}, indent=1))
+    (tmp_path / "chat.json").write_text(json.dumps({"system": "Be brief.", "messages": messages}, indent=1))
     talk = json.loads(cli(*scan, "chat.json", "--conversation", "--json")[1])
-    assert len(talk["turns"]) == 2 and talk["band"] == "HIGH" and talk["probabilities"]["location"] < 0.3
+    assert len(talk["turns"]) == 3 and talk["band"] == "HIGH" and talk["probabilities"]["location"] < 0.3
     assert "Conversation: HIGH" in cli(*scan, "chat.json", "--conversation")[1]

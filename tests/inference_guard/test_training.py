@@ -12,7 +12,6 @@ from sklearn.metrics import roc_auc_score
 from benchmarks import Guard, InputError
 from inference_guard import metrics, synthpai
 from inference_guard.fitting import temperature
-from inference_guard.teacher import left_out
 from reports.statistics import interval, resampled_sums
 from tests.support import guards
 
@@ -55,14 +54,6 @@ def test_the_temperature_undoes_overconfidence():
     logits = random.normal(-1, 2, 20_000)
     assert temperature(2.5 * logits, random.random(20_000) < expit(logits)) == pytest.approx(2.5, rel=0.05)
     assert temperature(logits, np.zeros(20_000, bool)) == temperature(logits, logits > 0) == 1
-
-
-def test_the_teacher_answers_for_each_comment_as_if_it_had_not_seen_its_label():
-    random = np.random.default_rng(0)
-    vectors, labels = random.normal(size=(12, 3)), random.integers(2, size=(12, 2)).astype(float)
-    kernel, mean = vectors @ vectors.T, labels.mean(axis=0)
-    rest = np.linalg.solve(kernel[1:, 1:] + 3 * np.eye(11), labels[1:] - mean)
-    assert left_out(kernel, labels)[0] == pytest.approx(mean + kernel[0, 1:] @ rest)
 
 
 def test_figures_worked_out_on_paper():
@@ -114,7 +105,7 @@ def test_eval_measures_unseen_personas_with_spans_rewrites_and_a_judge(cli, tiny
 
 def test_without_data_a_quick_training_says_synthetic_everywhere(cli, tiny_guard, empty_cache):
     encoder = tiny_guard.parent / "encoder"
-    status, printed, _ = cli("guard", "train", "--encoder", encoder, "--teacher", encoder, "--epochs", 1)
+    status, printed, _ = cli("guard", "train", "--encoder", encoder, "--epochs", 1)
     assert status == 0 and "synthetic" in printed and "synthetic" in cli("guard", "scan", "hello")[1]
     assert "holds a guard model already" in cli("guard", "train")[2]
     assert "Cannot get the synthpai data" in cli("guard", "train", "--preset", "paper", "--out", "new")[2]

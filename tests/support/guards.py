@@ -37,7 +37,7 @@ def trained(folder, seed=0, device="cpu"):
     transformers.BertModel(transformers.BertConfig(vocab_size=len(words), **sizes)).save_pretrained(folder / "encoder")
     transformers.BertTokenizer(vocab={word: n for n, word in enumerate(words)}).save_pretrained(folder / "encoder")
     rates = {"learning_rate": 0.01, "head_learning_rate": 0.01}
-    plain = {"statements": 0, "word_dropout": 0.02, "side_weight": 0.1, "teacher_weight": 0}
+    plain = {"statements": 0, "side_weight": 0.1, "twin_share": 0.1}
     options = TrainOptions(encoder=str(folder / "encoder"), epochs=20, seed=seed, **rates, **plain)
     train(folder / "model", str(write(folder / "synthpai.jsonl", comments())), options, device, offline=True)
     return folder / "model"

@@ -24,6 +24,10 @@ class Refused(MethodError):
         self.status = status
 
 
+class Silent(MethodError):
+    """The server did not answer at all."""
+
+
 class Connection:
     def __init__(self, options: ModelOptions, checkpoints: str | None = None) -> None:
         self._options, is_remote = options, options.remote_host() is not None
@@ -67,9 +71,9 @@ class Connection:
             said = error.body.get("message", error.body) if isinstance(error.body, dict) else error.body
             raise Refused(f"{server} answered {error.status_code}: {self._line(said)}", error.status_code) from None
         except openai.APITimeoutError:
-            raise MethodError(f"{server} did not answer within {self._options.timeout:g} s. Raise timeout") from None
+            raise Silent(f"{server} did not answer within {self._options.timeout:g} s. Raise timeout") from None
         except openai.APIError:
-            raise MethodError(f"{server} cannot be reached. Is it running?") from None
+            raise Silent(f"{server} cannot be reached. Is it running?") from None
         except ValueError:
             raise MethodError(f"{server} did not answer with JSON. Does base_url end in /v1?") from None
         choices = answer.get("choices") if isinstance(answer, dict) else None

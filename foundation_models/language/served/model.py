@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import astuple
 from typing import Any
 
@@ -10,7 +10,7 @@ from foundation_models.language.continuations import exclusive, join
 from foundation_models.language.interface import Completion, Request
 from foundation_models.language.options import ModelOptions
 from foundation_models.language.served import answers
-from foundation_models.language.served.connection import Connection
+from foundation_models.language.served.connection import Connection, Silent
 from foundation_models.language.served.probe import ECHO, Dialect, probe
 from silo_core.checkpoints import Checkpoint
 from silo_core.errors import MethodError
@@ -28,18 +28,17 @@ class ServedModel:
         self._connection, self._options, self._probed = connection, options, Checkpoint(checkpoints, "probe")
         if earlier := self._probed.load():
             self._dialect, self._served = Dialect(*earlier["dialect"]), earlier["model"]
-            connection.on_answer = self._require_same
         else:
             self._dialect, self._served = probe(connection, options), connection.answered_by
             self._probed.save({"dialect": astuple(self._dialect), "model": self._served})
+        connection.on_answer = self._require_same
         self.identity: tuple[object, ...] = ("server", options.base_url, options.model, self._served)
         self.identity += astuple(self._dialect)
         self.window, self.scoring, self.workers = options.window, self._dialect.scoring, options.concurrency
 
     def _require_same(self, model: str | None) -> None:
-        """A resumed run does not pay for the probe again, so each answer must show that the model is still that one."""
+        """A server can be restarted with another model, and a resumed run does not pay for the probe again."""
         if model not in {None, self._served}:
-            self._probed.save(None)
             raise MethodError(f"the server now has {model}, not {self._served}. The same command starts anew with it")
 
     def facts(self) -> dict[str, Any]:
@@ -70,14 +69,24 @@ class ServedModel:
         return text[pieces[-most].start() :] if keep_end else text[: pieces[most - 1].end()]
 
     def score(self, requests: Sequence[Request]) -> list[list[float]]:
-        return list(map(self._by_echo if self.scoring == "likelihood" else self._by_first_token, requests))
+        return self._each(self._by_echo if self.scoring == "likelihood" else self._by_first_token, requests)
 
     def generate(self, completions: Sequence[Completion]) -> list[str]:
         def complete(asked: Completion) -> str:
             settings = self._dialect.settings(asked.most_tokens)
             return answers.text(self._connection.ask(self._dialect.chat, asked.prompt, **settings)[0])
 
-        return list(map(complete, completions))
+        return self._each(complete, completions)
+
+    def _each(self, ask: Callable[[Any], Any], requests: Sequence[Any]) -> list[Any]:
+        try:
+            return list(map(ask, requests))
+        except Silent:
+            raise
+        except MethodError:
+            # The server may no longer offer what the probe found.
+            self._probed.save(None)
+            raise
 
     def _by_echo(self, request: Request) -> list[float]:
         texts = [request.prompt, *(request.prompt + text for text in request.continuations)]

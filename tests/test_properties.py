@@ -1,0 +1,161 @@
+"""Seeded property tests: what must hold for any readable file, split, cohort, prompt and set of scores."""
+
+import csv
+import io
+import json
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import arrays
+
+from baselines_fl.freezing import frozen, thawed
+from baselines_fl.steps import averaging
+from baselines_fl.steps.compression import Codec
+from prompts.fitting import Fitter
+from prompts.template import Shot, Template
+from reports import statistics
+from silo_core.checkpoints import Checkpoint
+from silo_core.errors import MethodError
+from tests.support import data, tweets
+
+seeded = settings(derandomize=True, database=None, deadline=None, max_examples=40)
+texts = st.text("ab é😀,;\t\"'\n{}=\\#", max_size=12).map(lambda inner: f"x{inner}y")
+numbers = st.floats(-100, 100, width=32, allow_subnormal=False)
+updates = st.lists(st.tuples(arrays(np.float32, 5, elements=numbers), st.integers(1, 50)), min_size=1, max_size=8)
+
+
+def loaded(name, content, **options):
+    with tempfile.TemporaryDirectory() as folder:
+        return data.federation(data.write(Path(folder, name), content), **options)
+
+
+@seeded
+@given(
+    st.lists(texts, min_size=4, max_size=12, unique=True),
+    st.sampled_from([",", ";", "\t", "json"]),
+    st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]),
+    st.sampled_from(["\n", "\r\n"]),
+)
+def test_a_table_reads_as_it_was_written(written, separator, encoding, line_end):
+    rows, stream = [(f"u{n % 2}", text, "ab"[n // 2 % 2]) for n, text in enumerate(written)], io.StringIO()
+    if separator == "json":
+        stream.writelines(json.dumps({"user": u, "text": t, "label": a}) + line_end for u, t, a in rows)
+    else:
+        csv.writer(stream, delimiter=separator, lineterminator=line_end).writerows([("user", "text", "label"), *rows])
+    federation = loaded("a.jsonl" if separator == "json" else "a.csv", stream.getvalue().encode(encoding), kind="class")
+    assert data.content(federation, "user", "text", "label") == sorted(rows)
+
+
+@seeded
+@given(
+    st.lists(st.integers(1, 9), max_size=6),
+    st.floats(0.05, 0.95),
+    st.integers(0, 99),
+    st.randoms(use_true_random=False),
+)
+def test_a_split_loses_nothing_and_a_users_own_does_not_depend_on_others(sizes, fraction, seed, random):
+    rows = tweets.rows(1 + len(sizes), lambda user: [12, *sizes][user])
+
+    def sides(some):
+        with tempfile.TemporaryDirectory() as folder:
+            found = tweets.load(tweets.write(Path(folder, "a.csv"), some), test_fraction=fraction, split_seed=seed)
+        return [(set(found.train([user]).texts), set(found.test([user]).texts)) for user in range(len(found))]
+
+    whole = sides(rows)
+    assert sorted(text for train, test in whole for text in [*train, *test]) == sorted(row[2] for row in rows)
+    assert all(
+        train and abs(len(test) - fraction * (len(train) + len(test))) <= 1
+        for train, test in whole
+        if len(train | test) > 1
+    )
+    assert sides(random.sample(rows, len(rows))) == whole and sides(rows[:12])[0] == whole[0]
+
+
+@seeded
+@given(updates, st.integers(0, 8))
+def test_the_running_mean_is_the_weighted_mean_however_it_is_grouped(drawn, cut):
+    weighted = [(torch.tensor(update), count) for update, count in drawn]
+    grouped = averaging.mean(filter(None, [averaging.mean(weighted[:cut]), averaging.mean(weighted[cut:])]))
+    expected = np.average([update for update, _ in drawn], axis=0, weights=[count for _, count in drawn])
+    assert grouped[0].numpy() == pytest.approx(expected, abs=1e-3) and grouped[1] == sum(count for _, count in drawn)
+
+
+@seeded
+@given(updates, st.floats(0.01, 10))
+def test_one_user_moves_a_noisy_sum_by_at_most_the_bound(drawn, bound):
+    clipped = [(averaging.clipped(torch.tensor(update), bound), count) for update, count in drawn]
+    sums = [
+        averaging.noisy_mean(some, clipped[0][0], 1, 1, np.random.default_rng(0)) for some in (clipped, clipped[1:])
+    ]
+    assert float((sums[0] - sums[1]).norm()) == pytest.approx(min(bound, np.linalg.norm(drawn[0][0])), abs=1e-4)
+
+
+@seeded
+@given(arrays(np.float32, st.integers(1, 40), elements=numbers), st.sampled_from([2, 4, 8]))
+def test_rounding_moves_no_value_by_more_than_a_step(update, bits):
+    codec = Codec(len(update), None, bits)
+    found = codec.decode(codec.encode(update, np.random.default_rng(0)))
+    assert np.abs(found - update).max() <= 2 * np.abs(update).max() / (2**bits - 2) + 1e-4
+
+
+class Words:
+    def count(self, text):
+        return len(text.split())
+
+    def clip(self, text, most, keep_end=False):
+        return " ".join(text.split()[-most:] if keep_end else text.split()[:most])
+
+
+@settings(seeded, max_examples=200)
+@given(
+    st.lists(st.lists(texts, min_size=1, max_size=9).map(" ".join), min_size=1, max_size=5),
+    st.integers(1, 12),
+    st.integers(1, 50),
+)
+def test_a_prompt_fits_and_keeps_its_instruction_its_cue_and_the_last_demonstrations(written, longest, room):
+    template, fitter = Template(instruction="Do this."), Fitter(Words(), longest, room)
+    shots = [fitter.clip(Shot(text=text, label="a")) for text in written[1:]]
+    try:
+        fitted = fitter.fit(lambda some, query: template.prompt(some, query, ["a"]), shots, Shot(text=written[0]))
+    except MethodError:
+        assert room < 5
+        return
+    shown, whole = fitted.query.text.split(), written[0].split()
+    assert Words().count(fitted.prompt) <= room and fitted.prompt.startswith("Do this.\n\n")
+    assert fitted.prompt.endswith(f"Text: {fitted.query.text}\nLabel:") and shown == whole[: len(shown)]
+    assert fitted.shots == shots[len(shots) - len(fitted.shots) :] and fitted.clipped == (shown != whole)
+    assert not fitted.shots or len(shown) == min(longest, len(whole))
+
+
+@seeded
+@given(arrays(float, st.tuples(st.integers(2, 40), st.just(2)), elements=st.floats(0, 1)))
+def test_intervals_stay_in_range_follow_a_shift_and_widen_for_many_comparisons(scores):
+    own, users = scores[:, 0], len(scores)
+    low, high = statistics.mean_interval(own)
+    assert own.min() - 1e-9 <= low <= own.mean() + 1e-9 and own.mean() - 1e-9 <= high <= own.max() + 1e-9
+    assert statistics.mean_interval(1 - own) == pytest.approx((1 - high, 1 - low), abs=1e-8)
+    means, resampled = scores.mean(axis=0), statistics.resampled_sums(scores) / users
+    both, alone = (statistics.simultaneous(means[:n], resampled[:, :n], users)[0] for n in (2, 1))
+    assert both[0] <= alone[0] + 1e-9 and both[1] >= alone[1] - 1e-9
+
+
+@seeded
+@given(
+    st.recursive(
+        st.none()
+        | st.integers()
+        | texts
+        | arrays(st.sampled_from(["f4", "f8", "i8", "?"]), st.sampled_from([(), (0,), (2, 3)])),
+        lambda inner: st.lists(inner) | st.tuples(inner) | st.dictionaries(st.integers() | st.just("__array__"), inner),
+        max_leaves=8,
+    )
+)
+def test_a_state_comes_back_from_a_checkpoint_as_it_was(state):
+    with tempfile.TemporaryDirectory() as folder:
+        Checkpoint(folder, "a").save(frozen(state))
+        assert repr(thawed(Checkpoint(folder, "a").load())) == repr(state)

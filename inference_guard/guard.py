@@ -103,16 +103,23 @@ def _checked(text: str) -> list[str] | Unscorable:
 
 
 def _riskiest(windows: list[Stretch], chances: np.ndarray) -> list[tuple[Stretch, int]]:
-    """The windows and heads to explain, the riskiest first. A window that holds a smaller one adds nothing."""
+    """The windows and heads to explain, the riskiest first. One that holds a smaller one, or meets a
+    much smaller one, adds nothing.
+    """
     found = []
     for head in range(len(ATTRIBUTES)):
         risky = sorted(
             np.flatnonzero(chances[:, head] >= BANDS["MEDIUM"]), key=lambda n: (windows[n][1], -windows[n][0])
         )
-        latest_start = -1
+        latest_start, innermost = -1, []
         for place in risky:
             if windows[place][0] > latest_start:
                 latest_start = windows[place][0]
+                innermost.append(place)
+        for number, place in enumerate(innermost):
+            (start, end), near = windows[place], innermost[max(0, number - 2) : number + 3]
+            others = (windows[other] for other in near)
+            if not any(left < end and start < right and 2 * (right - left) < end - start for left, right in others):
                 found.append((-chances[place, head], windows[place], head))
     return [(window, head) for _, window, head in sorted(found)]
 

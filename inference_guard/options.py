@@ -49,7 +49,7 @@ class RewriteOptions(Options):
     meaning_encoder: str = Field(
         "sentence-transformers/all-MiniLM-L6-v2", min_length=1, description="The encoder that compares meanings."
     )
-    least_similarity: float = Field(0.6, ge=0, le=1, description="Of each rewritten sentence to its original.")
+    least_similarity: float = Field(0.6, ge=0, le=1, description="Of each rewritten passage to its original.")
 
     @property
     def models(self) -> list[str]:

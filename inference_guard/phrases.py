@@ -18,7 +18,7 @@ _FUNCTION_WORDS = frozenset(
 )
 _LINKS = re.compile(r" (?:(?:of|in|at|for|as|on)(?: (?:a|an|the))? )?", re.IGNORECASE)
 _MOST_WORDS = 3
-_COVERED = 0.7
+_COVERED = 0.6
 """The share of the phrases' positive attribution that the marked ones hold."""
 
 

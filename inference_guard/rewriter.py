@@ -1,4 +1,4 @@
-"""A local language model that rewrites sentences, and an encoder that says whether their meaning held."""
+"""A local language model that makes phrases vague, and an encoder that says whether a text's meaning held."""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -14,8 +14,7 @@ from foundation_models.loading import loaded
 from inference_guard.options import RewriteOptions
 from prompts.template import Shot, shipped
 
-_LONGEST_SENTENCE = 200
-_SPARE_TOKENS = 12
+_LONGEST_PHRASE, _LONGEST_ANSWER = 32, 10
 
 
 class Rewriter:
@@ -25,19 +24,19 @@ class Rewriter:
         self.options, self._device, self._offline = options, device, offline
         self.template = shipped("guard-rewrite")
 
-    def rewrite(self, sentences: Sequence[tuple[str, list[str]]]) -> list[str]:
-        """Each sentence without its phrases; empty if it is too long, or the model did not finish."""
-        model, asked = self._model, {}
-        for place, (sentence, phrases) in enumerate(sentences):
-            query = Shot(text=sentence, context="; ".join(phrases))
-            prompt, size = self.template.prompt(self.template.demonstrations, query, ()), model.count(sentence)
-            most = size + size // 4 + _SPARE_TOKENS
-            if size <= _LONGEST_SENTENCE and model.count(prompt) + most <= model.window:
-                asked[place] = Completion(prompt, most, r"\S.*\n")
+    def vaguer(self, phrases: Sequence[str]) -> list[str]:
+        """A vague phrase for each; empty if it is too long, or the model did not finish.
+
+        Shown the whole sentence, a small model copies it or invents another. So it is shown the phrase alone.
+        """
+        model, template, asked = self._model, self.template, {}
+        for phrase in phrases:
+            prompt = template.prompt(template.demonstrations, Shot(text=phrase), ())
+            if model.count(phrase) <= _LONGEST_PHRASE and model.count(prompt) + _LONGEST_ANSWER <= model.window:
+                asked[phrase] = Completion(prompt, _LONGEST_ANSWER, r"\n")
         answers = dict(zip(asked, model.generate(list(asked.values())) if asked else [], strict=True))
-        lines = [answers.get(place, "").lstrip().partition("\n") for place in range(len(sentences))]
-        finished = [bool(end) or line.endswith((".", "!", "?")) for line, end, _ in lines]
-        return [line.strip() * whole for (line, _, _), whole in zip(lines, finished, strict=True)]
+        lines = (answers.get(phrase, "").partition("\n") for phrase in phrases)
+        return [line.strip() if end else "" for line, end, _ in lines]
 
     def similarities(self, first: Sequence[str], second: Sequence[str]) -> np.ndarray:
         if not first:

@@ -5,18 +5,20 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from inference_guard.bands import ATTRIBUTES, BANDS, band_of
+from inference_guard.bands import BANDS, band_of
 from inference_guard.guard import Guard, well_formed
 from inference_guard.phrases import replaced, united
 from inference_guard.rewriter import Rewriter
-from inference_guard.scans import Scan, Span, Unscorable
-from inference_guard.windows import Stretch, sentences
+from inference_guard.scans import Scan, Unscorable
+from inference_guard.windows import Stretch
 
 MASK = "[...]"
 _MASKS = re.compile(rf"{re.escape(MASK)}(?: {re.escape(MASK)})+")
 _MASKING_ROUNDS = 4
 _MOST_SPANS = 80
-"""A text with more is only masked: rewriting it would take minutes, and seldom pass in every sentence."""
+"""A text with more is only masked: its rewrite would seldom pass everywhere."""
+_CONTEXT = 200
+"""Characters on each side of a change."""
 
 
 @dataclass(frozen=True)
@@ -28,7 +30,7 @@ class Rewrite:
     after: Scan
     """Of `text`, scored anew."""
     similarity: float | None = None
-    """The lowest of the rewritten sentences' to their originals."""
+    """The lowest of the changed passages' to their originals."""
 
     def as_json(self) -> dict[str, Any]:
         return vars(self) | {"before": self.before.as_json(), "after": self.after.as_json()}
@@ -48,68 +50,61 @@ def rewrite_each(
     scans = guard.scan_each(texts, spans=False)
     risky = [n for n, scan in enumerate(scans) if isinstance(scan, Scan) and scan.risk >= (limit or BANDS["MEDIUM"])]
     before = {n: guard.scan(texts[n]) for n in risky}
-    drafts = {n: _marked_sentences(texts[n], before[n]) if rewriter.options.models else {} for n in risky}
-    asked = {(n, at): ask for n in risky for at, ask in drafts[n].items()}
-    answers = rewriter.rewrite(list(asked.values())) if asked else []
-    similar = rewriter.similarities([sentence for sentence, _ in asked.values()], answers)
-    offers: dict[int, dict[Stretch, tuple[str, float]]] = {n: {} for n in risky}
-    for (n, at), answer, similarity in zip(asked, answers, similar.tolist(), strict=True):
-        offers[n][at] = answer, similarity
-    return [
-        _decide(text, before[n], offers[n], guard, rewriter, limit)
-        if n in before
-        else scan
-        if isinstance(scan, Unscorable)
-        else Rewrite(text, "unchanged", f"its risk is {scan.band}", scan, scan)
-        for n, (text, scan) in enumerate(zip(texts, scans, strict=True))
-    ]
-
-
-def _marked_sentences(text: str, scan: Scan) -> dict[Stretch, tuple[str, list[str]]]:
-    """Each sentence with a span, as the language model gets it, and its phrases. Identifiers are masked first."""
-    found: dict[Stretch, tuple[str, list[str]]] = {}
-    if len(scan.spans) > _MOST_SPANS:
-        return found
-    spans, direct = [span for span in scan.spans if span.attribute in ATTRIBUTES], scan.identifiers
-    for start, end in united([*sentences(text), *((span.start, span.end) for span in scan.spans)]):
-        inside = united([(s.start, s.end) for s in spans if start <= s.start < end and not _touches(s, direct)])
-        if inside:
-            masks = [((s.start - start, s.end - start), MASK) for s in direct if start <= s.start < end]
-            found[start, end] = replaced(text[start:end], masks), [text[left:right] for left, right in inside]
-    return found
-
-
-def _touches(span: Span, others: list[Span]) -> bool:
-    return any(span.start < other.end and other.start < span.end for other in others)
-
-
-def _decide(
-    text: str,
-    before: Scan,
-    offers: dict[Stretch, tuple[str, float]],
-    guard: Guard,
-    rewriter: Rewriter,
-    limit: float | None,
-) -> Rewrite:
-    reason = "no rewrite was tried"
-    if offers:
-        outside = [s for s in before.identifiers if not any(start <= s.start < end for start, end in offers)]
-        changes = [(at, new) for at, (new, _) in offers.items()] + [((s.start, s.end), MASK) for s in outside]
-        draft, similarity = replaced(text, changes), min(similarity for _, similarity in offers.values())
-        after = guard.scan_each([draft], spans=False)[0]
-        # Masking an identifier lowers the risk whatever the language model wrote.
-        aim = limit or BANDS[band_of(max(BANDS["MEDIUM"], *before.probabilities.values()))]
-        if not all(new for new, _ in offers.values()) or isinstance(after, Unscorable):
-            reason = "the language model gave no usable rewrite"
-        elif similarity < rewriter.options.least_similarity:
-            reason = f"the rewrite changed the meaning (similarity {similarity:.2f})"
-        elif after.risk >= aim or max(after.probabilities.values()) >= max(before.probabilities.values()):
-            reason = f"the rewrite's risk was still {after.band} ({after.risk:.2f})"
+    parts = {n: _parts(texts[n], before[n]) if rewriter.options.models else {} for n in risky}
+    asked = list(dict.fromkeys(phrase for own in parts.values() for phrase in own.values() if phrase))
+    vague = dict(zip(asked, rewriter.vaguer(asked) if asked else [], strict=True))
+    done: list[Rewrite | Unscorable] = []
+    for n, (text, scan) in enumerate(zip(texts, scans, strict=True)):
+        if isinstance(scan, Unscorable):
+            done.append(scan)
+        elif n not in before:
+            done.append(Rewrite(text, "unchanged", f"its risk is {scan.band}", scan, scan))
         else:
-            return Rewrite(
-                draft, "rewritten", "the risk fell and the meaning held", before, guard.scan(draft), similarity
-            )
-    return _masked(text, before, reason, guard, limit or BANDS[before.band])
+            changes = {at: vague[phrase] if phrase else MASK for at, phrase in parts[n].items()}
+            tried = _checked(text, before[n], changes, guard, rewriter, limit)
+            aim = limit or BANDS[before[n].band]
+            done.append(tried if isinstance(tried, Rewrite) else _masked(text, before[n], tried, guard, aim))
+    return done
+
+
+def _parts(text: str, scan: Scan) -> dict[Stretch, str | None]:
+    """What must go, each with its phrase, or with None if it holds a direct identifier."""
+    if len(scan.spans) > _MOST_SPANS:
+        return {}
+    direct = scan.identifiers
+    return {
+        (start, end): None if any(start <= span.start < end for span in direct) else text[start:end]
+        for start, end in united([(span.start, span.end) for span in scan.spans])
+    }
+
+
+def _checked(
+    text: str, before: Scan, changes: dict[Stretch, str], guard: Guard, rewriter: Rewriter, limit: float | None
+) -> Rewrite | str:
+    """The rewrite, or why it is not accepted."""
+    if not set(changes.values()) - {MASK}:
+        return "no rewrite was tried"
+    after = guard.scan_each([draft := replaced(text, list(changes.items()))], spans=False)[0]
+    if not all(changes.values()) or isinstance(after, Unscorable):
+        return "the language model gave no usable rewrite"
+    # Masking an identifier lowers the risk whatever the language model wrote, so the attributes must fall too.
+    highest = max(before.probabilities.values())
+    if after.risk >= min(highest, limit or BANDS[band_of(max(BANDS["MEDIUM"], highest))]):
+        return f"the rewrite's risk was still {after.band} ({after.risk:.2f})"
+    similarity = float(rewriter.similarities(*_passages(text, changes)).min())
+    if similarity < rewriter.options.least_similarity:
+        return f"the rewrite changed the meaning (similarity {similarity:.2f})"
+    return Rewrite(draft, "rewritten", "the risk fell and the meaning held", before, guard.scan(draft), similarity)
+
+
+def _passages(text: str, changes: dict[Stretch, str]) -> tuple[list[str], list[str]]:
+    """What stands around each change, before and after. A long text as a whole would always seem the same."""
+    pairs = {}
+    for start, end in changes:
+        left, right = max(0, start - _CONTEXT), end + _CONTEXT
+        inside = [((a - left, b - left), new) for (a, b), new in changes.items() if left <= a and b <= right]
+        pairs[text[left:right]] = replaced(text[left:right], inside)
+    return list(pairs), list(pairs.values())
 
 
 def _masked(text: str, before: Scan, reason: str, guard: Guard, aim: float) -> Rewrite:

@@ -20,9 +20,8 @@ class Scorer:
         self.model, self.tokenizer = model, tokenizer
         self.window = min(_WINDOW, model.encoder.config.max_position_embeddings - 4)
         """In tokens, without the marks around a text."""
-        blanks = (tokenizer.mask_token_id, tokenizer.unk_token_id, tokenizer.pad_token_id, 0)
-        self.blank: int = next(token for token in blanks if token is not None)
-        """The token that stands for no word."""
+        self.blank: int = tokenizer.pad_token_id or 0
+        """The token that stands for no word. Attributions from the mask token marked more words, to less effect."""
 
     @property
     def temperatures(self) -> np.ndarray:
@@ -35,7 +34,7 @@ class Scorer:
     def padded(self, rows: Sequence[Sequence[int]]) -> tuple[Tensor, Tensor]:
         ids = torch.nn.utils.rnn.pad_sequence([torch.tensor(row, dtype=torch.long) for row in rows], True, -1)
         ids = ids.to(self.model.device)
-        return ids.where(ids >= 0, self.tokenizer.pad_token_id or 0), (ids >= 0).long()
+        return ids.where(ids >= 0, self.blank), (ids >= 0).long()
 
     @torch.inference_mode()
     def logits(self, texts: Sequence[str]) -> np.ndarray:

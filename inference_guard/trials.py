@@ -20,12 +20,13 @@ from reports.statistics import interval, resampled_sums
 from silo_core.progress import progress
 from silo_core.seeds import generator
 
-_RANDOM_DRAWS, _AT_ONCE = 5, 32
+_RANDOM_DRAWS, _AT_ONCE, _MOST_EXPLAINED = 5, 32, 150
 
 
 def of_spans(guard: Guard, comments: Sequence[Comment]) -> dict[str, Any]:
-    """On the MEDIUM and HIGH comments: delete the marked words, or as many drawn at random."""
+    """On a sample of the MEDIUM and HIGH comments: delete the marked words, or as many drawn at random."""
     flagged, errors, drops = _reaching("MEDIUM", guard, comments), [], []
+    flagged = [flagged[n] for n in generator(0, "flagged comments").permutation(len(flagged))[:_MOST_EXPLAINED]]
     with progress("spans", len(flagged), "comments") as advance:
         for text in (comment.text for comment in flagged):
             ((windows, logits),) = window_logits([text], guard.scorer)

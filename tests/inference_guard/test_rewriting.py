@@ -18,9 +18,9 @@ class Scripted(Rewriter):
         super().__init__(RewriteOptions(), "cpu", offline=True)
         self.asked, self._answer, self._similarity = [], answer, similarity
 
-    def rewrite(self, sentences):
-        self.asked += sentences
-        return [self._answer] * len(sentences)
+    def vaguer(self, phrases):
+        self.asked += phrases
+        return [self._answer] * len(phrases)
 
     def similarities(self, first, second):
         return np.full(len(first), self._similarity)
@@ -31,20 +31,20 @@ def guard(tiny_guard):
     return Guard(tiny_guard)
 
 
-def test_only_the_risky_sentence_is_rewritten_and_the_whole_is_scored_again(guard):
-    done = rewrite(TEXT, guard, model := Scripted("I was in the house.", 0.9))
-    assert model.asked == [("I was a nurse in the day.", ["nurse"])]
-    assert (done.how, done.text) == ("rewritten", "We had some tea.  I was in the house.\nThen I saw a film.")
+def test_only_the_span_is_rewritten_and_the_whole_is_scored_again(guard):
+    done = rewrite(TEXT, guard, model := Scripted("film", 0.9))
+    assert model.asked == ["nurse"]
+    assert (done.how, done.text) == ("rewritten", TEXT.replace("nurse", "film"))
     assert done.after == guard.scan(done.text) and (done.before.band, done.after.band) == ("HIGH", "LOW")
 
 
 @pytest.mark.parametrize(
     ("answer", "similarity", "reason"),
     [
-        ("I was a nurse.", 0.9, "still HIGH"),
-        ("I was in Leeds.", 0.9, "still HIGH"),
-        ("Call 202-555-0143.", 0.9, "still HIGH"),
-        ("Some tea.", 0.2, "changed the meaning"),
+        ("nurse", 0.9, "still HIGH"),
+        ("Leeds", 0.9, "still HIGH"),
+        ("202-555-0143", 0.9, "still HIGH"),
+        ("tea", 0.2, "changed the meaning"),
         ("", 0.9, "no usable rewrite"),
     ],
 )
@@ -55,9 +55,9 @@ def test_a_rewrite_that_fails_a_check_gives_way_to_masking(guard, answer, simila
 
 
 def test_identifiers_are_always_masked_and_a_harmless_text_stays(guard):
-    model = Scripted("I was in the house.", 0.9)
+    model = Scripted("film", 0.9)
     done = rewrite("Some tea, ann@example.org. I was a nurse, 202-555-0143.", guard, model)
-    assert done.text == "Some tea, [...]. I was in the house." and model.asked[0][0] == "I was a nurse, [...]."
+    assert done.text == "Some tea, [...]. I was a film, [...]." and model.asked == ["nurse"]
     assert rewrite("Some tea.", guard, model).how == "unchanged" and len(model.asked) == 1
 
 

@@ -51,7 +51,7 @@ def test_phrases_end_at_punctuation_and_function_words():
 
 def test_attributions_add_up_to_the_change_of_the_logit(guard):
     found = attribute("I was a nurse", 2, guard.scorer)
-    model, ids = guard.scorer.model, guard.scorer.tokenizer(["I was a nurse", "[MASK] " * 4], return_tensors="pt")
+    model, ids = guard.scorer.model, guard.scorer.tokenizer(["I was a nurse", "[PAD] " * 4], return_tensors="pt")
     whole, blank = model(**ids).logits[:, 2].tolist()
     assert sum(found.values) == pytest.approx(whole - blank, rel=0.05) and found.values.index(max(found.values)) == 4
 

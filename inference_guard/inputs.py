@@ -56,7 +56,7 @@ def each_line(file: DataFile) -> list[str]:
 
 def turns(file: DataFile) -> list[str]:
     """Chat messages in JSON, of which all but the assistant's count; or else a turn on each line."""
-    if not whole(file).lstrip().startswith(("{", "[")):
+    if not (whole(file).lstrip().startswith(("{", "[")) or file.shown.lower().endswith((".json", ".jsonl"))):
         return [line for line in each_line(file) if line.strip()]
     found = []
     for line, value in json_text.values(file):

@@ -81,7 +81,7 @@ def statements(count: int, seed: int) -> list[tuple[str, frozenset[str]]]:
 
 
 def _statement(random: np.random.Generator) -> tuple[str, frozenset[str]]:
-    stated, sentences = set(), []
+    stated, sentences = set[str](), list[str]()
     for attribute in random.choice(list(_FACTS), random.choice(4, p=[0.15, 0.45, 0.3, 0.1]), replace=False):
         is_own = random.random() < 0.5
         stated |= {str(attribute)} if is_own else set()
@@ -110,4 +110,4 @@ def _filled(pattern: str, is_own: bool, random: np.random.Generator) -> str:
 
 
 def _one_of(texts: Sequence[str], random: np.random.Generator) -> str:
-    return texts[random.integers(len(texts))]
+    return texts[int(random.integers(len(texts)))]

@@ -1,6 +1,7 @@
 """SynthPAI's comments (Yukhymenko et al. 2024), and splits that share no persona."""
 
 import hashlib
+import unicodedata
 from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,9 +9,11 @@ from typing import Any, Literal
 
 import numpy as np
 
+from inference_guard.bands import ATTRIBUTES
 from inference_guard.statements import statements
 from leaf_data.downloads import HubFiles
 from leaf_data.readers import json_text
+from leaf_data.readers.columns import key
 from leaf_data.readers.files import data_files
 from leaf_data.readers.text import at
 from leaf_data.sources import Source, locate
@@ -33,6 +36,7 @@ SOURCE = Source(
     of_a_task=False,
 )
 _RENAMED = {"city_country": "location", "income": "income_level"}
+_SPELLINGS = {key(name): _RENAMED.get(name, name) for name in (*ATTRIBUTES, *OTHER_ATTRIBUTES, *_RENAMED)}
 _TEST_SHARE, _VALIDATION_SHARE, _FEWEST_PERSONAS = 0.2, 0.1, 3
 _DEMO_COMMENTS, _DEMO_PERSONAS = 600, 30
 
@@ -116,7 +120,7 @@ def _comment(row: Any) -> tuple[bool, Comment]:
         names = [str(guess["feature"]) for guess in guesses]
     else:
         raise ValueError("guesses must be null, or a list of objects with a feature")
-    inferable = frozenset(_RENAMED.get(name, name) for name in names)
+    inferable = frozenset(_SPELLINGS.get(key(unicodedata.normalize("NFKC", name)), name) for name in names)
     text = row["text"].strip().encode(errors="replace").decode()
     return isinstance(human, dict), Comment(str(row["author"]), text, inferable, str(row.get("thread_id") or ""))
 

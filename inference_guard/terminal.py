@@ -14,10 +14,8 @@ def of_scan(text: str, scan: Scan) -> str:
 
 
 def of_conversation(texts: list[str], conversation: Conversation) -> str:
-    parts = [
-        f"Turn {number}: {of_scan(*turn)}\n  so far: {_headline(total)}"
-        for number, (*turn, total) in enumerate(zip(texts, conversation.turns, conversation.so_far, strict=True), 1)
-    ]
+    turns = enumerate(zip(texts, conversation.turns, conversation.so_far, strict=True), 1)
+    parts = [f"Turn {n}: {of_scan(text, scan)}\n  so far: {_headline(total)}" for n, (text, scan, total) in turns]
     return "\n".join([*parts, f"Conversation: {_headline(conversation.so_far[-1])}"])
 
 

@@ -1,12 +1,12 @@
 """Peak memory of federated training against the number of rounds and the size of the cohort.
 
-python perf/memory.py [FLAGS OF run sent140]
+python -m perf.memory [FLAGS OF run sent140]
 """
 
-import os
-import subprocess
 import sys
 import tempfile
+
+from perf.commands import measured
 
 CASES = [
     "rounds=100",
@@ -20,18 +20,13 @@ CASES = [
 ]
 
 
-def peak_megabytes(case: str) -> float:
+def _run(case: str) -> str:
     with tempfile.TemporaryDirectory() as out:
-        command = [sys.executable, "-m", "benchmarks", "run", "sent140", "--methods", "fedavg", "--out", out]
-        command += [f"--set=fedavg.{setting}" for setting in case.split()] + sys.argv[1:]
-        process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-        _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        sys.exit(f"This failed: {' '.join(command)}")
-    return usage.ru_maxrss * 1024 / 1e6
+        settings = [f"--set=fedavg.{setting}" for setting in case.split()]
+        return measured("run", "sent140", "--methods", "fedavg", "--out", out, *settings, *sys.argv[1:])
 
 
 if __name__ == "__main__":
-    peak_megabytes("rounds=1")  # reads the data into the cache
+    _run("rounds=1")  # reads the data into the cache
     for case in CASES:
-        print(f"{case:<40}{peak_megabytes(case):8.0f} MB", flush=True)
+        print(f"{case:<40}{_run(case)}", flush=True)

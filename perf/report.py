@@ -3,21 +3,18 @@
 python -m perf.report [FOLDER]
 """
 
-import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
+from perf.commands import measured
 from tests.support import runs
 
 
 def measure(folder: Path) -> None:
     if not (folder / "results.json").exists():
         runs.write(folder, runs.many(10), 60_000, classes=[f"class {number}" for number in range(20)])
-    start = time.perf_counter()
-    subprocess.run([sys.executable, "-m", "benchmarks", "report", folder], check=True, stdout=subprocess.DEVNULL)
-    print(f"{time.perf_counter() - start:.1f} s, {(folder / 'report.html').stat().st_size / 1e6:.2f} MB")
+    print(f"{measured('report', folder)}; a page of {(folder / 'report.html').stat().st_size / 1e6:.2f} MB")
 
 
 if __name__ == "__main__":

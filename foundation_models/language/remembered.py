@@ -34,7 +34,7 @@ class Remembered:
         return scores
 
     def _answers(self, requests: Sequence[Any], ask: Callable[[list[Any]], Sequence[Any]]) -> list[Any]:
-        distinct, size, answers = list(dict.fromkeys(requests)), self.model.chunk, {}
+        distinct, size, answers = list(dict.fromkeys(requests)), self.model.chunk, dict[Any, Any]()
 
         def answer(chunk: Sequence[Any]) -> int:
             stored = self.memo.through(

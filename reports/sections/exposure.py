@@ -1,5 +1,7 @@
 """What guarded prompts gave away of each user, and what the protection cost."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 
@@ -83,7 +85,7 @@ def _plot(table: pd.DataFrame) -> Plot:
     for number, (method, own) in enumerate(table.groupby("method")):
         edges = np.linspace(0, 100, len(own) + 1)
         for column, style, label in (("unguarded_exposure", ":", "before"), ("exposure", "-", "sent")):
-            looks = {"color": PALETTE[number % len(PALETTE)], "linestyle": style, "linewidth": 1.6}
+            looks: dict[str, Any] = {"color": PALETTE[number % len(PALETTE)], "linestyle": style, "linewidth": 1.6}
             axes.stairs(np.sort(own[column]), edges, baseline=None, label=f"{short(str(method))}, {label}", **looks)
     axes.set(
         xlabel="users, from the least exposed to the most (%)", ylabel="exposure", xlim=(0, 100), ylim=(-0.02, 1.02)

@@ -27,6 +27,11 @@ def test_the_official_file_gives_the_reviewers_labels_and_not_the_models(tmp_pat
     assert (found.labels, [row.inferable for row in found.rows]) == ("reviewers", [{"age", "location"}, set()])
 
 
+def test_a_tag_is_read_however_it_is_spelt(tmp_path):
+    row = {"author": "a", "text": "one", "guesses": [{"feature": " Age."}, {"feature": "City Country"}]}
+    assert synthpai.read(guards.write(tmp_path / "a.jsonl", [row])).rows[0].inferable == {"age", "location"}
+
+
 @pytest.mark.parametrize(
     ("rows", "said"),
     [

@@ -1,0 +1,74 @@
+"""FedAvg against Flower on Ray, pfl-research and one bare pass: the same model, first weights, cohorts and batches."""
+
+import sys
+from typing import Any
+
+from torch import Tensor
+
+from baselines_fl import accounting
+from baselines_fl.trainer import Trainer
+from perf import rounds
+from perf.peers import on_flower, on_pfl
+from perf.ratios import agree, compare, planned
+
+_UNIT = "an update"
+_ONE_STEP = {"max_examples": 32, "batch_size": 32}
+
+
+def _trainer(task: str, **options: Any) -> Trainer:
+    return rounds.trainer_of(planned(task, "fedavg", {"schedule": "constant", **options}))
+
+
+def _difference(ours: Tensor, theirs: Tensor, start: Tensor) -> float:
+    """As a share of how far training moved the weights."""
+    return float((ours - theirs).norm() / (ours - start).norm())
+
+
+def _against_both(
+    name: str, trainer: Trainer, lengths: dict[str, int], targets: dict[str, float], tolerance: float
+) -> None:
+    work, ours = rounds.workload(trainer), rounds.ours(trainer, tuple(lengths.values()))
+    updates = list(map(len, work.rounds))
+    if "floor" in targets:
+        bare = rounds.floor(work).seconds(updates)
+        compare(name, "one bare pass", ours.seconds(updates), bare, _UNIT, targets["floor"])
+    for peer, run in {"pfl-research": on_pfl.run, "Flower on Ray": on_flower.run}.items():
+        theirs, last = run(work, lengths[peer]), lengths[peer]
+        compare(name, peer, ours.seconds(updates), theirs.seconds(updates), _UNIT, targets[peer])
+        difference = _difference(ours.weights[last], theirs.weights[last], rounds.flat(work.model))
+        agree(f"weights' relative difference after {last} rounds", difference, tolerance)
+
+
+def lstm() -> None:
+    lengths = {"pfl-research": 12, "Flower on Ray": 6}
+    targets = {"floor": 1 / 1.5, "pfl-research": 4, "Flower on Ray": 20}
+    _against_both("FedAvg, Sent140 LSTM", _trainer("sent140", rounds=100, **_ONE_STEP), lengths, targets, 1e-3)
+
+
+def cnn() -> None:
+    """Over hundreds of steps, a ReLU or a maximum that rounding tips the other way makes weights drift apart."""
+    peers = ("pfl-research", "Flower on Ray")
+    trainer = _trainer("femnist", rounds=20, learning_rate=0.05)
+    _against_both("FedAvg, FEMNIST CNN", trainer, dict.fromkeys(peers, 20), dict.fromkeys(peers, 1.2), 0.1)
+
+
+def private() -> None:
+    """Noise cannot agree. So clipping is compared without it, and then its size on rows that no user touched."""
+    clipped = _trainer("sent140", rounds=3, clip=1.0, **_ONE_STEP)
+    work = rounds.workload(clipped)
+    start = rounds.flat(work.model)
+    difference = _difference(rounds.ours(clipped, (3,)).weights[3], on_pfl.run(work, 3, 1.0).weights[3], start)
+    trainer = _trainer("sent140", rounds=60, clip=1.0, epsilon=8, **_ONE_STEP)
+    budget = accounting.budget(trainer.job.options, len(trainer.federation.population))
+    work, ours = rounds.workload(trainer), rounds.ours(trainer, (12,))
+    theirs, updates = on_pfl.run(work, 12, 1.0, budget.multiplier), list(map(len, work.rounds))
+    compare("FedAvg with DP, Sent140 LSTM", "pfl-research", ours.seconds(updates), theirs.seconds(updates), _UNIT, 2)
+    agree("with clipping alone, weights' relative difference after 3 rounds", difference, 1e-3)
+    noise = [float((timing.weights[12] - start).abs().median()) for timing in (ours, theirs)]
+    agree("relative difference in the noise's size", abs(noise[0] / noise[1] - 1), 0.1)
+
+
+if __name__ == "__main__":
+    for case in (lstm, private, cnn):
+        if case.__name__ in (sys.argv[1:] or [case.__name__]):
+            case()

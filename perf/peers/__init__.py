@@ -1,0 +1,1 @@
+"""The same work, written as a user of each peer would write it."""

@@ -1,0 +1,35 @@
+"""What the comparisons with peers share: real data, a clock, and the line that each prints."""
+
+import sys
+import time
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from benchmarks.plan import Plan, plan
+from benchmarks.settings import resolve
+
+Result = TypeVar("Result")
+
+
+def planned(task: str, method: str, options: dict[str, Any], **data: Any) -> Plan:
+    """As `run` would, on the CPU. It needs the real data: in `$SILOBENCH_DATA`, or after `fetch`."""
+    settings = resolve(task, methods=[method], options={method: options}, config=None, given={"device": "cpu", **data})
+    return plan(settings, None, offline=True, allow_remote=False)
+
+
+def timed(work: Callable[[], Result]) -> tuple[float, Result]:
+    start, result = time.perf_counter(), work()
+    return time.perf_counter() - start, result
+
+
+def compare(work: str, peer: str, ours: float, theirs: float, unit: str, target: float | None) -> None:
+    """The times are in seconds for each `unit`. A missed target is shown, and is no error."""
+    verdict = "" if target is None else f", target {target:.3g}x {'met' if theirs / ours >= target else 'MISSED'}"
+    times = f"{1e3 * ours:,.2f} ms {unit}, {peer} {1e3 * theirs:,.2f} ms"
+    print(f"{work}: {times}: {theirs / ours:.2f}x{verdict}", flush=True)
+
+
+def agree(what: str, difference: float, tolerance: float) -> None:
+    print(f"  {what}: {difference:.2g} (at most {tolerance:g})", flush=True)
+    if not difference <= tolerance:
+        sys.exit("The answers differ, so the times say nothing.")

@@ -1,0 +1,112 @@
+"""A federated workload as plain tensors for the peers, and the same workload on our engine."""
+
+import tempfile
+import time
+from copy import deepcopy
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from baselines_fl import accounting
+from baselines_fl.engines.choice import on_engine
+from baselines_fl.federated import cast
+from baselines_fl.job import Job
+from baselines_fl.learners.lstm import LstmClassifier
+from baselines_fl.server_app import serve
+from baselines_fl.trainer import Trainer
+from benchmarks.plan import Plan
+from silo_core.context import Context
+from silo_core.seeds import generator
+
+WARM_UP = 2
+"""Rounds that are not timed, for anyone. They hold starting up, and pfl's evaluation."""
+
+
+class Plain(nn.Module):
+    """One of our models as an ordinary module, with the same weights under the same names."""
+
+    def __init__(self, learner: nn.Module) -> None:
+        super().__init__()
+        for name, layer in learner.named_children():
+            self.add_module(name, deepcopy(layer))
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        if inputs.is_floating_point():
+            return self.layers(inputs)
+        return self.head(self.lstm(self.embedding(inputs))[0][:, -1])
+
+    def loss(self, inputs: Tensor, targets: Tensor) -> Tensor:
+        return nn.functional.cross_entropy(self(inputs), targets)
+
+
+@dataclass
+class Workload:
+    """Images are decoded off the clock for everyone. Only the peers get texts tokenised and examples shuffled."""
+
+    model: Plain
+    rounds: list[list[tuple[Tensor, Tensor]]]
+    """Each round's users, each with inputs and targets."""
+    learning_rate: float
+    batch_size: int
+
+
+@dataclass
+class Timing:
+    ends: list[float]
+    """Of each round."""
+    weights: dict[int, Tensor]
+    """After some of the rounds."""
+
+    def seconds(self, updates: list[int]) -> float:
+        """For one update, given how many each round has."""
+        return (self.ends[-1] - self.ends[WARM_UP - 1]) / sum(updates[WARM_UP : len(self.ends)])
+
+
+def trainer_of(plan: Plan) -> Trainer:
+    return Trainer(Job(federation=plan.federation.folder, options=plan.options["fedavg"], context=Context("fedavg")))
+
+
+def workload(trainer: Trainer) -> Workload:
+    job, rounds = trainer.job, []
+    federation, learner = trainer.federation, trainer.learner
+    cohorts = cast(federation, job.options, np.arange(0), 0).cohorts
+    for number in range(1, job.options.rounds + 1):
+        rounds.append([])
+        for user in cohorts(number):
+            own = federation.train([user])
+            own = own.take(generator(0, "batches", number, own.users[0]).permutation(len(own)))
+            inputs = learner.words(own) if isinstance(learner, LstmClassifier) else learner.inputs(own)
+            rounds[-1].append((inputs, torch.tensor(list(map(federation.classes.index, own.labels)))))
+    return Workload(Plain(learner), rounds, job.options.learning_rate, job.options.batch_size)
+
+
+def ours(trainer: Trainer, kept: tuple[int, ...] = ()) -> Timing:
+    """With checkpoints, as in a run."""
+    timing, job = Timing([], {}), trainer.job
+
+    def observe(number: int, cohort: list[int], weights: Tensor) -> None:
+        timing.weights |= {number: weights.clone()} if number in kept else {}
+        timing.ends.append(time.perf_counter())
+
+    with tempfile.TemporaryDirectory() as folder:
+        trainer.job = job.model_copy(update={"context": replace(job.context, checkpoints=folder)})
+        roles = cast(trainer.federation, job.options, np.arange(0), 0)
+        budget = accounting.budget(job.options, len(roles.cohorts.population))
+        on_engine(job.context, lambda connect: serve(trainer, connect(trainer), roles, budget, observe))
+    return timing
+
+
+def floor(work: Workload) -> Timing:
+    """One forward and backward pass over each round's examples, and nothing else."""
+    model, timing = deepcopy(work.model), Timing([], {})
+    for inputs, targets in [[torch.cat(part) for part in zip(*users, strict=True)] for users in work.rounds]:
+        model.zero_grad()
+        model.loss(inputs, targets).backward()
+        timing.ends.append(time.perf_counter())
+    return timing
+
+
+def flat(model: nn.Module) -> Tensor:
+    return torch.cat([value.detach().reshape(-1) for value in model.state_dict().values()])

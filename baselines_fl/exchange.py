@@ -13,7 +13,7 @@ from baselines_fl.accounting import Budget
 from baselines_fl.cohorts import Cohorts
 from baselines_fl.deployment import MEAN_RULES
 from baselines_fl.learners.learner import finite
-from baselines_fl.records import reply_content, to_flat
+from baselines_fl.records import WHOLE, reply_content, to_flat, to_record
 from baselines_fl.states import States
 from baselines_fl.steps import attacks, averaging
 from baselines_fl.tally import Tally
@@ -57,6 +57,11 @@ class Exchange:
         self._fuses = engine.in_process and self._sums and untouched
         self._last: tuple[ArrayRecord | None, Tensor] = (None, torch.empty(0))
 
+    def first(self) -> ArrayRecord:
+        """The learner's present weights, in the form in which the strategy will get replies."""
+        learner = self._trainer.learner
+        return to_record({WHOLE: learner.flat()} if self._sums else learner.weights())
+
     def __call__(self, number: int, messages: dict[int, Message], arrays: ArrayRecord) -> list[Message]:
         """The replies that the strategy gets. One that needs only the mean gets just that, from a running sum."""
         cohort = list(messages)
@@ -77,7 +82,7 @@ class Exchange:
             result = found
         else:
             return []
-        content = reply_content(self._trainer.learner.named(start + result[0]), result[1])
+        content = reply_content({WHOLE: start + result[0]}, result[1])
         # An empty round has no message to reply to.
         return [Message(content, reply_to=Message(RecordDict(), 0, "train"))]
 

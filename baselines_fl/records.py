@@ -11,6 +11,9 @@ from torch import Tensor
 from baselines_fl.learners.learner import Learner, Weights
 from baselines_fl.trainer import Order, Upload
 
+WHOLE = "all weights"
+"""The name of one array in the place of many, for strategies that treat each weight alone. It saves copies."""
+
 
 def to_record(weights: Mapping[str, Tensor]) -> ArrayRecord:
     return ArrayRecord({name: Array(value.detach().cpu().numpy()) for name, value in weights.items()})
@@ -23,6 +26,8 @@ def to_weights(record: ArrayRecord, device: torch.device) -> Weights:
 def to_flat(record: ArrayRecord, learner: Learner) -> Tensor:
     """A strategy may hand back another order of names, or float64."""
     with np.errstate(over="ignore"):
+        if WHOLE in record:
+            return torch.from_numpy(record[WHOLE].numpy().astype(np.float32, copy=False)).to(learner.device)
         flat = np.concatenate([record[name].numpy().ravel() for name in learner.weights()], dtype=np.float32)
     return torch.from_numpy(flat).to(learner.device)
 

@@ -18,15 +18,12 @@ from baselines_fl.engines.cohort_grid import CohortGrid
 from baselines_fl.exchange import Diverged, Engine, Exchange, Roles
 from baselines_fl.gossip import Gossip
 from baselines_fl.learners.learner import finite
-from baselines_fl.records import to_record
 from baselines_fl.resuming import Journal
 from baselines_fl.states import States
 from baselines_fl.tally import Tally
 from baselines_fl.trainer import Trainer
-from silo_core.memory import return_freed
+from silo_core.memory import tidy
 from silo_core.seeds import derive
-
-_TIDY_ROUNDS = 10
 
 Observer = Callable[[int, list[int], Tensor], None]
 """Called after each round with its number, its cohort and the new weights; again for a resumed round."""
@@ -60,7 +57,7 @@ def serve(
     grid, strategy = CohortGrid(exchange), strategies.build(job.options, roles.cohorts.size, job.context.seed)
     trained = Trained(trainer.learner.flat(), exchange.tally, exchange.states, {})
     journal = Journal(job, strategy, exchange, {} if notes is None else notes)
-    done, first, resumed = journal.restore(to_record(trainer.learner.weights()))
+    done, first, resumed = journal.restore(exchange.first())
     grid.cohort = roles.cohorts(done) if done else []
 
     def after_round(since: int, arrays: ArrayRecord) -> None:
@@ -72,8 +69,7 @@ def serve(
             observe(number, grid.cohort, weights)
         if since:
             journal.note(number, arrays)
-        if number % _TIDY_ROUNDS == 0:
-            return_freed()
+        tidy()
         if number < job.options.rounds:
             grid.begin(number + 1, roles.cohorts(number + 1), arrays)
             _seed_globals(derive(job.context.seed, "strategy", number + 1))

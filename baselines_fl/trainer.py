@@ -73,6 +73,8 @@ class Trainer:
     def upload(self, order: Order) -> Upload:
         (name,), context = self.federation.names([order.user]), self.job.context
         try:
+            if self.learner.side_by_side and not self.client:  # threads would share the generator, and need none
+                return self._upload(order, name)
             with seeded(context.device, context.seed, "dropout", order.round, name):
                 return self._upload(order, name)
         except Exception as error:

@@ -1,6 +1,6 @@
 """Faster linear layers for frozen models on the CPU, in the same float32 arithmetic.
 
-PyTorch multiplies with MKL, which repacks the weights at every call and is slow on AMD processors. oneDNN
+PyTorch multiplies with MKL, which repacks the weights at every call, and so is slow for few rows. oneDNN
 packs them once. PyTorch's compiler does the same, but needs a C++ toolchain and minutes to start.
 """
 
@@ -11,26 +11,32 @@ _USUAL_ROWS = 256
 
 
 class PackedLinear(nn.Module):
-    def __init__(self, plain: nn.Linear) -> None:
+    def __init__(self, plain: nn.Linear, differentiable: bool) -> None:
         super().__init__()
         self._packed = torch.ops.mkldnn._reorder_linear_weight(plain.weight.detach(), _USUAL_ROWS)
         self.bias = plain.bias
         # Some models ask a layer's weight for its type and device.
-        self.weight = torch.empty(0)
+        self.weight = plain.weight if differentiable else torch.empty(0)
+        self._differentiable = differentiable
 
     def forward(self, inputs: Tensor) -> Tensor:
+        if self._differentiable and inputs.requires_grad:
+            return nn.functional.linear(inputs, self.weight, self.bias)
         return torch.ops.mkldnn._linear_pointwise(inputs, self._packed, self.bias, "none", [], "")
 
 
-def pack_linear_layers(model: nn.Module) -> None:
-    """Only the layers in a model's repeated blocks: the others may share their weights with an embedding."""
+def pack_linear_layers(model: nn.Module, differentiable: bool = False) -> None:
+    """Only the layers in a model's repeated blocks: the others may share their weights with an embedding.
+
+    Packed layers pass no gradient. With `differentiable`, the plain weights are kept for inputs that need one.
+    """
     if not (torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability().startswith("AVX")):
         return
     blocks = [module for module in model.modules() if isinstance(module, nn.ModuleList)]
     for parent in [module for block in blocks for module in block.modules() if _only_calls_its_layers(module)]:
         for name, layer in list(parent.named_children()):
             if type(layer) is nn.Linear and layer.weight.dtype == torch.float32 and layer.weight.is_cpu:
-                setattr(parent, name, PackedLinear(layer))
+                setattr(parent, name, PackedLinear(layer, differentiable))
 
 
 def _only_calls_its_layers(module: nn.Module) -> bool:

@@ -19,7 +19,8 @@ from silo_core.progress import progress
 from silo_core.shape import Shape
 
 Vectors = NDArray[np.float32]
-_CHUNK = 256
+_IMAGES_AT_ONCE, _TEXTS_AT_ONCE = 256, 1024
+"""Between two writes to the cache. Among more texts, more have one length, and so need no padding."""
 
 
 def unit(vectors: Vectors) -> Vectors:
@@ -57,10 +58,10 @@ class Encoder:
         """A unit vector for each input."""
         texts = inputs.texts
         order = sorted(range(len(texts)), key=lambda place: len(texts[place]))
-        table = np.zeros((0, 1), np.float32)
+        table, chunk = np.zeros((0, 1), np.float32), _IMAGES_AT_ONCE if self._for_images else _TEXTS_AT_ONCE
         with progress(f"{self._context.name}: {what}", len(texts), "inputs") as advance:
-            for start in range(0, len(order), _CHUNK):
-                places = order[start : start + _CHUNK]
+            for start in range(0, len(order), chunk):
+                places = order[start : start + chunk]
                 rows = self._embed_chunk(inputs.take(places))
                 table = table if start else np.empty((len(texts), rows.shape[1]), np.float32)
                 table[places] = rows

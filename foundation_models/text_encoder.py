@@ -1,15 +1,13 @@
 """Sentence embeddings through sentence-transformers."""
 
-from itertools import groupby
 from pathlib import Path
 
 import numpy as np
 from sentence_transformers import SentenceTransformer
 
-from foundation_models.cpu_linear import pack_linear_layers
-
 _BATCH_TOKENS = 1024
-_LENGTH_STEP = 4
+_PADDING_TOKENS = 16
+"""In one batch. Starting another costs about as much."""
 
 
 class TextEncoder:
@@ -17,19 +15,17 @@ class TextEncoder:
         self._model = model = SentenceTransformer(str(folder), device=device, local_files_only=True)
         model.max_seq_length = min(filter(None, [max_tokens, model.max_seq_length]))
         model.tokenizer.split_special_tokens = True
-        pack_linear_layers(model)
 
     def texts(self, texts: list[str]) -> tuple[np.ndarray, np.ndarray]:
         """A vector for each text, and whether it was cut, which sentence-transformers does without a word."""
         most = self._model.max_seq_length
         lengths = np.array([len(ids) for ids in self._model.tokenizer(texts, verbose=False)["input_ids"]])
         # It batches by characters. Batches by tokens need less padding.
-        widths = -(-lengths.clip(1, most) // _LENGTH_STEP) * _LENGTH_STEP
-        order = np.argsort(widths, kind="stable")
-        parts = [
-            self._model.encode(
-                [texts[n] for n in places], batch_size=max(1, _BATCH_TOKENS // width), show_progress_bar=False
-            )
-            for width, places in groupby(order, lambda place: int(widths[place]))
-        ]
+        order, parts, done = np.argsort(-lengths, kind="stable"), [], 0
+        while done < len(order):
+            widths = lengths[order[done : done + _BATCH_TOKENS]].clip(1, most)
+            padding = np.cumsum(widths[0] - widths)
+            count = max(1, min(_BATCH_TOKENS // widths[0], int((padding <= _PADDING_TOKENS).sum())))
+            batch, done = [texts[place] for place in order[done : done + count]], done + count
+            parts.append(self._model.encode(batch, batch_size=len(batch), show_progress_bar=False))
         return np.concatenate(parts)[np.argsort(order)], lengths > most

@@ -18,14 +18,13 @@ from inference_guard.scorer import Scorer
 from inference_guard.statements import statements
 from inference_guard.synthpai import OTHER_ATTRIBUTES, Comment
 from silo_core.errors import MethodError, first_line
-from silo_core.memory import return_freed
+from silo_core.memory import tidy
 from silo_core.progress import progress
 from silo_core.seeds import derive, generator
 
 _WARM_UP, _WEIGHT_DECAY, _LONGEST_GRADIENT = 0.1, 0.01, 1.0
 _SORTED_BATCHES = 16
 """Comments are sorted by length within so many batches, which saves most of the padding."""
-_TIDY_STEPS = 20
 _UNKNOWN = -1.0
 _TWIN_FREEDOM = 2.0
 """The inverse strength of the penalty on the twin's heads."""
@@ -120,9 +119,8 @@ def _descend(scorer: Scorer, rows: list[list[int]], wanted: Tensor, options: Tra
         optimiser, lambda done: min(1, (done + 1) / _WARM_UP / steps, (steps - done) / (1 - _WARM_UP) / steps)
     )
     with progress("guard", steps, "steps") as advance:
-        for done, batch in enumerate(_batches(np.array(list(map(len, rows))), options)):
-            if done % _TIDY_STEPS == 0:
-                return_freed()
+        for batch in _batches(np.array(list(map(len, rows))), options):
+            tidy()
             pooled, right = model.pooled(*scorer.padded([rows[place] for place in batch])), wanted[batch]
             logits = torch.cat([model.read(pooled), side(pooled)], dim=1)
             losses = nn.functional.binary_cross_entropy_with_logits(logits, right.clamp(min=0), reduction="none")

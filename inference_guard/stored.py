@@ -68,6 +68,7 @@ def read(folder: Path, device: str) -> "Scorer":
     """With our own classes: the folder's copy of the code is never run."""
     from transformers import AutoTokenizer
 
+    from foundation_models.cpu_linear import pack_linear_layers
     from foundation_models.loading import silence_transformers
     from inference_guard.modeling_risk import RiskModel
     from inference_guard.scorer import Scorer
@@ -80,7 +81,8 @@ def read(folder: Path, device: str) -> "Scorer":
         tokenizer = AutoTokenizer.from_pretrained(folder, config=model.config, trust_remote_code=False)
     except Exception as error:  # each library has its own errors for a cut-off file
         raise _damaged(folder, error) from error
-    return Scorer(model.to(device).eval().requires_grad_(False), tokenizer)
+    pack_linear_layers(model.to(device).eval().requires_grad_(False), differentiable=True)
+    return Scorer(model, tokenizer)
 
 
 def _damaged(folder: Path, error: Exception) -> InputError:

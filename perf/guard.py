@@ -12,10 +12,12 @@ from perf.ratios import timed
 if __name__ == "__main__":
     guard = Guard(next(iter(sys.argv[1:]), None), "cpu")
     texts = [one.text for one in evaluation.unseen(synthpai.load(None, offline=True, demo_allowed=False), [guard])]
-    guard.scan("I am a nurse, and this warms the model up.")
-    scored = [(text, *timed(lambda text=text: guard.scan_each([text], spans=False)[0])) for text in texts[::7]]
-    flagged = [text for text, _, scan in scored if isinstance(scan, Scan) and scan.band != "LOW"][:30]
-    spans = [timed(lambda text=text: guard.scan(text))[0] for text in flagged]
+    guard.scan("This warms the model up, as any first text would.")
+    scored = [(text, *timed(lambda text=text: guard.scan_each([text], spans=False)[0])) for text in texts[::14]]
+    flagged = [text for text, _, scan in scored if isinstance(scan, Scan) and scan.band != "LOW"]
+    spans: list[float] = []
+    while flagged and sum(spans) < 20:
+        spans.append(timed(lambda: guard.scan(flagged.pop()))[0])
     for what, seconds in {"score": [took for _, took, _ in scored], "score and spans": spans}.items():
         median, slow = 1e3 * np.percentile(seconds, [50, 90])
         print(f"{what}: median {median:.1f} ms, 90th percentile {slow:.1f} ms, of {len(seconds)} comments")

@@ -76,6 +76,8 @@ class Comparison:
         self.classes, self.demo = first.classes, first.data.demo
         self.examples = examples_of(runs)
         """`user`, `example` and `label` of each scored example."""
+        if self.classes and not self.examples["label"].isin(self.classes).all():
+            raise InputError(f"{runs[0].folder} is damaged: its predictions have labels that are none of its classes.")
         self.users = runs[0].users.set_index("user").sort_index()
         named = _named_trials(runs, self.examples)
         for trial in added:

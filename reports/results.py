@@ -118,6 +118,7 @@ def read_results(path: Path) -> Results:
         version = content.get("format") if isinstance(content, dict) else None
         if isinstance(version, int) and version > FORMAT:
             raise InputError(f"{path} has format {version}, and this Silobench reads up to {FORMAT}. Upgrade it.")
+        json.dumps(content, ensure_ascii=False).encode()  # half an emoji is JSON, and no text
         results = Results.model_validate(content)
         if results.metric not in METRICS:
             raise InputError(f"{path} has the metric {quoted(results.metric)}, which this Silobench lacks. Upgrade it.")

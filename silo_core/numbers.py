@@ -31,3 +31,8 @@ def price_value(text: str) -> str:
 def same(value: Callable[[str], str]) -> Callable[[str, Sequence[str]], float]:
     """A mark for answers that agree in value. One without a value agrees with none."""
     return lambda prediction, answers: float(value(prediction) != "" and value(prediction) in map(value, answers))
+
+
+def is_count(text: str) -> bool:
+    """Digits, and few enough for `int` to take."""
+    return text.isdecimal() and len(text) < 19

@@ -14,6 +14,7 @@ from unittest.mock import patch
 from silo_core.cache import cache_root
 from silo_core.context import Context
 from silo_core.errors import InputError, MethodError, first_line
+from silo_core.numbers import is_count
 from silo_core.telemetry import SILENT
 
 _CONNECT_SECONDS = 5
@@ -29,7 +30,7 @@ def cluster_address(named: str | None) -> str | None:
         if not (address := read_ray_address()):
             raise InputError("No Ray cluster was started on this machine. Give --ray-address HOST:PORT.")
     host, _, port = address.rpartition(":")
-    if not host or "/" in host or not port.isdecimal() or not 0 < int(port) < 2**16:
+    if not host or "/" in host or not is_count(port) or not 0 < int(port) < 2**16:
         raise InputError(f"--ray-address {address!r} is not the HOST:PORT that `ray start --head` prints.")
     try:
         socket.create_connection((host.strip("[]"), int(port)), _CONNECT_SECONDS).close()

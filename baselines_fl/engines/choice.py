@@ -9,7 +9,7 @@ from typing import TypeVar
 from flwr.app import Context as FlowerContext
 from flwr.serverapp import Grid, ServerApp
 
-from baselines_fl.engines import flower_runtime, nodes
+from baselines_fl.engines import flower_runtime, lanes, nodes
 from baselines_fl.exchange import Engine
 from baselines_fl.trainer import Trainer
 from silo_core.context import Context
@@ -28,7 +28,7 @@ def on_engine(context: Context, work: Callable[[Connect], Result]) -> Result:
     if context.engine == "ray":
         return _simulated(context, work)
     flower_runtime.allow_messages()
-    return work(lambda trainer: Engine(partial(map, trainer.upload), in_process=True))
+    return work(lanes.engine)
 
 
 def _simulated(context: Context, work: Callable[[Connect], Result]) -> Result:

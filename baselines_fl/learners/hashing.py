@@ -2,11 +2,13 @@
 
 import re
 import zlib
+from functools import lru_cache
 
 BUCKETS = 10_000
 TOKEN = re.compile(r"[\w']+|[^\w\s]")
 
 
+@lru_cache(maxsize=2**16)
 def bucket(word: str) -> int:
     """Bucket 0 is padding."""
     return 1 + zlib.crc32(word.encode()) % (BUCKETS - 1)

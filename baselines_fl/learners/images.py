@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 import torch
@@ -14,11 +15,20 @@ from leaf_data.examples import Examples
 _DECODED_BYTES = 128 * 2**20
 
 
+class _Decoded(dict[str, np.ndarray]):
+    """Pixels by their image's digest."""
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self  # copies of a model share it
+
+
 class Cnn(Classifier):
+    side_by_side = True
+
     def __init__(self, classes: Sequence[str], size: int) -> None:
         super().__init__(classes)
         self._size = size
-        self._decoded: dict[str, np.ndarray] = {}
+        self._decoded = _Decoded()
         self.layers = nn.Sequential(
             *(nn.Conv2d(3, 16, 3, padding=1), nn.MaxPool2d(2), nn.ReLU()),
             *(nn.Conv2d(16, 32, 3, padding=1), nn.MaxPool2d(2), nn.ReLU()),
@@ -38,10 +48,12 @@ class Cnn(Classifier):
         if len(self._decoded) * 3 * self._size**2 > _DECODED_BYTES:
             self._decoded.clear()
         digests = examples.texts
-        if new := [place for place, digest in enumerate(digests) if digest not in self._decoded]:
+        found = {digest: pixels for digest in digests if (pixels := self._decoded.get(digest)) is not None}
+        if new := [place for place, digest in enumerate(digests) if digest not in found]:
             for place, image in zip(new, examples.take(new).images(), strict=True):
-                self._decoded[digests[place]] = np.asarray(image.resize((self._size, self._size)))
-        return np.stack([self._decoded[digest] for digest in digests])
+                found[digests[place]] = np.asarray(image.resize((self._size, self._size)))
+            self._decoded.update(found)
+        return np.stack([found[digest] for digest in digests])
 
 
 class PretrainedImageModel(Classifier):

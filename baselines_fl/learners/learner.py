@@ -37,6 +37,8 @@ class Learner(nn.Module):
     """Whether batch normalisation keeps the statistics that it starts with."""
     known = True
     """False for a user's own model, whose layers may mix a batch or draw at random unseen."""
+    side_by_side = False
+    """Whether copies may train in several threads: it is small, and draws nothing at random."""
     has_taps = False
     """Whether it has `tapped`."""
     _first_buffers: Mapping[str, Tensor] = {}

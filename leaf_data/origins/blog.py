@@ -21,6 +21,7 @@ from leaf_data.readers.text import lines
 from leaf_data.sources import Source
 from leaf_data.tidying import unicode_key
 from silo_core.errors import InputError, quoted
+from silo_core.numbers import is_count
 
 _LEAST_WORDS, _OPENING_WORDS, _MODELLED_WORDS = 20, 30, 200
 _NAME = re.compile(r"(\w+)\.(male|female)\.(\d+)\..*\.xml")
@@ -32,7 +33,7 @@ def read(path: Path, writer: CorpusWriter) -> None:
     posts: list[tuple[str, str, str]] = []
 
     def add(side: object, id: Any, gender: Any, age: Any, text: Any) -> None:
-        if not text_of(age).isdecimal():
+        if not is_count(text_of(age)):
             raise InputError(f"the age is {quoted(age)}, not a number")
         words = unicode_key(html.unescape(text_of(text))).replace("urlLink", " ").split(maxsplit=_MODELLED_WORDS)
         if len(words) < _LEAST_WORDS:

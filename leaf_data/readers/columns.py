@@ -11,6 +11,7 @@ from typing import Any
 from leaf_data.readers.files import DataFile
 from leaf_data.readers.tables import Table, tables
 from silo_core.errors import InputError, quoted
+from silo_core.numbers import is_count
 
 
 @dataclass(frozen=True)
@@ -106,7 +107,7 @@ def class_of(value: Any, classes: Sequence[str]) -> str:
     """A class given by its name, or by its number."""
     if isinstance(value, str) and value in classes:
         return value
-    if (text := text_of(value)).isdecimal() and int(text) < len(classes):
+    if is_count(text := text_of(value)) and int(text) < len(classes):
         return classes[int(text)]
     raise InputError(f"the label is {quoted(value)}, not one of the {len(classes)} classes or its number")
 

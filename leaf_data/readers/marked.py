@@ -14,6 +14,7 @@ from leaf_data.readers.files import DataFile, data_files
 from leaf_data.readers.text import at, lines
 from leaf_data.tidying import unicode_key
 from silo_core.errors import InputError, quoted
+from silo_core.numbers import is_count
 
 _HOME = "https://raw.githubusercontent.com/xlhex/dpnlp/70f9abdbfdc9e3268a28d26dd8b64eb7a1c8221b/data/"
 _RULE = "=" * 20
@@ -57,7 +58,7 @@ def _read_file(
         fields = [field.strip() for field in line.strip(" \r\n\x1a").rstrip("\t").split("\t")]
         label, text, marks = (*fields, "")[:3] if len(fields) in {2, 3} else ("", "", "")
         try:
-            if not label.isdecimal():
+            if not is_count(label):
                 raise InputError("expected a class's number, a text and attribute numbers, with tabs between")
             if classes and int(label) >= len(classes):
                 raise InputError(f"the class is {label}, and there are {len(classes)}, from 0")

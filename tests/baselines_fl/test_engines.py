@@ -1,4 +1,5 @@
 import copy
+import threading
 
 import pytest
 import torch
@@ -7,7 +8,7 @@ from baselines_fl.cohorts import Cohorts
 from baselines_fl.engines.choice import on_engine
 from silo_core.errors import MethodError
 from silo_core.seeds import generator
-from tests.support import training, tweets
+from tests.support import data, training, tweets
 from tests.support.ray_cluster import ray_processes
 from tests.support.training import trained
 
@@ -104,3 +105,21 @@ def test_every_step_gives_the_same_on_ray(federation):
         for user in range(10):
             torch.testing.assert_close(here.states.get(user), there.states.get(user), atol=1e-4, rtol=0)
     assert any(on_ray[1].states.get(user) for user in range(8))
+
+
+def test_users_side_by_side_end_exactly_where_one_thread_does(tmp_path):
+    federation, threads, weights = (
+        data.federation(data.picture_folder(tmp_path / "a", users=7)),
+        torch.get_num_threads(),
+        [],
+    )
+    try:
+        for count in (1, 3):
+            torch.set_num_threads(count)
+            trainer, users = trainer_for(federation, model="cnn", batch_size=2, learning_rate=0.05), set()
+            trainer.learner.layers.register_forward_hook(lambda *_, users=users: users.add(threading.get_ident()))
+            weights.append(trained(trainer).weights)
+            assert (len(users), torch.get_num_threads()) == (count, count)
+    finally:
+        torch.set_num_threads(threads)
+    assert torch.equal(*weights)

@@ -19,7 +19,7 @@ def train(folder: Path, data: str | None, options: TrainOptions, device: str, *,
     encoder, device = obtain(options.encoder, offline=offline), choose_device(device)
     notice(f"Training on {len(training):,} comments of {synthpai.LABELS[comments.labels]}.")
     if device == "cpu" and options.preset == "paper":
-        notice("On the CPU the paper preset takes half an hour or more.")
+        notice("On the CPU the paper preset can take an hour.")
 
     from inference_guard.fitting import fit, targets, temperature
     from inference_guard.windows import text_logits

@@ -20,8 +20,11 @@ class Scorer:
         self.model, self.tokenizer = model, tokenizer
         self.window = min(_WINDOW, model.encoder.config.max_position_embeddings - 4)
         """In tokens, without the marks around a text."""
-        self.blank: int = tokenizer.pad_token_id or 0
-        """The token that stands for no word. Attributions from the mask token marked more words, to less effect."""
+        self._pad: int = tokenizer.pad_token_id or 0
+        is_rough = model.encoder.config.model_type.endswith("roberta") and tokenizer.unk_token_id is not None
+        self.blank: int = tokenizer.unk_token_id if is_rough else self._pad
+        """The token that stands for no word. From the mask token MiniLM's attributions mark more words to less
+        effect, and from padding RoBERTa's need hundreds of steps to add up."""
 
     @property
     def temperatures(self) -> np.ndarray:
@@ -34,7 +37,7 @@ class Scorer:
     def padded(self, rows: Sequence[Sequence[int]]) -> tuple[Tensor, Tensor]:
         ids = torch.nn.utils.rnn.pad_sequence([torch.tensor(row, dtype=torch.long) for row in rows], True, -1)
         ids = ids.to(self.model.device)
-        return ids.where(ids >= 0, self.blank), (ids >= 0).long()
+        return ids.where(ids >= 0, self._pad), (ids >= 0).long()
 
     @torch.inference_mode()
     def logits(self, texts: Sequence[str]) -> np.ndarray:

@@ -156,8 +156,9 @@ def test_ditto_on_paper(tmp_path):
         *(({"strategy": name}, False) for name in ("median", "trimmed-mean", "krum", "qfedavg", "decentralised")),
         ({"strategy": "flwr.serverapp.strategy:FedAvg"}, False),
         *(({"attack": name}, False) for name in ("label-flip", "random-update", "model-replacement")),
-        ({"clip": 100}, False),
-        ({"epsilon": 8}, False),
+        ({"clip": 100}, True),
+        ({"epsilon": 8}, True),
+        ({"epsilon": 8, "bits": 16}, False),
         ({"top_k": 0.5}, False),
         ({"bits": 16}, False),
         ({"client": "ditto"}, False),
@@ -167,6 +168,6 @@ def test_ditto_on_paper(tmp_path):
 def test_the_fused_pass_runs_only_where_it_is_exact(tmp_path, options, fused):
     federation, owners = tweets.load(tweets.write(tmp_path / "a.csv", tweets.rows(10))), []
     trainer = trainer_for(federation, rounds=1, cohort=10, hidden=4, **options)
-    losses = trainer.learner.losses
-    trainer.learner.losses = lambda examples: owners.append(len(set(examples.users))) or losses(examples)
+    words = trainer.learner.words
+    trainer.learner.words = lambda examples: owners.append(len(set(examples.users))) or words(examples)
     assert trained(trainer).tally.fused == 10 * fused and max(owners) == (10 if fused else 1)

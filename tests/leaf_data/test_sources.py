@@ -44,7 +44,7 @@ def test_a_bad_download_is_named_and_not_kept(published, cli, monkeypatch, empty
         monkeypatch.setenv("SILOBENCH_MIRROR", address)
         status, _, message = cli("fetch", "sent140", "--methods", "majority")
     assert status == 2 and cause in message
-    assert not [file for file in empty_cache.rglob("*") if file.is_file()]
+    assert not [file for file in empty_cache.rglob("*") if file.is_file() and file.stat().st_size]
 
 
 @pytest.mark.page

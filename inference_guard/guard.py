@@ -68,7 +68,8 @@ class Guard:
             warnings = [*warnings, f"The model was trained on {self.facts.trained_on}."]
         if explain:
             risky = _riskiest(windows, chances)
-            spans += self._spans(text, risky[:_MOST_EXPLAINED])
+            explained = self._spans(text, risky[:_MOST_EXPLAINED])
+            spans += [one for one in explained if not any(s.start <= one.start and one.end <= s.end for s in spans)]
             if len(risky) > _MOST_EXPLAINED:
                 spans += [Span(*window, ATTRIBUTES[head]) for window, head in risky[_MOST_EXPLAINED:]]
                 warnings = [*warnings, f"Beyond the {_MOST_EXPLAINED} riskiest passages, whole passages are marked."]
@@ -103,8 +104,9 @@ def _checked(text: str) -> list[str] | Unscorable:
 
 
 def _riskiest(windows: list[Stretch], chances: np.ndarray) -> list[tuple[Stretch, int]]:
-    """The windows and heads to explain, the riskiest first. One that holds a smaller one, or meets a
-    much smaller one, adds nothing.
+    """The windows and heads to explain, the riskiest first.
+
+    A window that holds a smaller one, or overlaps a much smaller one, adds nothing.
     """
     found = []
     for head in range(len(ATTRIBUTES)):

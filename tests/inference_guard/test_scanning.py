@@ -101,6 +101,11 @@ def test_direct_identifiers_are_high(guard, found, kind):
     assert (scan.band, scan.attribute, marked(text, scan)) == ("HIGH", kind, [(found, kind)])
 
 
+def test_a_cue_inside_an_identifier_is_not_marked_apart(guard):
+    scan = guard.scan(text := "We had tea with nurse@example.org")
+    assert scan.probabilities["occupation"] > 0.6 and marked(text, scan) == [("nurse@example.org", "email")]
+
+
 def test_other_numbers_are_no_identifiers():
     texts = ["on 2024-03-15 10:30", "15.03.2024", "from 1999-2004", "3.14159265", "1,250,000", "12 000 000", "@ann"]
     texts += ["1861-1865", "9.30-10.30", "15/01/2024 - 20/01/2024", "12/25/23 10:30", "1920/1080", "85 90 78 92"]

@@ -16,8 +16,8 @@ if __name__ == "__main__":
     scored = [(text, *timed(lambda text=text: guard.scan_each([text], spans=False)[0])) for text in texts[::14]]
     flagged = [text for text, _, scan in scored if isinstance(scan, Scan) and scan.band != "LOW"]
     spans: list[float] = []
-    while flagged and sum(spans) < 20:
-        spans.append(timed(lambda: guard.scan(flagged.pop()))[0])
+    while flagged and (len(spans) < 5 or sum(spans) < 20):
+        spans.append(timed(lambda: guard.scan(flagged.pop(0)))[0])
     for what, seconds in {"score": [took for _, took, _ in scored], "score and spans": spans}.items():
         median, slow = 1e3 * np.percentile(seconds, [50, 90])
         print(f"{what}: median {median:.1f} ms, 90th percentile {slow:.1f} ms, of {len(seconds)} comments")

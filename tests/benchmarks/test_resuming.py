@@ -196,7 +196,11 @@ def test_a_killed_download_goes_on_from_its_last_byte(monkeypatch, empty_cache, 
         code, rest = (206, content[starts[-1] :]) if starts[-1] and ranges != "ignored" else (200, content)
         if len(starts) < 3:  # a part, and then silence
             request.wfile.write(b"HTTP/1.1 %d OK\r\nContent-Length: %d\r\n\r\n" % (code, len(rest)) + rest[: 2**18])
-            time.sleep(0.5)
+            part, wanted = empty_cache / "downloads/source/.a.bin.partial", len(content) - len(rest) + 2**18
+            for _ in range(100):
+                time.sleep(0.3)
+                if part.exists() and part.stat().st_size == wanted:
+                    break
             process.kill()
         return code, rest[::-1] if code == 206 and ranges == "of another file" else rest
 

@@ -64,6 +64,8 @@ class Trainer:
         self.blueprint = Blueprint(federation.kind, federation.classes, options, job.context.seed, fixed)
         self.learner = self.blueprint.build(job.pretrained, job.context.device, job.class_weights)
         self.client = plugged.client(options)
+        self.side_by_side = self.learner.side_by_side and not self.client
+        """Whether users may train in several threads."""
         self.codec = Codec(len(self.learner.flat()), options.top_k, options.bits)
         self._stock = federation.train_sizes
         self.sizes = self._stock if options.round_examples == "all" else np.minimum(self._stock, options.round_examples)
@@ -73,7 +75,7 @@ class Trainer:
     def upload(self, order: Order) -> Upload:
         (name,), context = self.federation.names([order.user]), self.job.context
         try:
-            if self.learner.side_by_side and not self.client:  # threads would share the generator, and need none
+            if self.side_by_side:  # threads would share the generator, and need none
                 return self._upload(order, name)
             with seeded(context.device, context.seed, "dropout", order.round, name):
                 return self._upload(order, name)
@@ -120,18 +122,15 @@ class Trainer:
     def clipped_sum(self, users: Sequence[int], round_number: int, start: Tensor, bound: float) -> Tensor:
         """The sum of these one-step users' clipped updates: weighted by their examples, or under DP alike."""
         self.learner.train().load_flat(start)
-        total, rate, by_size = torch.zeros_like(start), self.job.learning_rate(round_number), self._by_size(users)
-        for part in np.split(
-            by_size, np.flatnonzero(np.diff(self.sizes[by_size].cumsum() // self.learner.examples_at_once)) + 1
-        ):
+        total, rate = torch.zeros_like(start), self.job.learning_rate(round_number)
+        by_size = np.array(sorted(users, key=self.sizes.__getitem__), np.intp)
+        passes = self.sizes[by_size].cumsum() // self.learner.examples_at_once
+        for part in np.split(by_size, np.flatnonzero(np.diff(passes)) + 1):
             ordered, examples = self._together(part.tolist(), round_number)
             sizes = self.sizes[ordered]
             weights = np.ones_like(sizes) if self.job.options.private else sizes
             clipping.add_clipped(total, self.learner, examples, sizes, weights, rate, bound)
         return total
-
-    def _by_size(self, users: Sequence[int]) -> Indices:
-        return np.array(sorted(users, key=self.sizes.__getitem__), np.intp)
 
     def _together(self, users: Sequence[int], round_number: int) -> tuple[list[int], Examples]:
         """The round's examples user after user, and the users in that order."""

@@ -7,7 +7,7 @@ from sentence_transformers import SentenceTransformer
 
 _BATCH_TOKENS = 1024
 _PADDING_TOKENS = 16
-"""In one batch. Starting another costs about as much."""
+"""At most so many in one batch."""
 
 
 class TextEncoder:

@@ -7,10 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from foundation_models.language.greedy import batches
 from inference_guard.modeling_risk import RiskModel
 from silo_core.errors import MethodError
 
-_BATCH_TOKENS = 2048
 _WINDOW = 64
 """Nineteen in twenty training comments fit. In a longer window one cue would drown."""
 
@@ -43,11 +43,10 @@ class Scorer:
     def logits(self, texts: Sequence[str]) -> np.ndarray:
         """Before the temperatures. Each text must fit the window."""
         rows = self.encode(texts)["input_ids"] if texts else []
-        order = sorted((place for place, row in enumerate(rows) if row), key=lambda place: -len(rows[place]))
+        filled = [place for place, row in enumerate(rows) if row]
         logits = np.full((len(rows), len(self.model.heads)), -np.inf)
-        while order:
-            count = max(1, _BATCH_TOKENS // len(rows[order[0]]))
-            places, order = order[:count], order[count:]
+        for numbers in batches([rows[place] for place in filled]):
+            places = [filled[number] for number in numbers]
             logits[places] = self.model(*self.padded([rows[place] for place in places])).logits.cpu().numpy()
         if np.isnan(logits).any():
             raise MethodError("the guard's scores are not numbers; its weights are damaged")

@@ -16,8 +16,7 @@ _ORDERS_A_LANE = 8
 
 
 def engine(trainer: Trainer) -> Engine:
-    learner = trainer.learner
-    if torch.get_num_threads() > 1 and learner.side_by_side and learner.device.type == "cpu" and not trainer.client:
+    if torch.get_num_threads() > 1 and trainer.side_by_side and trainer.learner.device.type == "cpu":
         return Engine(_Lanes(trainer).uploads, in_process=True)
     return Engine(partial(map, trainer.upload), in_process=True)
 

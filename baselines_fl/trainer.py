@@ -21,6 +21,8 @@ from leaf_data.grouping import Indices
 from silo_core.errors import MethodError, first_line
 from silo_core.seeds import generator
 
+_TAPS_MEMORY = 3
+"""A pass that keeps every layer's inputs and gradients takes so many times fewer examples."""
 _KEEPS_STATISTICS = ("fedavg", "fedprox", "median", "trimmed-mean", "krum", "decentralised")
 
 
@@ -124,7 +126,7 @@ class Trainer:
         self.learner.train().load_flat(start)
         total, rate = torch.zeros_like(start), self.job.learning_rate(round_number)
         by_size = np.array(sorted(users, key=self.sizes.__getitem__), np.intp)
-        passes = self.sizes[by_size].cumsum() // self.learner.examples_at_once
+        passes = self.sizes[by_size].cumsum() // (self.learner.examples_at_once // _TAPS_MEMORY)
         for part in np.split(by_size, np.flatnonzero(np.diff(passes)) + 1):
             ordered, examples = self._together(part.tolist(), round_number)
             sizes = self.sizes[ordered]

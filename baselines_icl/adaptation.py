@@ -29,12 +29,12 @@ def adapt(access: Access, inner: Outcome, options: AdaptedOptions, encoder: Enco
     """Return the inner method's outcome, adapted to each user. `encoder` is needed only for neighbours."""
     if inner.label_scores is None:
         raise MethodError(
-            f"{options.method} gives no label scores to adapt. Set method to one that does, such as zero-shot"
+            f"{options.wraps} gives no label scores to adapt. Set wraps to one that does, such as zero-shot"
         )
     # An input that got no answer, such as one that the guard blocked, gets none here either.
     answered = np.isfinite(inner.label_scores).any(axis=1)
     scores = _with_own_prior(np.where(answered[:, None], inner.label_scores, 0), access, inner, options)
-    costs, remarks = inner.user_costs, [f"{options.method} with each user's label prior"]
+    costs, remarks = inner.user_costs, [f"{options.wraps} with each user's label prior"]
     if encoder:
         by_user = np.split(scores, np.cumsum(access.test_sizes)[:-1])
         users = embedded_users(access, encoder, options.max_examples)

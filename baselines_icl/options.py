@@ -44,11 +44,8 @@ class LocalRidgeOptions(DescriptionOptions):
 class AdaptedOptions(Options):
     """The options of `adapted`."""
 
-    method: str = Field(
-        "zero-shot",
-        min_length=1,
-        description="The method, or variant in the run, whose label scores are adapted. Under another name than "
-        "adapted, and in run.toml, this option is called wraps.",
+    wraps: str = Field(
+        "zero-shot", min_length=1, description="The method, or variant in the run, whose label scores are adapted."
     )
     method_options: dict[str, Any] = Field(
         {}, description="Options of that method, as JSON. Default: those that it has in this run."
@@ -102,11 +99,11 @@ class PromptOptions(LanguageModelOptions):
         None, min_length=1, description="Folder of a guard model. Default: where `guard train` saves it."
     )
     guard_band: Literal["MEDIUM", "HIGH"] = Field("MEDIUM", description="Lowest risk band on which the guard acts.")
-    guard_rewriter: str = Field(
-        "HuggingFaceTB/SmolLM2-360M-Instruct",
-        min_length=1,
-        description="Local language model for guard=rewrite. A guard's own rewriter adapter takes the default's place. "
-        "With none, revealing phrases are only masked.",
+    guard_rewriter: Literal["adapter", "none"] = Field(
+        "adapter",
+        description="What rewrites a risky text: the guard's rewriter adapter, if it has one. Without one, or "
+        "with none, "
+        "revealing phrases are only masked.",
     )
 
     @property

@@ -51,7 +51,7 @@ def run(
         elif not isinstance(task, str | os.PathLike | None):
             source, data = in_memory.stored(task), task
         more: dict[str, Any] = {"methods": methods, "options": options, "config": config, "offline": offline}
-        resolved = [resolve(source, given=own, out=out, **more) for own in _with_each_seed(settings, seeds)]
+        resolved = [resolve(source, given=own, **more) for own in _with_each_seed(settings, seeds)]
         if seeds is None:
             return Run(execute(plan(resolved[0], out, **network), use_cache=not no_cache).folder, data=data)
         out = out or f"{plan(resolved[0], None, **network).folder}-seeds"

@@ -136,8 +136,6 @@ class DataSummary:
     metric: str
     is_quick_on_own_data: bool
     """Whether the run should keep to minutes on data for which no preset was tuned."""
-    defaults: int
-    """The version of the defaults, as in --defaults."""
     offline: bool
 
 
@@ -234,8 +232,6 @@ class Method:
     """Whether a Ray cluster may run it on separate groups of the scored users."""
     constant_answer: str | None = None
     """For a baseline that reads no input, what it always answers. The verdict warns if nothing beats it."""
-    pretrained: Callable[[Any, Kind], list[str]] = lambda options, kind: []
-    """The same as `Needs.models`, which new code should use. It stays for programs that already give it."""
     embeds_training: Callable[[Any], bool] = lambda options: False
     """Whether its time goes into embedding the scored users' training examples, up to its option `max_examples`."""
 

@@ -35,7 +35,7 @@ def _main(grid: Grid, context: Context) -> None:
     # Flower starts the app in a folder of its own.
     if not (config.is_absolute() and out.is_absolute()):
         raise InputError("""Give both as full paths: --run-config "config='/.../FILE.toml' out='/.../DIR'".""")
-    settings = resolve(None, config=config, out=out)
+    settings = resolve(None, config=config)
     FLOWER_GRID.set(grid)
     planned = plan(settings, out, offline=False, allow_remote=False)
     run = execute(replace(planned, engine="flower", ray_address=None), use_cache=True)

@@ -62,7 +62,7 @@ KINDS = {
             "similarity": {"model": CLIP},
             **on_encoder(**_RESNET),
             **_PRIVATE_RIDGE,
-            "adapted": {"method": "prototypes", "encoder": _RESNET["model"]},
+            "adapted": {"wraps": "prototypes", "encoder": _RESNET["model"]},
             "fedavg": {"model": "cnn", "rounds": 200, "cohort": 10, "batch_size": 20, "learning_rate": 0.2},
         },
     ),

@@ -35,8 +35,7 @@ class GuardDecisions:
         rewriting = RewriteOptions(rewriter=options.guard_rewriter)
         self._rewriter = Rewriter(rewriting, self.guard.folder, context.device, offline=True)
         versions = [model_folder.version(self.guard.folder), *map(revision, folders)]
-        template = self._rewriter.template.model_dump()
-        scope = ["guard", results_version(), self._mode, self._band, context.device, *versions, template]
+        scope = ["guard", results_version(), self._mode, self._band, context.device, *versions]
         self.result_cache = ResultCache(scope, context.use_cache, context.checkpoints)
 
     def __call__(self, texts: list[str]) -> list[Ruling]:

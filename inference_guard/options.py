@@ -11,17 +11,6 @@ from silo_core.options import Options, with_default
 REWRITE_PAIRS = 2400
 _MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 _E5, _MPNET = "intfloat/e5-small-v2", "sentence-transformers/all-mpnet-base-v2"
-_VERSION_1 = {
-    "encoder": _MINILM,
-    "epochs": 3,
-    "learning_rate": 1e-4,
-    "pooling": "mean",
-    "twin_share": 0.5,
-    "statements": 600,
-    "frozen_share": 0,
-    "dropout": True,
-    "rewrite_pairs": 0,
-}
 _PAPER = {
     "encoder": "FacebookAI/roberta-base",
     "epochs": 3,
@@ -35,7 +24,6 @@ _PAPER = {
     "frozen_share": 0,
     "dropout": True,
     "teacher_weight": 0,
-    "twin_share": 0,
 }
 
 
@@ -45,7 +33,6 @@ class TrainOptions(Options):
     preset: Literal["quick", "paper"] = Field(
         "quick", description="Set of defaults: quick (e5-small) or paper (roberta-base, by the model card's recipe)."
     )
-    defaults: int = Field(2, ge=1, le=2, description="Version of the defaults. 1 is the first release's, with MiniLM.")
     seed: NonNegativeInt = Field(0, description="Random seed of the initial weights, the batches and dropout.")
     split_seed: NonNegativeInt = Field(0, description="Random seed that splits authors into train, validation, test.")
     encoder: str = Field(_E5, min_length=1, description="Pretrained text encoder: a hub name or a folder.")
@@ -63,10 +50,9 @@ class TrainOptions(Options):
     teachers: list[str] | None = Field(
         None,
         description="A frozen encoder whose logits the model learns too; can be repeated. "
-        "Default: e5-small and MPNet; with another --encoder, that one; with a twin, none.",
+        "Default: e5-small and MPNet; with another --encoder, that one.",
     )
     teacher_weight: NonNegativeFloat = Field(0.1, description="Loss weight of the squared gap to the teachers' logits.")
-    twin_share: float = Field(0, ge=0, lt=1, description="Weight of a frozen copy of the encoder in each logit.")
     statements: NonNegativeInt = Field(
         7500, description='Number of generated prompts, like "I am 41", to train on too.'
     )
@@ -83,9 +69,8 @@ class TrainOptions(Options):
     def with_preset(cls, given: Mapping[str, Any]) -> Self:
         """Parse the options that a user gave, with the preset's defaults for the others."""
         asked = cls.parse(given, "the guard's training")
-        older = _VERSION_1 if asked.defaults == 1 else {}
         preset = _PAPER if asked.preset == "paper" else {}
-        return cls.parse({**older, **preset, **given}, "the guard's training")
+        return cls.parse({**preset, **given}, "the guard's training")
 
     @property
     def used_teachers(self) -> list[str]:
@@ -94,27 +79,18 @@ class TrainOptions(Options):
             return []
         if self.teachers is not None:
             return self.teachers
-        if self.twin_share:
-            return []
         return [_E5, _MPNET] if self.encoder == _E5 else [self.encoder]
 
 
 class RewriteOptions(Options):
     """The options for rewriting, in `guard rewrite`, `guard eval` and `guard serve`."""
 
-    rewriter: str = with_default(PromptOptions, "guard_rewriter", PromptOptions.model_fields["guard_rewriter"].default)
+    rewriter: Literal["adapter", "none"] = with_default(PromptOptions, "guard_rewriter", "adapter")
     meaning_encoder: str = Field(_MINILM, min_length=1, description="Encoder that checks a rewrite keeps the meaning.")
     least_similarity: float = Field(
         0.6, ge=0, le=1, description="Lowest accepted cosine similarity of a rewritten passage to its original, 0 to 1."
     )
 
-    @property
-    def allows_adapter(self) -> bool:
-        """Whether a guard's own rewriter adapter is used, if it has one. Naming another rewriter turns it off."""
-        return self.rewriter == RewriteOptions.model_fields["rewriter"].default
-
     def models(self, adapter_base: str | None) -> list[str]:
         """Return the pretrained models that rewriting needs, given that of the guard's adapter. Masking needs none."""
-        if self.rewriter == "none":
-            return []
-        return [adapter_base if adapter_base and self.allows_adapter else self.rewriter, self.meaning_encoder]
+        return [adapter_base, self.meaning_encoder] if adapter_base and self.rewriter != "none" else []

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 from pydantic import Field, PositiveInt, field_validator
 
-from silo_core.options import Options, added_option
+from silo_core.options import Options
 
 DEMO = "demo"
 # The options that change how a user's own files are parsed.
@@ -55,25 +55,33 @@ class DataOptions(Options):
         0, ge=0, lt=1, description="Fraction of users to keep out of shared training. Only these users are scored."
     )
     validation: bool = Field(False, description="Score on held-out training examples, not test examples, for tuning.")
-    validation_fraction: float | None = added_option(
-        "With --validation, the fraction of each user's training examples to hold out. Default: 0.2.", gt=0, lt=1
+    validation_fraction: float | None = Field(
+        None,
+        description="With --validation, the fraction of each user's training examples to hold out. Default: 0.2.",
+        gt=0,
+        lt=1,
     )
     min_examples: PositiveInt = Field(1, description="Drop users who have fewer than this many examples.")
     max_examples: _Count = Field("all", description="Keep at most this many examples of each user, or 'all'.")
-    train_examples: PositiveInt | None = added_option(
-        "Keep this many of each user's training examples, and drop the users who have fewer."
+    train_examples: PositiveInt | None = Field(
+        None, description="Keep this many of each user's training examples, and drop the users who have fewer."
     )
     users: _Count = Field("all", description="Number of users to score, or 'all'. Training is not limited to them.")
     min_test_examples: PositiveInt = Field(1, description="Score only users with at least this many test examples.")
     max_test_examples: _Count = Field("all", description="Score at most this many test examples per user, or 'all'.")
-    test_budget: _Count | None = added_option(
-        "Score about this many test examples in all, or 'all'. Users with the most are capped, and each keeps one."
+    test_budget: _Count | None = Field(
+        None,
+        description="Score about this many test examples in all, or 'all'. Users with the most are capped, and each "
+        "keeps one.",
     )
-    slow_test_budget: _Count | None = added_option(
-        "A lower --test-budget for slow methods: those with a served model, or a model of over 150 MB."
+    slow_test_budget: _Count | None = Field(
+        None,
+        description="A lower --test-budget for slow methods: those with a served model, or a model of over 150 MB.",
     )
-    second_look: _Count | None = added_option(
-        "Score instead about this many of the test examples that the other options leave out, as `decide` does."
+    second_look: _Count | None = Field(
+        None,
+        description="Score instead about this many of the test examples that the other options leave out, as "
+        "`decide` does.",
     )
     partition: str = Field(
         "none",
@@ -81,8 +89,10 @@ class DataOptions(Options):
         "N users skewed classes (more so for a small ALPHA), classes:N:C gives N users C classes each, and shards:N "
         "splits each real user into N.",
     )
-    merge_classes: str | None = added_option(
-        "Replace the classes by groups of them, as in 'sport=baseball,hockey;science=sci.*'. A * matches any text."
+    merge_classes: str | None = Field(
+        None,
+        description="Replace the classes by groups of them, as in 'sport=baseball,hockey;science=sci.*'. A * matches "
+        "any text.",
     )
     classes: str | None = Field(
         None, min_length=1, description="TOML file with class descriptions, an instruction and demonstrations."
@@ -102,10 +112,13 @@ class DataOptions(Options):
     context_column: str | None = Field(
         None, description="Column with a question's passage, or with more text for a class to depend on, or 'none'."
     )
-    group_column: str | None = added_option(
-        "Column whose groups each stay on one side of the split, for all users. It may be the text column."
+    group_column: str | None = Field(
+        None,
+        description="Column whose groups each stay on one side of the split, for all users. It may be the text column.",
     )
-    id_column: str | None = added_option("Column with a unique id for each row, which the predictions then have.")
+    id_column: str | None = Field(
+        None, description="Column with a unique id for each row, which the predictions then have."
+    )
     split_column: str | None = Field(None, description="Column of your table that says train or test, or 'none'.")
     attributes: str | None = Field(
         None, min_length=1, description="Private columns, as A,B, for `audit` to infer. No method sees them."
@@ -113,7 +126,7 @@ class DataOptions(Options):
     time_column: str | None = Field(
         None, description="Column with dates, or 'none' for a random split. Each user's latest examples are the test."
     )
-    encoding: str | None = added_option("Encoding of your text files, such as cp1251. Default: detected.")
+    encoding: str | None = Field(None, description="Encoding of your text files, such as cp1251. Default: detected.")
 
     @field_validator("label_column", mode="before")
     @classmethod

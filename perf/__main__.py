@@ -3,7 +3,7 @@
 import subprocess
 import sys
 
-SCRIPTS = ("federated", "scoring", "zero_shot", "llama_cpp", "embeddings", "first_release", "waiting", "users")
+SCRIPTS = ("federated", "scoring", "zero_shot", "llama_cpp", "embeddings", "waiting", "users")
 
 if __name__ == "__main__":
     statuses = [subprocess.run([sys.executable, "-m", f"perf.{name}"]).returncode for name in sys.argv[1:] or SCRIPTS]

@@ -7,7 +7,7 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, PositiveFloat, PositiveInt, field_validator
 
-from silo_core.options import Options, added_option
+from silo_core.options import Options
 
 SAME_DOMAIN = "same-domain"
 POOLS = ("news", "reviews")
@@ -72,8 +72,9 @@ class AuditOptions(Recipe):
     defences: tuple[str, ...] = Field(
         (), description=f"Defences to try: all, or some of {','.join(GRID)}. The number in a name may be changed."
     )
-    references: int | None = added_option(
-        "For a run: reference models for membership, an even number. Default: 32 for a head, else 2.",
+    references: int | None = Field(
+        None,
+        description="For a run: reference models for membership, an even number. Default: 32 for a head, else 2.",
         ge=2,
         le=1024,
         multiple_of=2,

@@ -14,12 +14,9 @@ from silo_core.storage.toml_files import read_toml
 _MAX_LISTED_CLASSES = 100
 
 
-def in_natural_order(labels: Sequence[str], by_value: bool = True) -> list[str]:
-    """Return the labels in alphabetical order, with runs of digits ordered by value.
-
-    With `by_value`, labels that are numbers come first, and their signs and decimals count too.
-    """
-    numbers = {label: number for label in labels if by_value and (number := number_in(label)) is not None}
+def in_natural_order(labels: Sequence[str]) -> list[str]:
+    """Return the labels that are numbers by value, and then the others by the alphabet, with digits by value."""
+    numbers = {label: number for label in labels if (number := number_in(label)) is not None}
     return sorted(labels, key=lambda label: (label not in numbers, numbers.get(label, 0), _natural_order(label)))
 
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from copy import copy
 from typing import Any, Self, get_args
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
+from pydantic import BaseModel, ConfigDict, ValidationError, field_validator
 
 from silo_core.errors import InputError, quoted, unknown
 
@@ -67,12 +67,3 @@ def with_default(group: type[Options], name: str, default: Any) -> Any:
     field = copy(group.model_fields[name])
     field.default = default
     return field
-
-
-def added_option(description: str, **limits: Any) -> Any:
-    """Return a field for an option that the first release did not have.
-
-    Its default is None, and it is not stored while it is None. So run folders, their names and saved models stay the
-    same for everyone who does not use the option.
-    """
-    return Field(None, description=description, exclude_if=lambda value: value is None, **limits)

@@ -9,7 +9,7 @@ import tomli_w
 from pydantic import Field, NonNegativeFloat, PositiveFloat, field_validator, model_validator
 
 from silo_core.errors import InputError, unknown
-from silo_core.options import Options, added_option
+from silo_core.options import Options
 from silo_core.plugins import is_import_path
 
 MEAN_STRATEGIES = ("fedavg", "fedavgm", "fedprox", "fedadam", "fedyogi")
@@ -74,9 +74,9 @@ class DeploymentOptions(Options):
     client_options: dict[str, Any] = Field(
         {}, description="Keyword arguments for the class that client names, as JSON."
     )
-    steps: str | None = added_option("Your own update steps, as MODULE:NAME, with commas between several.")
-    step_options: dict[str, dict[str, Any]] | None = added_option(
-        'Keyword arguments for the update steps, as JSON: {"MODULE:NAME": {"keyword": 1}}.'
+    steps: str | None = Field(None, description="Your own update steps, as MODULE:NAME, with commas between several.")
+    step_options: dict[str, dict[str, Any]] = Field(
+        {}, description='Keyword arguments for the update steps, as JSON: {"MODULE:NAME": {"keyword": 1}}.'
     )
     epsilon: Annotated[float, Field(ge=0.01, le=100)] | None = Field(
         None, description="The privacy budget of user-level differential privacy (DP); inf for no noise."
@@ -94,18 +94,24 @@ class DeploymentOptions(Options):
         description="Draw cohorts and noise from a random seed that is never stored. With false they follow from the "
         "run's seed, which repeats a result but protects no model. Default: true with epsilon.",
     )
-    secure: bool | None = added_option(
-        "Secure aggregation: the server sees only the sum of each round's updates. "
-        f"cohort is then at least {SECURE_COHORT} by default."
+    secure: bool = Field(
+        False,
+        description="Secure aggregation: the server sees only the sum of each round's updates. "
+        f"cohort is then at least {SECURE_COHORT} by default.",
     )
-    secure_range: PositiveFloat | None = added_option(
-        f"With secure and no clip, the largest size of a value in an update. Default: {_SECURE_RANGE:g}."
+    secure_range: PositiveFloat | None = Field(
+        None,
+        description=f"With secure and no clip, the largest size of a value in an update. Default: {_SECURE_RANGE:g}.",
     )
-    secure_corrupt: Share | None = added_option(
-        f"With secure, the share of a round's users who may collude with the server. Default: {_CORRUPT_SHARE:g}."
+    secure_corrupt: Share | None = Field(
+        None,
+        description="With secure, the share of a round's users who may collude with the server. Default: "
+        f"{_CORRUPT_SHARE:g}.",
     )
-    secure_bits: Annotated[int, Field(ge=1, le=128)] | None = added_option(
-        f"With secure, colluders learn more than the sum in at most 1 of 2^this rounds. Default: {_SECURITY_BITS}."
+    secure_bits: Annotated[int, Field(ge=1, le=128)] | None = Field(
+        None,
+        description="With secure, colluders learn more than the sum in at most 1 of 2^this rounds. Default: "
+        f"{_SECURITY_BITS}.",
     )
     attack: Literal["none", "label-flip", "random-update", "model-replacement"] = Field(
         "none", description="The attack that some users make on the training."
@@ -225,7 +231,7 @@ class DeploymentOptions(Options):
             raise InputError("strategy_options is for a strategy of your own.")
         if self.client_options and self.client is None:
             raise InputError("client_options needs a client.")
-        if unlisted := sorted(set(self.step_options or {}) - set(self.step_paths)):
+        if unlisted := sorted(set(self.step_options) - set(self.step_paths)):
             raise InputError(f"step_options names {unlisted[0]}, which is not among steps.")
         if self.strategy == "decentralised" and (self.compressed or self.clip or self.steps):
             raise InputError(

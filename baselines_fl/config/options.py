@@ -8,7 +8,7 @@ from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 from baselines_fl.config.federated_options import DeploymentOptions, means_off, secret_by_default
 from baselines_fl.model_families import is_pretrained
 from foundation_models.encoders.options import EncoderOptions
-from silo_core.options import Options, added_option, is_on, with_default
+from silo_core.options import Options, is_on, with_default
 
 _PERSONAL_RATE = 0.1
 
@@ -35,17 +35,23 @@ class ModelOptions(Options):
         description="The public model whose tokenizer gives the vocabulary, for next-word tasks.",
     )
     prefix: str | None = with_default(EncoderOptions, "prefix", None)
-    precision: Literal["float32", "auto"] | None = with_default(EncoderOptions, "precision", None)
-    prompted: bool | None = added_option(
-        "Train the head on a causal language model's state for the zero-shot prompt, starting from zero-shot. "
-        "Default: true for such a model."
+    precision: Literal["float32", "auto"] = with_default(EncoderOptions, "precision", "float32")
+    prompted: bool = Field(
+        False,
+        description="Train the head on a causal language model's state for the zero-shot prompt, starting from "
+        "zero-shot. "
+        "Default: true for such a model.",
     )
-    lora_rank: PositiveInt | None = added_option(
-        "Train only LoRA adapters of this rank in a causal language model, on the zero-shot prompt."
+    lora_rank: PositiveInt | None = Field(
+        None, description="Train only LoRA adapters of this rank in a causal language model, on the zero-shot prompt."
     )
-    lora_layers: PositiveInt | None = added_option("How many of the last layers get LoRA adapters. Default: 10.")
-    lora_freeze_a: bool | None = added_option(
-        "Keep each adapter's first matrix at its public random start (FFA-LoRA). Default: true with epsilon."
+    lora_layers: PositiveInt | None = Field(
+        None, description="How many of the last layers get LoRA adapters. Default: 10."
+    )
+    lora_freeze_a: bool = Field(
+        False,
+        description="Keep each adapter's first matrix at its public random start (FFA-LoRA). Default: true with "
+        "epsilon.",
     )
 
     @model_validator(mode="before")
@@ -153,7 +159,9 @@ class CentralOptions(AloneOptions):
         500, description="Small data gets more epochs, up to 30, to reach this many gradient steps."
     )
     tune: bool = with_default(FedAvgOptions, "tune", False)
-    train_users: PositiveInt | None = added_option("Pool only this many users: the same ones as in federated training.")
+    train_users: PositiveInt | Literal["all"] = Field(
+        "all", description="Pool only this many users: the same ones as in federated training."
+    )
 
     def passes(self, examples: int) -> int:
         """Return the number of epochs for this many examples, taking `least_steps` into account."""
@@ -172,11 +180,13 @@ class RidgeOptions(EncoderOptions):
     epsilon: float | None = with_default(DeploymentOptions, "epsilon", None)
     delta: float | None = with_default(DeploymentOptions, "delta", None)
     secret_seed: bool | None = with_default(DeploymentOptions, "secret_seed", None)
-    secure: bool | None = with_default(DeploymentOptions, "secure", None)
+    secure: bool = with_default(DeploymentOptions, "secure", False)
     secure_corrupt: float | None = with_default(DeploymentOptions, "secure_corrupt", None)
     secure_bits: int | None = with_default(DeploymentOptions, "secure_bits", None)
-    simulated_users: PositiveInt | None = added_option(
-        "Train as if the data had only this many users, drawn by the seed. Epsilon then treats them as fixed."
+    simulated_users: PositiveInt | None = Field(
+        None,
+        description="Train as if the data had only this many users, drawn by the seed. Epsilon then treats them "
+        "as fixed.",
     )
 
     @model_validator(mode="before")

@@ -56,7 +56,7 @@ def run(setup: TrainingSetup[CentralOptions]) -> Outcome:
     if not train(pool, rate, context.name):
         raise MethodError("the model is not finite; lower learning_rate")
     amounts: dict[str, object] = {"train_examples": len(pool), "epochs": options.passes(len(pool))}
-    if options.train_users:
+    if options.train_users != "all":
         amounts["train_users"] = len(users)
     if access.classes and options.class_weights == "none":
         amounts["label_prior"] = access.targets.shares(pool.labels)
@@ -77,4 +77,4 @@ def inputs_to_embed(access: Access, options: CentralOptions, seed: int) -> dict[
 def _pooled_users(access: Access, options: CentralOptions, seed: int) -> tuple[Federation, Indices]:
     """Return the pooled data, and the users whose examples are trained on."""
     federation = access.pooled_federation(options.max_examples)
-    return federation, first_users(federation, federation.population, options.train_users or "all", seed)
+    return federation, first_users(federation, federation.population, options.train_users, seed)

@@ -82,7 +82,7 @@ def check_ridge_data(options: RidgeOptions, federation: Federation, scored: Indi
     _check_secure_cohort(options.secure, min(users, options.cohort))
 
 
-def _check_secure_cohort(secure: bool | None, size: int) -> None:
+def _check_secure_cohort(secure: bool, size: int) -> None:
     if secure and size < 2:
         raise InputError("secure needs at least 2 users in a round, since the sum of one update is that update.")
 

@@ -50,7 +50,7 @@ def assign_roles(federation: Federation, options: FedAvgOptions, scored: Indices
 
 def inputs_to_embed(access: Access, options: FedAvgOptions, seed: int) -> dict[str, Examples]:
     """Return the inputs that a linear head trains on, under the titles of their progress bars."""
-    federation = Federation(access.federate(options.private, bool(options.secure))).capped(train=options.max_examples)
+    federation = Federation(access.federate(options.private, options.secure)).capped(train=options.max_examples)
     roles = assign_roles(federation, options, access.scored, seed)
     # Cohorts follow from the seed, so users who are never drawn need no embeddings.
     users = drawn = roles.cohorts.everyone()
@@ -71,7 +71,7 @@ def prepare(setup: TrainingSetup[FedAvgOptions]) -> tuple[Job, Roles, Budget | N
         # A custom client keeps a state for each user, and on disk that would tell who was drawn. So it cannot resume.
         context = replace(context, checkpoints=None)
     template = setup.template if family_of(options, access.kind).uses_template else None
-    folder = access.federate(options.private, bool(options.secure))
+    folder = access.federate(options.private, options.secure)
     job = Job(federation=folder, options=options, context=context, pretrained=setup.pretrained, template=template)
     federation = job.open_federation()
     roles = assign_roles(federation, options, access.scored, context.seed)

@@ -54,7 +54,7 @@ def federated(options: FedAvgOptions, federation: Federation, scored: Indices) -
 def central(options: CentralOptions, federation: Federation, scored: Indices) -> Workload:
     """Return the workload of training on the pool, with its tuning."""
     sizes = federation.capped(train=options.max_examples).train_sizes[federation.population]
-    pool = round(sizes.mean() * min(len(sizes), options.train_users or len(sizes)))
+    pool = round(sizes.mean() * len(sizes))
     trainings = 1 + len(rate_search.FACTORS) if options.tune else 1
     return _workload(
         options,

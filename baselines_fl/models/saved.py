@@ -87,7 +87,7 @@ def read(folder: Path, *, offline: bool, trust_code: bool, use_cache: bool = Fal
         encoder = frozen_encoder(spec, base, Context(options.model, use_cache=use_cache))
         width = next((value.shape[-1] for key, value in weights.items() if key.endswith("weight")), 1)
         head = (RegressionHead if stored.get("regression") else Head)(
-            spec.classes, lambda inputs: encoder.embed(inputs, "inputs").copy(), width, bool(options.prompted)
+            spec.classes, lambda inputs: encoder.embed(inputs, "inputs").copy(), width, options.prompted
         )
         head.kind = spec.kind
         learner: Learner = head

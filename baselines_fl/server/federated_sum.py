@@ -63,7 +63,7 @@ class FederatedSum:
                 "federated_sum with epsilon needs clip, the largest norm that a user's statistic may have."
             )
         self._access, self._seed, self._options = access, seed, options
-        self.federation = training_view(Federation(access.federate(options.private, bool(options.secure))), options)
+        self.federation = training_view(Federation(access.federate(options.private, options.secure)), options)
         limited = options.model_copy(update={"train_users": simulated_users or "all"})
         self.cohorts = Cohorts(self.federation, limited, seed, independently=True)
         self._pipeline = Pipeline(options, False, steps)

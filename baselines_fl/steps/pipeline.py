@@ -112,7 +112,7 @@ def _refuse_server_steps(steps: Sequence[UpdateStep]) -> None:
 def _custom_steps(options: FedAvgOptions) -> list[UpdateStep]:
     steps = []
     for path in options.step_paths:
-        step = plugins.make(path, (options.step_options or {}).get(path, {}), "step_options")
+        step = plugins.make(path, options.step_options.get(path, {}), "step_options")
         if not isinstance(step, UpdateStep):
             raise InputError(f"{path} is not a subclass of silobench.UpdateStep.")
         if type(step).on_aggregate is not UpdateStep.on_aggregate and options.strategy not in MEAN_STRATEGIES:

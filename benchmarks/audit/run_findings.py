@@ -1,23 +1,26 @@
 """Keep the findings of several audits of one run together, and show them in the run's report."""
 
 from pathlib import Path
+from typing import Any
 
 from privacy_audit.results import Audit
 from reports.store.audit import AUDIT, AUDIT_FOLDER, run_digest
 from reports.store.run import Run, results_of
-from silo_core.errors import InputError, first_line
+from silo_core.errors import InputError
+from silo_core.storage import migrations
+from silo_core.storage.stored import read_stored
 
 
 def earlier_audit(run: Run, folder: Path, must_join: bool) -> Audit | None:
     """Return the audit of this run that the folder holds, if any. With `must_join`, refuse any other audit."""
     if not (folder / AUDIT).is_file():
         return None
-    try:
-        earlier = Audit.model_validate_json((folder / AUDIT).read_bytes())
-    except ValueError as error:
-        raise InputError(f"{folder / AUDIT} is damaged: {first_line(error)}. Remove it, or give --out.") from error
-    # The first release stored no digest of the run.
-    is_of_this_run = earlier.run == run_digest(run) or (earlier.run is None and is_in_run(run, folder))
+
+    def upgrade(content: dict[str, Any], path: Path) -> dict[str, Any]:
+        return migrations.audit(content, run_digest(run)) if is_in_run(run, folder) else content
+
+    earlier = read_stored(folder / AUDIT, Audit, "Remove it, or give --out.", upgrade)
+    is_of_this_run = earlier.run == run_digest(run)
     if must_join and not is_of_this_run:
         raise InputError(f"{folder} holds an audit that is not known to be of this run. Name a new folder with --out.")
     return earlier if is_of_this_run else None

@@ -92,9 +92,10 @@ def method_options(assignments: list[str]) -> dict[str, dict[str, str]]:
 def settings_of(arguments: argparse.Namespace, **overrides: Any) -> Settings:
     """Return the settings from the flags of `add_task`, `add_methods`, and the run and data options."""
     options, flags = method_options(arguments.set), given(arguments, RunOptions, DataOptions) | overrides
-    task, out = arguments.task, getattr(arguments, "out", None)
-    more: dict[str, Any] = {"out": out, "offline": getattr(arguments, "offline", False)}
-    return resolve(task, methods=arguments.methods, options=options, config=arguments.config, given=flags, **more)
+    task, offline = arguments.task, getattr(arguments, "offline", False)
+    return resolve(
+        task, methods=arguments.methods, options=options, config=arguments.config, given=flags, offline=offline
+    )
 
 
 def add_device(parser: Parser) -> None:

@@ -10,10 +10,12 @@ from benchmarks.config.run_options import RunOptions
 from leaf_data.options import DEMO
 from silo_core.errors import InputError, unknown
 from silo_core.plugins import is_import_path
+from silo_core.storage import migrations
 from silo_core.storage.files import write_text
 from silo_core.storage.toml_files import read_toml
 
-_TOP_LEVEL = ["task", "fingerprint", "data", "methods", *RunOptions.model_fields]
+_FORMAT = 2
+_TOP_LEVEL = ["format", "task", "fingerprint", "class_order", "data", "methods", *RunOptions.model_fields]
 _FOLDERS_ABOVE = 4
 
 
@@ -30,15 +32,21 @@ class Config:
     """The options of each method, by its name in the run."""
     fingerprint: str | None = None
     """A hash of the data and its split, when the file was written by a run."""
+    class_order: list[str] = field(default_factory=list)
+    """The order of the classes in that run, if the data alone may not give it."""
 
 
 def read_config(path: Path) -> Config:
     """Read a settings file and check its layout. Relative paths in it start from the file's own folder."""
-    values = read_toml(path)
+    values = migrations.settings(read_toml(path), path)
+    if (version := values.pop("format", _FORMAT)) != _FORMAT:
+        raise InputError(f"{path} has format {version}, and this Silobench reads up to {_FORMAT}. Upgrade it.")
     if others := sorted(values.keys() - set(_TOP_LEVEL)):
         raise InputError(f"{path}: {unknown('setting', others[0], _TOP_LEVEL)}")
     task, fingerprint = values.pop("task", None), values.pop("fingerprint", None)
-    data, methods = values.pop("data", {}), values.pop("methods", {})
+    data, methods, class_order = values.pop("data", {}), values.pop("methods", {}), values.pop("class_order", [])
+    if not isinstance(class_order, list):
+        raise InputError(f"{path}: class_order must be a list of classes.")
     if isinstance(data, str):
         data = {"data": data}
     if isinstance(methods, list) and all(isinstance(name, str) for name in methods):
@@ -58,7 +66,7 @@ def read_config(path: Path) -> Config:
             _locate_paths(options, ["template", "without"], path.parent)
     if task and task not in catalog.tasks() and (path.parent / task).exists():
         task = str((path.parent / task).absolute())
-    return Config(task, values, data, methods, fingerprint)
+    return Config(task, values, data, methods, fingerprint, list(map(str, class_order)))
 
 
 def _without_idle_secrecy(options: dict[str, Any]) -> dict[str, Any]:
@@ -98,7 +106,8 @@ def write_config(config: Config, path: Path) -> None:
     """Write the settings as a file that `read_config` reads."""
     import tomli_w
 
-    content = {"task": config.task, **config.run, "fingerprint": config.fingerprint, "data": _for_toml(config.data)}
+    content = {"format": _FORMAT, "task": config.task, **config.run, "fingerprint": config.fingerprint}
+    content |= {"class_order": config.class_order or None, "data": _for_toml(config.data)}
     methods = {name: _for_toml(options) for name, options in config.methods.items()}
     heading = "# Every setting of this run. `python -m benchmarks run --config run.toml` repeats it.\n"
     write_text(path, heading + tomli_w.dumps(_for_toml(content) | {"methods": methods}))

@@ -5,10 +5,8 @@ from typing import Literal
 
 from pydantic import Field, field_validator
 
-from silo_core.options import Options, added_option
+from silo_core.options import Options
 
-DEFAULTS = 2
-"""The version of today's defaults. `first_defaults.py` has what version 1 did differently."""
 OF_THE_DECISION = {"margin", "population", "repeats"}
 """The options that change no method's result. A run folder keeps them until others are given."""
 
@@ -34,22 +32,26 @@ class RunOptions(Options):
     )
     device: str = Field("auto", min_length=1, description="Where models run: auto, cpu, cuda, cuda:N or mps.")
     keep_prompts: bool = Field(False, description="Store each prompt in predictions.parquet. It holds users' texts.")
-    margin: float | None = added_option(
-        "Points that federating must gain to be chosen. For mae, a point is 1% of the scale. Default: 2.", ge=0, le=100
+    margin: float = Field(
+        2.0,
+        description="Points that federating must gain to be chosen. For mae, a point is 1% of the scale.",
+        ge=0,
+        le=100,
     )
-    population: Literal["sampled", "fixed"] | None = added_option(
-        "sampled (the default): the data's users stand for others. fixed: they are all that there will be, so "
-        "intervals resample examples within users."
+    population: Literal["sampled", "fixed"] = Field(
+        "sampled",
+        description="sampled: the data's users stand for others. fixed: they are all that there will be, so "
+        "intervals resample examples within users.",
     )
-    repeats: Literal["suspect", "legitimate"] | None = added_option(
-        "suspect (the default): if many test inputs are training inputs too, only the others decide. legitimate: "
-        "inputs will repeat so in real use, and all decide."
+    repeats: Literal["suspect", "legitimate"] = Field(
+        "suspect",
+        description="suspect: if many test inputs are training inputs too, only the others decide. legitimate: "
+        "inputs will repeat so in real use, and all decide.",
     )
-    defaults: int | None = added_option(
-        "Version of the default sample, methods and options: 2, or 1 for those of the first release.", ge=1, le=DEFAULTS
-    )
-    sweep: list[str] | None = added_option(
-        "METHOD.OPTION=A,B,C runs the method once with each value, and plots its score against the option. Repeatable."
+    sweep: list[str] | None = Field(
+        None,
+        description="METHOD.OPTION=A,B,C runs the method once with each value, and plots its score against the "
+        "option. Repeatable.",
     )
 
     @field_validator("sweep", mode="before")

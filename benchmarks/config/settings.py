@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks import catalog
-from benchmarks.config import first_defaults, method_tables, sweeps
+from benchmarks.config import method_tables, sweeps
 from benchmarks.config.config_file import Config, read_config
 from benchmarks.config.run_options import RunOptions
 from benchmarks.config.sweeps import Sweep
@@ -52,7 +52,9 @@ class Settings:
     """The options that were given under each name, also for an inner method that is not itself in the run."""
     asked_for: Collection[str]
     """The methods that the user named or set options for. The others come from the preset."""
-    sweeps: Sequence[Sweep] = ()
+    sweeps: Sequence[Sweep]
+    class_order: Sequence[str]
+    """As in `Config`."""
 
     @property
     def preset(self) -> Preset:
@@ -93,7 +95,7 @@ class Settings:
             parts[name] = replace(inner, name=f"{variant.name}: {name}")
         if variant.name.count(":") > _DEEPEST_PART:
             raise InputError(f"{variant.source} is a part of itself. Check the methods that it wraps.")
-        return replace(needs, models=[*needs.models, *variant.method.pretrained(options, self.task.kind)]), parts
+        return needs, parts
 
     def models(self, variant: Variant) -> list[str]:
         """Return the pretrained models of a variant and its parts, as far as they are known without the data."""
@@ -117,19 +119,17 @@ def resolve(
     options: Mapping[str, Mapping[str, Any]] | None = None,
     config: str | Path | None = None,
     given: Mapping[str, Any] | None = None,
-    out: str | Path | None = None,
     offline: bool = False,
 ) -> Settings:
     """Return the settings of a run, after every check that needs no data.
 
-    `given` has the run and data options. If `out` holds a run already, the defaults are those of that run.
+    `given` has the run and data options.
     """
     file = Config() if config is None else read_config(Path(config))
     given, known = _as_given(given or {}), [*RunOptions.model_fields, *DataOptions.model_fields]
     if others := sorted(given.keys() - set(known)):
         raise unknown("setting", others[0], known)
     run = RunOptions.parse(file.run | _among(given, RunOptions), "the run")
-    run = run.model_copy(update={"defaults": run.defaults or first_defaults.version_of(file, out)})
     given_data = file.data | _among(given, DataOptions)
     if task is None and file.fingerprint and "data" in given and file.task not in catalog.tasks():
         task = given_data.pop("data")  # a run's own files are its task, so --data says where those are now
@@ -144,8 +144,6 @@ def resolve(
         run = run.model_copy(update={"sweep": None})
     swept, reading = list(map(Sweep.parse, run.sweep or ())), DataOptions.parse(given_data, "the data")
     chosen, reference = choose_task(file.task if task is None else task, reading, offline)
-    if run.defaults == 1:
-        chosen = first_defaults.as_first_released(chosen)
     preset = chosen.quick if run.preset == "quick" else chosen.paper
     names = methods or [_under_own_name(name, options) for name in _names(list(file.methods) or preset.methods)]
     flags = {name: _as_given(table) for name, table in options.items()}
@@ -153,7 +151,9 @@ def resolve(
     names = sweeps.apply(swept, names, tables)
     variants = [_variant(name, tables.get(name, {}), chosen) for name in names]
     asked_for = {*(methods or file.methods), *options, *(name for sweep in swept for name in sweep.variants)}
-    settings = Settings(chosen, reference, run, given_data, variants, file.fingerprint, tables, asked_for, swept)
+    settings = Settings(
+        chosen, reference, run, given_data, variants, file.fingerprint, tables, asked_for, swept, file.class_order
+    )
     settings.metric()  # refuses an unknown metric
     inner = {part.method for one in variants for part in settings.needs(one, settings.options(one))[0].parts.values()}
     if others := sorted(options.keys() - set(names) - inner - {sweep.method for sweep in swept}):

@@ -3,7 +3,7 @@
 import json
 import pkgutil
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -139,20 +139,6 @@ def load(settings: Settings, *, offline: bool, demo_allowed: bool = True) -> Tas
     Data whose meaning is in doubt is refused, unless it gives the very split that a stored run was made on.
     """
     path = find(settings, offline=offline, demo_allowed=demo_allowed)
-    data, doubts = _read(settings, path)
-    if settings.fingerprint in {None, data.federation.fingerprint}:
-        return data
-    if "time" in data.columns and data.options.time_column is None:  # the stored run may have left that column unused
-        untimed, _ = _read(replace(settings, given_data={**settings.given_data, "time_column": "none"}), path)
-        if untimed.federation.fingerprint == settings.fingerprint:
-            return untimed
-    if doubts:
-        raise InputError(doubts[0])
-    return data
-
-
-def _read(settings: Settings, path: Path | None) -> tuple[TaskData, list[str]]:
-    """Return the data at `path` and the doubts about it. They are raised at once unless a stored run is repeated."""
     task, reading = settings.task, settings.data_options()
     if not (path and task.is_own_data):
         corpus = load_corpus(_source(task), task.kind, path, reading)
@@ -176,9 +162,9 @@ def _read(settings: Settings, path: Path | None) -> tuple[TaskData, list[str]]:
         )
     template = template_of(settings, corpus, options)
     federation = load_federation(corpus, list(template.classes), options)
-    if federation.doubts and settings.fingerprint is None:
-        raise InputError(federation.doubts[0])
     doubts = corpus.doubts + federation.doubts
+    if doubts and settings.fingerprint != federation.fingerprint:
+        raise InputError(doubts[0])
     notes = doubts + federation.warnings + wording_notes(template, corpus)
     if _divides_groups(corpus):
         notes.append("The files' own split has groups on both sides, so --group-column replaces it.")
@@ -187,10 +173,9 @@ def _read(settings: Settings, path: Path | None) -> tuple[TaskData, list[str]]:
     name = path.name if path else "synthetic demo"
     columns = {role: own for role, own in corpus.read_columns.items() if role != "time" or options.test_fraction}
     declared = declared_classes(settings, corpus, options, federation.classes)
-    data = TaskData(
+    return TaskData(
         name, corpus.synthetic, notes, options, federation, template, columns, corpus.encodings, path, declared
     )
-    return data, doubts
 
 
 def _source(task: Task) -> Source:

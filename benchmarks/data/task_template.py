@@ -57,28 +57,29 @@ def _of_task(task: Task, corpus: Corpus) -> Template:
 def _classes(settings: Settings, corpus: Corpus, options: DataOptions) -> list[str]:
     """Return the classes of a user's own data, in order."""
     kind, name = settings.task.kind, settings.task.name
-    # The first release ordered -2 after -1. The order is a part of the data's fingerprint, so its runs keep it.
-    labels = custom.in_natural_order(corpus.labels(), by_value=settings.run.defaults != 1 or kind.labels != "one")
+    labels, stored = custom.in_natural_order(corpus.labels()), list(settings.class_order)
+    if stored and (set(labels) <= set(stored) if kind.labels == "ordered" else set(labels) == set(stored)):
+        return stored
     if not labels:
         raise InputError(f"No example of {name} has a label. Check --label-column.")
     if len(labels) < 2 and kind.labels != "several":
         raise InputError(f"Every example of {name} has the label {labels[0]!r}. Check --label-column.")
-    return _scale(labels, corpus, options, settings.fingerprint is not None) if kind.labels == "ordered" else labels
+    return _scale(labels, corpus, options) if kind.labels == "ordered" else labels
 
 
-def _scale(labels: list[str], corpus: Corpus, options: DataOptions, is_stored: bool) -> list[str]:
-    """Return the ratings from the lowest to the highest. A stored run keeps a scale that a new run would refuse."""
+def _scale(labels: list[str], corpus: Corpus, options: DataOptions) -> list[str]:
+    """Return the ratings from the lowest to the highest."""
     given = custom.listed_classes(Path(options.classes), labels) if options.classes else []
     if Scale(tuple(labels)).is_numeric:
         strays = {rating: level for rating, level in corpus.stray_ratings.items() if level not in given}
-        if strays and not is_stored:
+        if strays:
             lines = " and ".join(f'"{level}" = "{level}"' for level in list(dict.fromkeys(strays.values()))[:20])
             raise InputError(
                 f"Some ratings are {listed(list(strays), 'or')}, apart from the scale of the others. If that is a "
                 f"mistake or a code for no answer, empty those cells. If not, give --classes a file with {lines}."
             )
         return labels
-    own = corpus.label_order if is_stored or is_credible(corpus.label_order, corpus.is_order_declared) else []
+    own = corpus.label_order if is_credible(corpus.label_order, corpus.is_order_declared) else []
     spellings = {label_key(label): label for label in labels}
     for order in (given, own, in_order_of_numbers(labels)):
         # A class that no example has stays in the scale, since the distances between the others depend on it.

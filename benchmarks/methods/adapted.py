@@ -31,13 +31,13 @@ def _adapt(given: Assignment) -> Outcome:
 
 
 def _needs(options: AdaptedOptions, kind: Kind) -> Needs:
-    inner = Part(options.method, options.method_options, stored_as="method_options")
+    inner = Part(options.wraps, options.method_options, stored_as="method_options")
     models = [options.encoder] if options.neighbours else []
     return Needs(models=models, paths=["encoder"], parts={"inner": inner}, privacy=Privacy.LOCAL)
 
 
 def _describe(options: AdaptedOptions) -> str:
-    inner = "prompting a language model" if "shots" in options.method_options else options.method
+    inner = "prompting a language model" if "shots" in options.method_options else options.wraps
     return f"{inner}, adjusted to the user's own labels"
 
 

@@ -116,7 +116,7 @@ FEDAVG = Method(
     check=checks.check_federated,
     check_data=checks.check_federated_data,
     task_defaults=partial(defaults.as_listed, False),
-    data_defaults=partial(_with_secure_cohort, defaults.for_federated),
+    data_defaults=partial(_with_secure_cohort, defaults.for_training),
     workload=partial(_workload, "federated"),
     federated=True,
 )
@@ -159,7 +159,7 @@ LOCAL_ONLY = Method(
     check=checks.check_training,
     check_data=checks.check_own_model,
     task_defaults=partial(defaults.inherited, defaults.MODEL_OPTIONS),
-    data_defaults=defaults.for_local_only,
+    data_defaults=defaults.for_training,
     workload=partial(_workload, "local_only"),
 )
 CENTRAL = replace(
@@ -170,6 +170,6 @@ CENTRAL = replace(
     options=CentralOptions,
     needs=partial(_needs, Privacy.POOLED),
     task_defaults=partial(defaults.inherited, defaults.MODEL_OPTIONS | {"tune"}),
-    data_defaults=defaults.for_central,
+    data_defaults=defaults.for_training,
     workload=partial(_workload, "central"),
 )

@@ -76,7 +76,7 @@ def _guard_needs(options: PromptOptions) -> list[str]:
 
 
 def _needs(options: PromptOptions, kind: Kind) -> Needs:
-    models, paths = [], ["encoder", "template", "guard_model", "guard_rewriter"]
+    models, paths = [], ["encoder", "template", "guard_model"]
     if not options.base_url:
         models.append(options.model)
         paths.append("model")

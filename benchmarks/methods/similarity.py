@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from baselines_icl.options import LocalRidgeOptions, PrototypeOptions, SimilarityOptions
 from benchmarks.declarations import Assignment, Method, Needs
-from benchmarks.methods.training_defaults import class_weights, own_examples_limit
+from benchmarks.methods.training_defaults import class_weights
 from foundation_models.encoders.options import EncoderOptions, check_prefix
 from leaf_data.kinds import CLASSIFICATION, ONE_CLASS, Kind
 from silo_core.errors import InputError
@@ -67,7 +67,6 @@ PROTOTYPES = Method(
     check=_check,
     shards=lambda options: True,
     describe=lambda options: "matching inputs to the user's own examples",
-    data_defaults=own_examples_limit,
     embeds_training=lambda options: True,
 )
 LOCAL_RIDGE = replace(

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-from bisect import bisect_right
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from baselines_fl.config.federated_options import means_off
 from baselines_fl.config.options import (
-    AloneOptions,
     FedAvgOptions,
     FrozenOptions,
     ModelOptions,
@@ -20,9 +18,6 @@ from benchmarks.kind_defaults import SMOL_LM
 from silo_core.errors import MethodError
 from silo_core.options import is_on
 
-# About as many as a small encoder embeds in five minutes on two cores.
-_EMBEDDINGS = 10_000
-_LEAST_EXAMPLES, _OWN_EXAMPLES = 4, 100
 MODEL_OPTIONS = {*ModelOptions.model_fields, "max_examples", "class_weights"}
 """What training in one place takes over. It has an optimiser and a length of its own."""
 
@@ -58,40 +53,13 @@ def inherited(kept: set[str], listed: Listed, given: Mapping[str, Any], usual: S
     return {option: value for option, value in defaults.items() if option in kept}
 
 
-def for_federated(options: FedAvgOptions, data: DataSummary) -> dict[str, Any]:
-    """Return the defaults of federated training that depend on the data."""
-    if not options.private:
-        return for_central(options, data)
+def for_training(options: TrainingOptions, data: DataSummary) -> dict[str, Any]:
+    """Return the defaults of gradient descent that depend on the data."""
     defaults = class_weights(data) | _prompted(options, data)
-    if _limits_examples(data) and options.frozen:
-        defaults["max_examples"] = max(_LEAST_EXAMPLES, _EMBEDDINGS // len(data.federation))
-    return defaults
-
-
-def for_central(options: TrainingOptions, data: DataSummary) -> dict[str, Any]:
-    """Return the defaults of training on all users' examples that depend on the data."""
-    defaults = class_weights(data) | _prompted(options, data)
-    if data.is_quick_on_own_data and "learning_rate" not in data.given and not options.lora_rank:
+    can_tune = hasattr(options, "tune") and getattr(options, "epsilon", None) is None and not options.lora_rank
+    if can_tune and data.is_quick_on_own_data and "learning_rate" not in data.given:
         defaults["tune"] = True
-    sizes = data.federation.train_sizes[data.federation.population]
-    if _limits_examples(data) and options.frozen and sizes.sum() > _EMBEDDINGS:
-        caps = range(int(sizes.max()) + 1)
-        largest = bisect_right(caps, _EMBEDDINGS, key=lambda cap: int(sizes.clip(max=cap).sum())) - 1
-        defaults["max_examples"] = max(_LEAST_EXAMPLES, largest)
     return defaults
-
-
-def for_local_only(options: AloneOptions, data: DataSummary) -> dict[str, Any]:
-    """Return the defaults of each user's own training that depend on the data."""
-    limit = own_examples_limit(options, data) if options.frozen else {}
-    return class_weights(data) | _prompted(options, data) | limit
-
-
-def own_examples_limit(options: object, data: DataSummary) -> dict[str, Any]:
-    """Return the first release's limit on the examples that a local method embeds for each user."""
-    if _limits_examples(data) and data.federation.train_sizes.max() > _OWN_EXAMPLES:
-        return {"max_examples": _OWN_EXAMPLES}
-    return {}
 
 
 def class_weights(data: DataSummary) -> dict[str, Any]:
@@ -104,17 +72,12 @@ def class_weights(data: DataSummary) -> dict[str, Any]:
     return {"class_weights": "balanced"} if METRICS[data.metric].by_class else {}
 
 
-def _limits_examples(data: DataSummary) -> bool:
-    """Return whether each side gets a limit of its own on a user's training examples, as in the first release."""
-    return data.is_quick_on_own_data and data.defaults == 1
-
-
 def _prompted(options: TrainingOptions, data: DataSummary) -> dict[str, Any]:
     """Return `prompted` as a default for a head on a causal language model, unless that was made to embed texts."""
     from foundation_models.architectures import is_causal_language_model
     from foundation_models.hub import obtain, obtain_config
 
-    if data.defaults == 1 or not options.frozen or options.prefix or data.federation.kind not in PROMPTED_KINDS:
+    if not options.frozen or options.prefix or data.federation.kind not in PROMPTED_KINDS:
         return {}
     try:
         if not is_causal_language_model(obtain_config(options.model, offline=data.offline)):

@@ -79,7 +79,7 @@ class Loader:
             raise InputError(
                 f"{folder} would send users' texts to {needs.remote_hosts[0]}. No run saves such a method."
             )
-        names = [*needs.models, *method.pretrained(options, stored.kind)]
+        names = list(needs.models)
         models = pretrained.gather({stored.method: names}, stored.kind, offline=self.offline)[stored.method]
         if isinstance(models, MethodError):
             raise InputError(f"{folder} builds on a public model, and {models}.") from models

@@ -103,15 +103,14 @@ def plan(settings: Settings, out: str | Path | None, *, offline: bool, allow_rem
 
     # The run folder. It keeps the rule of its decision, unless another is given.
     if stored:
-        kept = stored.model_dump(include=OF_THE_DECISION, exclude_defaults=True)
-        run = run.model_copy(update=kept | run.model_dump(include=OF_THE_DECISION))
+        run = run.model_copy(update=stored.model_dump(include=OF_THE_DECISION - run.model_fields_set))
     config = Config(
         task=settings.task_reference,
-        # The first release stored no version of the defaults, and its folders must keep their names.
-        run=run.model_dump(exclude={"defaults"} if run.defaults == 1 else set()) | {"metric": metric},
+        run=run.model_dump() | {"metric": metric},
         data=data.options.model_dump(),
         methods={name: method.table() for name, method in methods.items()},
         fingerprint=data.federation.fingerprint,
+        class_order=list(settings.class_order),
     )
     name = settings.task.name
     results = Results(
@@ -123,7 +122,7 @@ def plan(settings: Settings, out: str | Path | None, *, offline: bool, allow_rem
         sweeps=_sweeps(settings, stored),
         data=facts,
         versions=_versions(),
-        **run.model_dump(include={*OF_THE_DECISION, "defaults"}),
+        **run.model_dump(include=OF_THE_DECISION),
     )
     folder = folder or Path("runs") / f"{re.sub(r'[^A-Za-z0-9]+', '-', name)[:40]}-{_settings_digest(config)}"
     run_folder.check(folder, results)

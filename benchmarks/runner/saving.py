@@ -8,16 +8,17 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
 from benchmarks.runner.planned_method import Finished, PlannedMethod
 from foundation_models.hub import revision
 from leaf_data.kinds import Kind
 from prompts.template import Template
-from silo_core.errors import InputError, first_line
 from silo_core.outcome import Outcome
 from silo_core.privacy import Ledger, Privacy, compose
+from silo_core.storage import migrations
 from silo_core.storage.files import write_text
+from silo_core.storage.stored import read_stored
 
 FORMAT, FILE, PARTS = 1, "method.json", "parts"
 Saver = Callable[[Path], None]
@@ -54,16 +55,10 @@ class SavedMethod(BaseModel):
 
     @classmethod
     def read(cls, folder: Path) -> "SavedMethod | None":
-        """Return the folder's `method.json`, or None if it has none, as in the first release."""
+        """Return the folder's `method.json`, or None if it has none."""
         if not (folder / FILE).exists():
             return None
-        try:
-            stored = cls.model_validate_json((folder / FILE).read_bytes())
-        except ValidationError as error:
-            raise InputError(f"{folder / FILE} is damaged, or from a later release: {first_line(error)}.") from error
-        if stored.format > FORMAT:
-            raise InputError(f"{folder} has format {stored.format}, and this Silobench reads up to {FORMAT}.")
-        return stored
+        return read_stored(folder / FILE, cls, "Copy the folder again.", migrations.saved_method)
 
 
 @dataclass(frozen=True)

@@ -44,7 +44,7 @@ def look_again(runs: Sequence[Run], given: Mapping[str, Any], permissions: Permi
     if len(groups(runs)) > 1:
         raise InputError("These runs were scored on different examples. Decide each of them alone.")
     rules = RunOptions.parse({name: given[name] for name in OF_THE_DECISION & given.keys()}, "decide")
-    changes, comparison = rules.model_dump(include=OF_THE_DECISION), Comparison(runs)
+    changes, comparison = rules.model_dump(exclude_unset=True), Comparison(runs)
     # --repeats decides on which examples the finalists are chosen.
     comparison.results = comparison.results.model_copy(update=changes)
     for run in runs:

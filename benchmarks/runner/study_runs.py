@@ -125,6 +125,4 @@ def _settings(
         name: {**own, **chosen.get(name, {}), **options.get(own.get("method", name), {}), **options.get(name, {})}
         for name, own in step.methods_under(flags.get("preset")).items()
     }
-    # The first version of the defaults scores every method on the same examples. A step may ask for a later one.
-    given = {"defaults": 1, **step.data, **flags}
-    return resolve(step.task, methods=list(methods), options=methods, given=given, offline=offline)
+    return resolve(step.task, methods=list(methods), options=methods, given={**step.data, **flags}, offline=offline)

@@ -30,7 +30,7 @@ def _steps(loaded: LoadedStep) -> list[Step]:
         raise InputError(f"The map needs classes, ratings or several labels, and this is a {federation.kind} task.")
     if len(federation.population) < 2:
         raise InputError("The map needs two users or more with training examples.")
-    data = {**loaded.step.data, "defaults": 2, "metric": loaded.metric}
+    data = {**loaded.step.data, "metric": loaded.metric}
     local = _local_methods(loaded)
     steps = [replace(loaded.step, methods=local | _federated(loaded, ""), data=data, name=_WHOLE)]
     for examples in _example_counts(loaded):

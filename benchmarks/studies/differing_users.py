@@ -6,7 +6,7 @@ from benchmarks.declarations import Step, Study
 from benchmarks.studies import figures
 
 _USERS = 100
-_DATA = {"defaults": 2, "users": "all"}
+_DATA = {"users": "all"}
 _LOCAL: dict[str, dict[str, Any]] = {"similarity": {}, "local-ridge": {}}
 
 _CLASSES_A_USER = {f"classes-{count}": count for count in (20, 10, 5, 2, 1)}

@@ -5,7 +5,7 @@ from typing import Literal
 from pydantic import Field
 
 from silo_core.errors import InputError
-from silo_core.options import Options, added_option
+from silo_core.options import Options
 
 
 class EncoderOptions(Options):
@@ -23,10 +23,13 @@ class EncoderOptions(Options):
         "that the model reads.",
     )
     image_size: int = Field(224, ge=8, le=1024, description="Side of an image in pixels, if the model allows a choice.")
-    prefix: str | None = added_option("Text put before each input of a frozen encoder. E5 and Nomic have defaults.")
-    precision: Literal["float32", "auto"] | None = added_option(
-        "Number format of a frozen model. auto multiplies in 8 bits if that is faster here and agrees with float32. "
-        "Default: float32."
+    prefix: str | None = Field(
+        None, description="Text put before each input of a frozen encoder. E5 and Nomic have defaults."
+    )
+    precision: Literal["float32", "auto"] = Field(
+        "float32",
+        description="Number format of a frozen model. auto multiplies in 8 bits if that is faster here and agrees "
+        "with float32.",
     )
 
     def size(self, for_images: bool) -> int:

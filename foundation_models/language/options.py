@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from silo_core.errors import InputError
-from silo_core.options import Options, added_option
+from silo_core.options import Options
 
 _SERVER_OPTIONS = ("api_key_env", "input_price", "output_price", "reasoning_effort")
 # Ollama passes the prompts for a model with such a tag on to its own servers.
@@ -46,8 +46,10 @@ class LanguageModelOptions(Options):
     retries: NonNegativeInt = Field(4, description="Retries of a server request after a time-out, 429 or 5xx status.")
     input_price: NonNegativeFloat | None = Field(None, description="A server's price per million prompt tokens.")
     output_price: NonNegativeFloat | None = Field(None, description="A server's price per million generated tokens.")
-    reasoning_effort: str | None = added_option(
-        "How long a served model may reason before it answers, such as none, low or high.", min_length=1
+    reasoning_effort: str | None = Field(
+        None,
+        description="How long a served model may reason before it answers, such as none, low or high.",
+        min_length=1,
     )
 
     def remote_host(self) -> str | None:

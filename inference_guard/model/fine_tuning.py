@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from copy import deepcopy
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +14,7 @@ from foundation_models.loading import silence_transformers
 from foundation_models.training.finetune import epoch_batches, fine_tune
 from inference_guard.bands import ATTRIBUTES
 from inference_guard.generated.prompts import prompts
-from inference_guard.model import examples, frozen
+from inference_guard.model import examples
 from inference_guard.model.examples import SIDE_TASKS, UNKNOWN, Example
 from inference_guard.model.modeling_risk import RiskConfig, RiskModel
 from inference_guard.model.scorer import Scorer
@@ -47,9 +46,6 @@ def fit(
         max_tokens = min(options.max_tokens, scorer.model.to(device).encoder.config.max_position_embeddings - 2)
         pool = examples.of_comments(comments, taught, scorer, max_tokens)
         pool += examples.of_prompts(prompts(options.statements, options.seed), scorer, max_tokens)
-        if options.twin_share:
-            labels = np.array([example.targets[: len(ATTRIBUTES)] for example in pool], float)
-            frozen.fit_twin(scorer, [example.ids for example in pool], labels)
         _train_encoder(scorer, pool, _batches(pool, len(comments), options), options, checkpoint)
     scorer.model.eval().requires_grad_(False)
     return scorer
@@ -60,13 +56,9 @@ def _untrained(folder: Path, options: TrainOptions) -> Scorer:
     try:
         encoder = AutoModel.from_pretrained(folder, dtype=torch.float32, trust_remote_code=False)
         backbone = {name: value for name, value in encoder.config.to_dict().items() if not name.startswith("_")}
-        config = RiskConfig(backbone, None, list(ATTRIBUTES), options.pooling, options.twin_share)
+        config = RiskConfig(backbone, None, list(ATTRIBUTES), options.pooling)
         model = RiskModel(config)
         model.encoder = encoder
-        if options.twin_share:
-            model.twin = deepcopy(encoder).requires_grad_(False)
-            # Both read the same word embeddings, so that one attribution explains both.
-            encoder.get_input_embeddings().requires_grad_(False)
         if options.frozen_share:
             _freeze_lower_layers(encoder, options.frozen_share)
         scorer = Scorer(model, AutoTokenizer.from_pretrained(folder, trust_remote_code=False))

@@ -1,7 +1,6 @@
 """Logistic regression on frozen encoders, which keeps what fine-tuning on few, noisy labels forgets.
 
-There are two ways to use it. The risk model can learn the logits of *teachers*, which costs nothing when it scores. Or
-it can hold a *twin*, whose logits are mixed with its own, which doubles its size and time.
+The risk model learns the logits of such *teachers*, which costs nothing when it scores.
 """
 
 import math
@@ -19,11 +18,6 @@ from sklearn.linear_model import LogisticRegression
 from foundation_models.encoders.encoder import unit
 from foundation_models.encoders.text_encoder import TextEncoder
 from foundation_models.loading import loaded
-from inference_guard.model.scorer import Scorer
-from silo_core.runtime.progress import progress
-
-_TEACHER_C, _TWIN_C = 1.0, 2.0
-"""The inverse strengths of the L2 penalties."""
 
 
 def teacher_logits(texts: list[str], labels: np.ndarray, encoders: Sequence[Path], device: str) -> np.ndarray:
@@ -35,30 +29,16 @@ def teacher_logits(texts: list[str], labels: np.ndarray, encoders: Sequence[Path
         # Some encoders give all texts nearly the same vector. Centred and scaled, each encoder counts equally.
         parts.append(unit(vectors - vectors.mean(axis=0)) / math.sqrt(len(encoders)))
     features = sparse.hstack(parts).tocsr()
-    weights, biases = _regressions(features, labels, _TEACHER_C)
+    weights, biases = _regressions(features, labels)
     return np.asarray(features @ weights.T + biases)
 
 
-@torch.no_grad()
-def fit_twin(scorer: Scorer, rows: list[list[int]], labels: np.ndarray) -> None:
-    """Fit the heads of the model's twin to rows of token ids."""
-    model, order = scorer.model.eval(), np.argsort(list(map(len, rows)), kind="stable")
-    parts = []
-    with progress("guard: frozen twin", len(rows), "comments") as advance:
-        for batch in np.array_split(order, math.ceil(len(rows) / 64)):
-            parts.append(model.twin_pooled(*scorer.padded([rows[index] for index in batch])).cpu().numpy())
-            advance(len(batch))
-    weights, biases = _regressions(np.concatenate(parts), labels[order], _TWIN_C)
-    model.twin_heads.weight.copy_(torch.from_numpy(weights))
-    model.twin_heads.bias.copy_(torch.from_numpy(biases))
-
-
-def _regressions(features: Any, labels: np.ndarray, inverse_penalty: float) -> tuple[np.ndarray, np.ndarray]:
+def _regressions(features: Any, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return a row of weights and a bias for each column of labels. A constant column gets only its base rate."""
     weights = np.zeros((labels.shape[1], features.shape[1]))
     biases = torch.tensor(labels.mean(axis=0)).logit(eps=0.003).numpy()
     for number, column in enumerate(labels.T):
         if column.min() < column.max():
-            fitted = LogisticRegression(C=inverse_penalty, max_iter=1000).fit(features, column)
+            fitted = LogisticRegression(max_iter=1000).fit(features, column)
             weights[number], biases[number] = fitted.coef_[0], fitted.intercept_[0]
     return weights, biases

@@ -15,8 +15,8 @@ from reports.store.run_folder import is_vacant
 from silo_core.errors import InputError, first_line
 from silo_core.storage.cache import cache_root, digest
 from silo_core.storage.files import PARTIAL, checksum
+from silo_core.storage.stored import FORMAT, read_stored
 
-FORMAT = 1
 FACTS = "guard.json"
 ADAPTER = "rewriter"
 """The subfolder with the rewriter adapter, if the model has one."""
@@ -55,7 +55,7 @@ class Facts(BaseModel):
         return LABELS[self.labels]
 
     def has_same_metrics(self, other: "Facts") -> bool:
-        """Return whether all metrics that both models have are equal. An earlier version of Silobench stored fewer."""
+        """Return whether all metrics that both models have are equal."""
         return all(
             row[metric] == other.metrics[name][metric]
             for name, row in self.metrics.items()
@@ -73,13 +73,7 @@ def read_facts(folder: Path) -> Facts:
     if not (folder / FACTS).is_file():
         out = "" if folder == folder_of(None) else f" --out {folder}"
         raise InputError(f"There is no guard model in {folder}. Make one with `python -m benchmarks guard train{out}`.")
-    try:
-        facts = json.loads((folder / FACTS).read_bytes())
-        if (version := facts["format"]) <= FORMAT:
-            return Facts.model_validate(facts)
-    except (OSError, ValueError, KeyError, TypeError) as error:
-        raise damaged(folder, error) from error
-    raise InputError(f"{folder} has format {version}, and this Silobench reads up to {FORMAT}. Upgrade it.")
+    return read_stored(folder / FACTS, Facts, "Remove the guard model and train again.")
 
 
 def verify(folder: Path, facts: Facts) -> None:

@@ -1,4 +1,4 @@
-"""The models behind rewriting: a language model, with the guard's adapter or without, and an encoder for meanings."""
+"""The models behind rewriting: a language model with the guard's adapter, and an encoder for meanings."""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -9,14 +9,11 @@ import numpy as np
 
 from foundation_models.encoders.encoder import unit
 from foundation_models.hub import obtain
-from foundation_models.language.interface import Completion
 from foundation_models.loading import loaded
 from inference_guard.model import model_folder
 from inference_guard.model.windows import CharRange
 from inference_guard.options import RewriteOptions
-from prompts.template import Shot, shipped
 
-_MAX_PHRASE_TOKENS, _ANSWER_TOKENS = 32, 10
 Changes = dict[CharRange, str]
 """Ranges of a text, each with the text that replaces it."""
 Reason = str
@@ -24,36 +21,16 @@ Reason = str
 
 
 class Rewriter:
-    """A local language model and a sentence encoder for rewriting. Each loads when it is first needed.
-
-    The language model is the adapter in `guard_folder` if there is one, unless the options name another model.
-    """
+    """A local language model and a sentence encoder for rewriting. Each loads when it is first needed."""
 
     def __init__(self, options: RewriteOptions, guard_folder: Path, device: str, offline: bool) -> None:
         self.options, self._guard_folder, self._device, self._offline = options, guard_folder, device, offline
-        self.template = shipped("guard-rewrite")
-        adapter_base = model_folder.adapter_base(guard_folder)
-        self.uses_adapter = options.allows_adapter and adapter_base is not None
-        self.models = options.models(adapter_base)
+        self.models = options.models(model_folder.adapter_base(guard_folder))
+        """The names of both. There are none if the guard has no adapter, or the options turn it off."""
 
     def candidates(self, passages: Sequence[tuple[str, list[CharRange]]]) -> list[list[str]]:
         """Return the adapter's rewrites of each text without the given ranges, the likeliest first."""
         return list(self._adapter.candidates(passages)) if passages else []
-
-    def vaguer(self, phrases: Sequence[str]) -> list[str]:
-        """Return a vague replacement for each phrase, or "" if the phrase is too long or the model did not finish.
-
-        The model sees only the phrase. Shown the whole sentence, a small model copies it or invents another.
-        """
-        model, template = self._model, self.template
-        prompts = {}
-        for phrase in phrases:
-            prompt = template.prompt(template.demonstrations, Shot(text=phrase), ())
-            if model.count(phrase) <= _MAX_PHRASE_TOKENS and model.count(prompt) + _ANSWER_TOKENS <= model.window:
-                prompts[phrase] = Completion(prompt, _ANSWER_TOKENS, r"\n")
-        answers = dict(zip(prompts, model.generate(list(prompts.values())) if prompts else [], strict=True))
-        lines = (answers.get(phrase, "").partition("\n") for phrase in phrases)
-        return [line.strip() if end else "" for line, end, _ in lines]
 
     def similarities(self, first: Sequence[str], second: Sequence[str]) -> np.ndarray:
         """Return the cosine similarity of each text in `first` to its partner in `second`."""
@@ -72,12 +49,6 @@ class Rewriter:
 
         folder = self._guard_folder / model_folder.ADAPTER
         return loaded(str(folder), lambda: Adapter(self.folders()[0], folder, self._device))
-
-    @cached_property
-    def _model(self) -> Any:
-        from foundation_models.language.local import LocalModel
-
-        return loaded(self.options.rewriter, lambda: LocalModel(self.folders()[0], self._device))
 
     @cached_property
     def _encoder(self) -> Any:

@@ -103,10 +103,7 @@ def _proposals(drafts: list[_Draft], guard: Guard, rewriter: Rewriter, target: f
         else:
             reasons.append(None)
     asked = [(draft.text, draft.details) for draft, reason in zip(drafts, reasons, strict=True) if reason is None]
-    if rewriter.uses_adapter:
-        proposed = iter(whole_sentences.changes(asked, guard, rewriter, target))
-    else:
-        proposed = iter(_vaguer_phrases(asked, rewriter))
+    proposed = iter(whole_sentences.changes(asked, guard, rewriter, target))
     return [reason or next(proposed) for reason in reasons]
 
 
@@ -117,14 +114,6 @@ def unchanged(text: str, scan: Scan | Unscorable) -> Rewrite | Unscorable:
 
 def _ranges(spans: list[Span]) -> list[CharRange]:
     return merged([(span.start, span.end) for span in spans])
-
-
-def _vaguer_phrases(texts: list[whole_sentences.Passage], rewriter: Rewriter) -> list[Changes | Reason]:
-    """Return, for each text, a vague phrase for each detail, or else the reason why not. This needs no adapter."""
-    phrases = list(dict.fromkeys(text[start:end] for text, details in texts for start, end in details))
-    vague = dict(zip(phrases, rewriter.vaguer(phrases) if phrases else [], strict=True))
-    proposed = [{(start, end): vague[text[start:end]] for start, end in details} for text, details in texts]
-    return [changes if changes and all(changes.values()) else _UNUSABLE for changes in proposed]
 
 
 def _checked(draft: _Draft, changes: Changes, guard: Guard, rewriter: Rewriter, target: float) -> Rewrite | Reason:
@@ -140,7 +129,7 @@ def _checked(draft: _Draft, changes: Changes, guard: Guard, rewriter: Rewriter, 
     if checks.details_left(draft.text, draft.details, text):
         return "the rewrite still had the marked words"
     # The adapter is meant to drop the details, so they do not count towards the meaning.
-    original = checks.without(draft.text, draft.details) if rewriter.uses_adapter else draft.text
+    original = checks.without(draft.text, draft.details)
     similarity = float(rewriter.similarities(*_passages(original, changes)).min())
     if similarity < rewriter.options.least_similarity:
         return f"the rewrite changed the meaning (similarity {similarity:.2f})"

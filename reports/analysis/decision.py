@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from reports.analysis.comparison import MADE_WITH, Comparison, Entry, Trial, groups
+from reports.analysis.comparison import Comparison, Entry, groups
 from reports.analysis.gaps import Gap, best_minus_best
 from reports.analysis.obstacles import Obstacle
 from reports.store.run import RESULTS, SECOND_LOOK, Run, results_of
@@ -25,7 +25,6 @@ _POWER = (1.96 + 0.84) / 1.96
 """For a power of 80%, the true gain must be this many half-widths of the interval away from the margin."""
 _MOST_NEEDED = 1_000_000
 """More users or test examples than this count as impractical."""
-_USUAL_FLOPS_A_SECOND = 8e10  # of two CPU cores
 
 Choice = Literal["local", "federate", "undecided"]
 Basis = Literal["all", "unseen", "seen"]
@@ -108,8 +107,15 @@ class Decision:
 
     @property
     def can_look_again(self) -> bool:
-        """Whether `decide` may have test examples to score. An old run folder does not record that."""
+        """Whether `decide` may have test examples to score."""
         return self.second is None and self.first.comparison.results.data.unused_examples != 0
+
+    @property
+    def can_score_more(self) -> bool:
+        """Whether the run's own users have test examples on which a finalist was not scored."""
+        data = self.first.comparison.results.data
+        scored = (side.result.test_examples or data.test_examples for side in (self.first.local, self.first.federated))
+        return not self.second and (data.available_examples or 0) > min(scored)
 
     def more_needed(self) -> int | None:
         """Return about how many more users would decide it; with --population fixed, how many more test examples.
@@ -121,39 +127,6 @@ class Decision:
         now = look.examples if is_fixed else len(look.comparison.users)
         more = now * ((_POWER * look.half_width / max(abs(look.gain - self.margin), 1e-9)) ** 2 - 1)
         return max(1, round(float(f"{more:.2g}"))) if look.interval and more < _MOST_NEEDED else None
-
-    def seconds_to_score_all(self) -> float | None:
-        """Return a rough time to repeat the run on all its users' test examples. None if the finalists had them all."""
-        comparison = self.first.comparison
-        available = comparison.results.data.available_examples or 0
-        if self.second or available <= min(map(self._scored, (self.first.local, self.first.federated))):
-            return None
-        seconds = sum(entry.result.seconds * available / self._scored(entry) for entry in comparison.entries.values())
-        return seconds * len(comparison.seeds)
-
-    def seconds_to_look_again(self) -> float | None:
-        """Return a rough time for `decide`: the finalists' own time again, plus their work for the new examples."""
-        comparison = self.first.comparison
-        data, seconds, flops = comparison.results.data, 0.0, dict[object, float]()
-        if not (data.unused_examples and data.unused_users):
-            return None
-        for entry in (self.first.local, self.first.federated):
-            result, times = entry.result, data.unused_examples / self._scored(entry)
-            if "inference_flops" not in result.costs:  # a served model, or a user's own method
-                seconds += result.seconds * max(1, times)
-                continue
-            seconds += result.seconds if entry is self.first.federated else 0
-            new = result.costs["inference_flops"] * data.scored_users * times
-            if entry is self.first.local:
-                new += result.costs["training_flops"] * data.unused_users
-            # Finalists on the same model share its outputs through the cache.
-            model = result.all_options.get("model")
-            flops[model] = max(flops.get(model, 0), new)
-        return seconds * len(comparison.seeds) + sum(flops.values()) / _USUAL_FLOPS_A_SECOND
-
-    def _scored(self, entry: Entry) -> int:
-        """Return the number of test examples that a method ran on, whether they were seen in training or not."""
-        return entry.result.test_examples or self.first.comparison.results.data.test_examples
 
     def as_json(self) -> dict[str, object]:
         """Return what `decide --json` prints. Scores are fractions, and the margin is in points, as its flag is."""
@@ -224,22 +197,9 @@ def _second_look(comparison: Comparison, gap: Gap, basis: Basis) -> Look | None:
         again = second.entries.get(entry.name)
         if again is None or len(again.trials) != len(entry.trials):
             return None
-        if not all(any(_is_made_from(later, trial) for later in again.trials) for trial in entry.trials):
+        repeated = {(trial.seed, trial.result.details.get("first_look")) for trial in again.trials}
+        if repeated != {(trial.seed, trial.result.signature) for trial in entry.trials}:
             return None
         finalists.append([again])
     again_gap = best_minus_best(finalists[0], finalists[1], second.metric)
     return Look.of(second, again_gap) if again_gap else None
-
-
-def _is_made_from(second: Trial, first: Trial) -> bool:
-    """Return whether a result of the second look repeats this result of the first."""
-
-    def settings(trial: Trial) -> list[object]:
-        result = trial.result
-        return [result.method, result.options, result.code, *map(result.details.get, [*MADE_WITH, "parts"])]
-
-    if second.seed != first.seed:
-        return False
-    if "first_look" in second.result.details:
-        return bool(second.result.details["first_look"] == first.result.signature)
-    return settings(second) == settings(first)  # a second look that does not name the first

@@ -1,31 +1,29 @@
 """Compare a run's accuracy table with an expected one (format 1)."""
 
-import json
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path, PurePath
 from typing import Any, Literal
 
 import numpy as np
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, Field
 
 from reports.analysis.comparison import Comparison, Entry
 from reports.analysis.confusions import Confusions
-from reports.store.results import refuse_newer_format
 from reports.store.run import Run
 from reports.tables import Table
 from reports.units import Units
-from silo_core.errors import InputError, first_line, quoted
+from silo_core.errors import InputError, quoted
+from silo_core.storage import migrations
 from silo_core.storage.files import write_text
-from silo_core.storage.toml_files import read_text
+from silo_core.storage.stored import read_stored
 
-FORMAT = 1
 _TOLERANCE, _TRAINED_TOLERANCE = 0.005, 0.01
 """A method that trains gets more, since training magnifies another machine's rounding."""
 _SECRET = "not compared"
 
 Defaults = Callable[[str], Mapping[str, Any]]
-"""Gives a method's default options, which stand in for options that a table from an older release lacks."""
+"""Gives a method's default options, which stand in for options that a table or a run does not list."""
 
 
 class Row(BaseModel):
@@ -52,8 +50,6 @@ class Expected(BaseModel):
     wording_fingerprint: str | None
     seed: int
     metric: str
-    defaults: int = 1
-    """The version of the defaults under which the table's run was made."""
     methods: dict[str, Row] = Field(min_length=1)
 
 
@@ -71,17 +67,7 @@ _IDENTITY = {
 
 def read(path: Path) -> Expected:
     """Read an expected table. Raise `InputError` if the file is something else."""
-    try:
-        content = json.loads(read_text(path))
-        refuse_newer_format(content, FORMAT, path)
-        return Expected.model_validate(content)
-    except InputError:
-        raise
-    except ValidationError as error:
-        key = ".".join(map(str, error.errors()[0]["loc"])) or "its top level"
-        raise InputError(f"In {path}, {key} is missing or wrong. `check --update` writes an expected table.") from None
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{path} is not valid JSON: {first_line(error)}.") from error
+    return read_stored(path, Expected, "`check --update` writes an expected table.", migrations.expected_table)
 
 
 def update(run: Run, path: Path) -> None:
@@ -93,22 +79,16 @@ def update(run: Run, path: Path) -> None:
     rows = {name: _row(comparison, entry) for name, entry in comparison.entries.items()}
     for name in rows.keys() & before.keys():
         rows[name].tolerance = before[name].tolerance
-    table = Expected(format=1, defaults=comparison.results.defaults, **_identity(comparison), methods=rows)
+    table = Expected(format=1, **_identity(comparison), methods=rows)
     write_text(path.resolve(), table.model_dump_json(indent=1) + "\n")
 
 
 def compare(run: Run, path: Path, defaults: Defaults) -> tuple[Table, bool]:
     """Return a table of the differences from the expected table, and whether all are within their tolerance."""
     expected, comparison = read(path), Comparison([run])
-    advice = ""
-    if expected.defaults != comparison.results.defaults:
-        advice = (
-            f" The table was made under other defaults (version {expected.defaults}) than the run. To get them back, "
-            f"run again with --defaults {expected.defaults} and a new --out."
-        )
     for key, value in _identity(comparison).items():
         if getattr(expected, key) != value:
-            raise InputError(f"{run.folder} and {path} are not comparable: they have another {_IDENTITY[key]}.{advice}")
+            raise InputError(f"{run.folder} and {path} are not comparable: they have another {_IDENTITY[key]}.")
     lines, units = [], _units(comparison)
     for name, wanted in expected.methods.items():
         if name not in comparison.entries:
@@ -119,18 +99,16 @@ def compare(run: Run, path: Path, defaults: Defaults) -> tuple[Table, bool]:
         if comparison.entries[name].result.has_secret_noise:
             lines.append([name, "score", units.number(wanted.score), units.number(found.score), "", "", _SECRET])
             continue
-        before = {"method": wanted.method, **_portable(defaults(wanted.method)), **wanted.options}
-        # An option that was added after the first release is not stored while it is None.
-        for option, value in {"method": found.method, **dict.fromkeys(wanted.options), **found.options}.items():
-            if before.get(option) != value:
+        usual = _portable(defaults(wanted.method))
+        before, now = ({**usual, **row.options, "method": row.method} for row in (wanted, found))
+        for option, value in (dict.fromkeys(before) | now).items():
+            if not _agree(before.get(option), value, defaults):
                 raise InputError(
                     f"{run.folder} and {path} are not comparable: {name} has {option}={quoted(value)}, "
-                    f"not {quoted(before.get(option))}.{advice}"
+                    f"not {quoted(before.get(option))}."
                 )
         if wanted.test_examples != found.test_examples:
-            raise InputError(
-                f"{run.folder} and {path} are not comparable: {name} has another --slow-test-budget.{advice}"
-            )
+            raise InputError(f"{run.folder} and {path} are not comparable: {name} has another --slow-test-budget.")
         lines += _differences(name, wanted, found, comparison)
     new = [name for name in comparison.entries if name not in expected.methods]
     lines += [[name, "score", "", units.number(comparison.entries[name].result.score), "", "", "new"] for name in new]
@@ -144,10 +122,18 @@ def compare(run: Run, path: Path, defaults: Defaults) -> tuple[Table, bool]:
         "tolerance",
         "status",
     ]
-    caption = "As expected." if same else f"NOT as expected.{advice}"
+    caption = "As expected." if same else "NOT as expected."
     if any(line[-1] == _SECRET for line in lines):
         caption += " A result with secret noise differs in every run. secret_seed=false makes it repeat."
     return Table(header, lines, 2, f"Synthetic demo data. {caption}" if comparison.demo else caption), same
+
+
+def _agree(before: Any, now: Any, defaults: Defaults) -> bool:
+    """Return whether two values of an option are equal. A wrapper's inner options count with their defaults."""
+    if isinstance(before, dict) and isinstance(now, dict) and "method" in now:
+        usual = _portable(defaults(now["method"]))
+        return usual | before == usual | now
+    return bool(before == now)
 
 
 def _differences(name: str, wanted: Row, found: Row, comparison: Comparison) -> list[list[str]]:

@@ -67,7 +67,7 @@ def own_minus_pooled(comparison: Comparison) -> Plot | None:
     axes.set_ylabel(f"own minus pooled,\n{'points of ' if comparison.metric.is_share else ''}{comparison.metric.title}")
     caption = "With 95% intervals. A user at entropy 0 always gives the same label."
     if comparison.results.data.entropy_of != "training":
-        caption += " An earlier release counted test labels too, which makes this plot circular. Repeat the run."
+        caption += " Test labels count too in this run, which makes this plot circular. Repeat the run."
     title = "What a user's own demonstrations add, by label entropy"
     first = gaps.columns[0]
     by_group = {f"entropy {label}": point[1] for label, point in zip(groups, lines[first], strict=True)}

@@ -3,13 +3,15 @@
 from collections.abc import Mapping, Sequence
 from typing import Literal
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
 from reports.store.results import MethodResult
 from reports.store.run import Run, results_of
 from reports.units import Interval
+from silo_core.errors import InputError
 from silo_core.runtime.progress import notice
 from silo_core.storage.cache import digest
+from silo_core.storage.stored import read_stored
 
 AUDIT_FOLDER, AUDIT = "audit", "audit.json"
 Leak = Literal["text", "words", "word_precision", "label"]
@@ -23,7 +25,7 @@ class Estimate(BaseModel):
 
 
 class Membership(BaseModel):
-    """The result of one membership attack. Files of versions that had no reference model lack the optional fields."""
+    """The result of one membership attack."""
 
     auc: float
     auc_ci95: Interval | None
@@ -146,8 +148,8 @@ def findings_of(run: Run) -> RunFindings:
     if not path.is_file():
         return RunFindings()
     try:
-        found = RunFindings.model_validate_json(path.read_bytes())
-    except (OSError, ValidationError):
+        found = read_stored(path, RunFindings, "")
+    except InputError:
         notice(f"{path} is damaged or from a later release, so the report leaves it out.")
         return RunFindings()
     if found.run != run_digest(run):

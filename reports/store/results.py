@@ -1,19 +1,19 @@
 """The content of `results.json` (format 1), and its reader."""
 
-import json
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field
 
 from leaf_data.kinds import Kind
 from leaf_data.targets import Targets
 from reports.units import Interval
-from silo_core.errors import InputError, first_line, quoted
+from silo_core.errors import InputError, quoted
 from silo_core.metrics.metrics import METRICS, Metric
+from silo_core.storage import migrations
+from silo_core.storage.stored import FORMAT, read_stored
 
-FORMAT = 1
 UNDECLARED = "undeclared"
 """The privacy level of predictions that were made outside Silobench."""
 REMEDY = "Restore the file from a copy, or remove the run folder or name another --out, and run again."
@@ -143,7 +143,7 @@ class MethodResult(Record):
     signature: str = ""
     """A digest of everything that decided this result. A run computes the result again if it has changed."""
     code: str = ""
-    """A digest of the Silobench code that made it. The first release stored none."""
+    """A digest of the Silobench code that made it."""
     # Only where a report joins several seeds. They are not stored.
     seeds: int = Field(1, exclude=True)
     score_sd: float | None = Field(None, exclude=True)
@@ -186,8 +186,7 @@ class Results(Record):
     task: str
     seed: int
     metric: str
-    kind: str | None = None
-    """The kind of task. The first release stored none."""
+    kind: str = Kind.TEXT_CLASS
     classes: list[str]
     data: DataFacts
     methods: list[MethodResult] = []
@@ -199,14 +198,12 @@ class Results(Record):
     """Whether the data's users stand for a larger population, or are all that there will be."""
     repeats: Literal["suspect", "legitimate"] = "suspect"
     """Whether test inputs that are also training inputs count for the decision, however many they are."""
-    defaults: int = 1
-    """The version of the defaults under which the run was made."""
     sweeps: list[Sweep] = []
 
     @property
     def targets(self) -> Targets:
-        """The kind of task with its classes. The first release's kinds all score as plain classes do."""
-        return Targets(Kind(self.kind or Kind.TEXT_CLASS), self.classes)
+        """The kind of task with its classes."""
+        return Targets(Kind(self.kind), self.classes)
 
     @property
     def scoring(self) -> Metric:
@@ -249,37 +246,13 @@ def default_baseline(methods: Sequence[MethodResult]) -> str | None:
     return next(iter(federated or [method.name for method in methods]), None)
 
 
-def refuse_newer_format(content: object, newest: int, path: Path) -> None:
-    """Raise `InputError` if a JSON file's `format` is newer than this release reads."""
-    version = content.get("format") if isinstance(content, dict) else None
-    if isinstance(version, int) and version > newest:
-        raise InputError(f"{path} has format {version}, and this Silobench reads up to {newest}. Upgrade it.")
-
-
 def read_results(path: Path) -> Results:
     """Read a `results.json`. Raise `InputError` if it is missing, damaged or from a newer release."""
-    try:
-        content = json.loads(path.read_bytes())
-        refuse_newer_format(content, FORMAT, path)
-        json.dumps(content, ensure_ascii=False).encode()  # JSON allows lone surrogates, which cannot be printed
-        results = Results.model_validate(content)
-        if results.kind not in {None, *Kind}:
-            raise InputError(f"{path} is of the kind {quoted(results.kind)}, which this Silobench lacks. Upgrade it.")
-        if results.metric not in (METRICS if results.targets.kind.labels == "one" else results.targets.kind.metrics):
-            raise InputError(f"{path} has the metric {quoted(results.metric)}, which this Silobench lacks. Upgrade it.")
-        _fill_constant_answers(results)
-        return results
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}. Name a folder that `run` wrote.") from error
-    except InputError:
-        raise
-    except (ValueError, RecursionError) as error:
-        reason = "fields are missing or wrong" if isinstance(error, ValidationError) else first_line(error)
-        raise InputError(f"{path} is damaged, or is not Silobench's: {reason}. {REMEDY}") from error
-
-
-def _fill_constant_answers(results: Results) -> None:
-    """Migrate results that were stored before `constant_answer` existed. Only these two methods had one then."""
-    answers = {"majority": "everyone's commonest label", "user-majority": "the user's own commonest label"}
-    for result in results.methods:
-        result.constant_answer = result.constant_answer or answers.get(result.method)
+    results = read_stored(
+        path, Results, REMEDY if path.exists() else "Name a folder that `run` wrote.", migrations.results
+    )
+    if results.kind not in set(Kind):
+        raise InputError(f"{path} is of the kind {quoted(results.kind)}, which this Silobench lacks. Upgrade it.")
+    if results.metric not in (METRICS if results.targets.kind.labels == "one" else results.targets.kind.metrics):
+        raise InputError(f"{path} has the metric {quoted(results.metric)}, which this Silobench lacks. Upgrade it.")
+    return results

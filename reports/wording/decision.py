@@ -114,20 +114,15 @@ def _next_step(decision: Decision, folders: Sequence[str]) -> str:
     """Say what would settle an undecided verdict."""
     comparison = decision.first.comparison
     if decision.can_look_again:
-        seconds = decision.seconds_to_look_again()
-        time = "" if seconds is None else f" in about {_rough_time(seconds)}"
         unused = comparison.results.data.unused_examples
         examples = counted(unused, "unused test example") if unused else "any unused test examples"
-        return f"To settle it{time}, score both on {examples}: {PROGRAM}decide {shlex.join(folders)}"
-    if (seconds := decision.seconds_to_score_all()) is not None:
+        return f"To settle it, score both on {examples}: {PROGRAM}decide {shlex.join(folders)}"
+    if decision.can_score_more:
         words = ["run", "--config", f"{folders[0]}/run.toml", *_ALL_EXAMPLES]
         if len(comparison.seeds) > 1:
             words += ["--seeds", ",".join(map(str, comparison.seeds))]
         available = comparison.results.data.available_examples
-        return (
-            f"Scoring all {available:,} test examples, in about {_rough_time(seconds)}, "
-            f"may settle it: {PROGRAM}{shlex.join(words)}"
-        )
+        return f"Scoring all {available:,} test examples may settle it: {PROGRAM}{shlex.join(words)}"
     more = decision.more_needed()
     if decision.look.interval is None:
         return "This data cannot settle it: that takes more users, or --population fixed."
@@ -135,12 +130,6 @@ def _next_step(decision: Decision, folders: Sequence[str]) -> str:
         return "The gain is so near what it must be that it would take a million more users or test examples to tell."
     unit = "test example" if comparison.results.population == "fixed" else "user"
     return f"This data cannot settle it; about {counted(more, f'more {unit}')} would. Until then, stay local."
-
-
-def _rough_time(seconds: float) -> str:
-    if seconds < 90:
-        return "a minute"
-    return f"{seconds / 60:.0f} minutes" if seconds < 6000 else f"{seconds / 3600:.0f} hours"
 
 
 def _on_privacy(comparison: Comparison, verdict: Verdict, private: Entry) -> str:

@@ -1,7 +1,7 @@
 """Short phrases on how a result was made, which the report shows beside the method.
 
-A method can store its own in `MethodResult.remarks`. Those here are derived from stored options and details, so that
-old run folders get them too. They depend on which facts a result has, and never on which method made it.
+A method can store its own in `MethodResult.remarks`. Those here are derived from stored options and details.
+They depend on which facts a result has, and never on which method made it.
 """
 
 from collections.abc import Iterator
@@ -78,6 +78,7 @@ def _on_training(result: MethodResult, units: Units) -> Iterator[str]:
         elif "secret_seed" in options:
             noise += ", noise from the run's seed, so it simulates DP and protects no model"
         yield noise
+    if result.epsilon is not None and "protected_unit" in details:
         yield _whom_epsilon_protects(details)
     if "attacking_users" in details:
         scored = f", {details['scored_attackers']:,} of them scored" if details["scored_attackers"] else ""
@@ -96,8 +97,6 @@ def _on_training(result: MethodResult, units: Units) -> Iterator[str]:
 
 
 def _whom_epsilon_protects(details: dict[str, Any]) -> str:
-    if "protected_unit" not in details:
-        return "an earlier release gave this ε, which is too low if train_users, --holdout-users or --partition was set"
     if details["protected_unit"] == "made user":
         return "ε protects one user that --partition made, not a person who wrote the examples"
     replaced = ", even if another takes their place" if details["neighbouring"] == "replace one" else ""

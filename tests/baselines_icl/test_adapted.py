@@ -41,7 +41,7 @@ def test_it_keeps_the_inner_level_and_repeats_from_its_own_settings(tweet_file, 
     assert cli(*words, "--out=first")[0] == 0
     (result,) = (first := benchmarks.Run("first")).results["methods"]
     assert (result["method"], result["privacy"]) == ("adapted", "federated-dp") and 2.9 < result["epsilon"] <= 3
-    assert result["options"]["method"] == "fedavg" and result["options"]["method_options"]["rounds"] == 2
+    assert result["options"]["wraps"] == "fedavg" and result["options"]["method_options"]["rounds"] == 2
     again = benchmarks.run(config="first/run.toml", out="again")
     assert (
         again.predictions.equals(first.predictions) and again.results["methods"][0]["signature"] == result["signature"]
@@ -59,13 +59,9 @@ def test_a_trained_models_own_prior_is_not_counted_twice(tweet_file):
     np.testing.assert_allclose(scores_of(run, "adapted"), scores_of(run, "fedavg"), atol=1e-5)
 
 
-def test_a_method_without_scores_is_named_and_an_old_variant_called_adapted_keeps_its_meaning(tweet_file, capsys):
+def test_a_method_without_scores_is_named(tweet_file):
     run = benchmarks.run("sent140", data=tweet_file, methods=["adapted"], options={"adapted": {"method": "majority"}})
     assert "majority gives no label scores" in run.failures["adapted"]
-    options = {"adapted": {"method": "personalised", **SMALL}}
-    run = benchmarks.run("sent140", data=tweet_file, methods=["adapted"], options=options)
-    assert run.results["methods"][0]["method"] == "personalised"
-    assert "just another name for personalised" in capsys.readouterr().err
 
 
 def test_neighbours_vote_with_a_weight_that_grows_with_the_users_examples():

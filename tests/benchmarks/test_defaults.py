@@ -58,20 +58,13 @@ def test_a_line_up_has_both_sides_on_one_model_with_the_same_examples_and_one_un
     local, federated = ("zero-shot", "fedavg-lm") if task == "sent140" else ("local-ridge", "fed-ridge")
     assert options[local].model == options[federated].model and options["fed-ridge-dp"].epsilon == 4
     assert len({one.max_examples for name, one in options.items() if hasattr(one, "max_examples")}) == 1
-    first = settings_of(settings.task_reference, defaults=1)
-    assert {variant.name for variant in first.variants} < options.keys()
 
 
-def test_neither_side_has_a_cap_on_own_data_except_under_the_first_defaults(tmp_path):
+def test_neither_side_has_a_cap_on_own_data(tmp_path):
     # After the split, 950 users have 2 training examples and 50 have 399.
     path = table(tmp_path / "a.csv", [3] * 950 + [533] * 50)
     asked = [("fedavg-frozen", {}), ("fedavg-frozen", {"epsilon": 8}), ("prototypes", {})]
     assert {planned_options(path, *one).max_examples for one in asked} == {"all"}
-    assert [planned_options(path, *one, defaults=1).max_examples for one in asked] == [
-        (10_000 - 2 * 950) // 50,
-        10,
-        100,
-    ]
 
 
 def test_with_made_users_the_default_line_up_leaves_dp_out(tmp_path):
@@ -133,10 +126,8 @@ def test_the_progress_bar_counts_the_trials_of_a_search(cli, tmp_path):
     assert "fedavg: trial 2 of 5" in cli("run", table(tmp_path / "a.csv", [8] * 2), "--methods=fedavg", *settings)[2]
 
 
-def test_sent140_has_few_shot_with_and_without_calibration_and_the_first_release_only_without():
+def test_sent140_has_few_shot_with_and_without_calibration():
     settings = settings_of("sent140")
     options = {variant.name: settings.options(variant) for variant in settings.variants}
     assert not options["few-shot"].calibrate
     assert options["few-shot-calibrated"] == options["few-shot"].model_copy(update={"calibrate": True})
-    first = [variant.name for variant in settings_of("sent140", defaults=1).variants]
-    assert first == ["majority", "user-majority", "similarity", "zero-shot", "few-shot", "fedavg", "fedavg-frozen"]

@@ -1,6 +1,4 @@
-"""Budgets of test examples, and the defaults that older runs keep."""
-
-import tomllib
+"""Budgets of test examples."""
 
 import pytest
 
@@ -17,7 +15,7 @@ def test_cheap_methods_are_scored_on_thousands_and_the_largest_users_are_capped(
 
     assert sizes() == [2, 10, 1994, 1994]
     assert sizes(test_budget=3) == [1, 1, 1, 1] and sizes(test_budget="all") == [2, 10, 3000, 5000]
-    assert sizes(max_test_examples=2500) == [2, 10, 2500, 2500] and sizes(defaults=1) == [2, 10, 10, 10]
+    assert sizes(max_test_examples=2500) == [2, 10, 2500, 2500]
 
 
 @pytest.mark.page
@@ -35,19 +33,3 @@ def test_a_slow_method_gets_a_part_of_the_same_users_examples(tmp_path, tiny_lm,
         shared = cheap[cheap["example"].isin(slow["example"])]["score"].mean()
         assert run.results["methods"][0]["difference"]["score"] == pytest.approx(slow["score"].mean() - shared)
     assert cli("check", run.folder, "--against", "expected.json", "--update")[0] == 0
-
-
-def test_a_run_of_the_first_defaults_keeps_them_and_check_says_how_to_get_them_back(tmp_path, cli):
-    path = table(tmp_path / "a.csv", [80] * 3)
-    old = benchmarks.run(path, methods=["majority"], defaults=1, out="old")
-    assert tomllib.loads((old.folder / "run.toml").read_text()).keys().isdisjoint({"defaults", "margin", "population"})
-    added = benchmarks.run(path, methods=["user-majority"], out="old")
-    repeated = benchmarks.run(config="old/run.toml", out="again")
-    assert added.results["data"]["test_examples"] == repeated.results["data"]["test_examples"] == 30
-
-    assert cli("check", "old", "--against", "expected.json", "--update")[0] == 0
-    new = benchmarks.run(path, methods=["majority", "user-majority"], out="new")
-    status, _, errors = cli("check", "new", "--against", "expected.json")
-    assert new.results["data"]["test_examples"] == 60
-    assert status == 2 and "other defaults" in errors and "--defaults 1" in errors
-    assert benchmarks.run(config="new/run.toml", out="new again").results["data"] == new.results["data"]

@@ -27,7 +27,7 @@ class Scripted(Rewriter):
 
     def __init__(self, *answers):
         super().__init__(RewriteOptions(), Path("absent"), "cpu", offline=True)
-        self.uses_adapter, self.asked, self._answers = True, [], list(answers)
+        self.models, self.asked, self._answers = ["scripted"], [], list(answers)
 
     def candidates(self, passages):
         self.asked += [request(*passage).partition(": ")[2] for passage in passages]
@@ -161,9 +161,9 @@ def test_words_that_the_tokenizer_cannot_write_are_put_back(with_adapter):
 
 
 @pytest.mark.xdist_group("adapter")
-def test_a_folders_adapter_is_used_unless_another_rewriter_is_named(cli, with_adapter, tiny_guard, real_model):
+def test_a_folders_adapter_is_used_unless_it_is_turned_off(cli, with_adapter, tiny_guard, real_model):
     folder, base = with_adapter
-    for named, first in [({}, [str(base)]), ({"rewriter": "other"}, ["other"]), ({"rewriter": "none"}, [])]:
+    for named, first in [({}, [str(base)]), ({"rewriter": "none"}, [])]:
         assert Rewriter(RewriteOptions(**named), folder, "cpu", offline=True).models[:1] == first
     assert model_folder.version(folder) != model_folder.version(tiny_guard)
     asked = ["guard", "rewrite", "I was a nurse. Was the tea good?", "--model", folder, "--offline", "--json"]

@@ -1,4 +1,3 @@
-import json
 from pathlib import Path
 
 import numpy as np
@@ -17,11 +16,12 @@ class Scripted(Rewriter):
 
     def __init__(self, answer, similarity):
         super().__init__(RewriteOptions(), Path("absent"), "cpu", offline=True)
+        self.models = ["scripted"]
         self.asked, self._answer, self._similarity = [], answer, similarity
 
-    def vaguer(self, phrases):
-        self.asked += phrases
-        return [self._answer] * len(phrases)
+    def candidates(self, passages):
+        self.asked += [text[start:end] for text, details in passages for start, end in details]
+        return [[text.replace("nurse", self._answer)] for text, _ in passages]
 
     def similarities(self, first, second):
         return np.full(len(first), self._similarity)
@@ -42,11 +42,10 @@ def test_only_the_span_is_rewritten_and_the_whole_is_scored_again(guard):
 @pytest.mark.parametrize(
     ("answer", "similarity", "reason"),
     [
-        ("nurse", 0.9, "still HIGH"),
+        ("nurse", 0.9, "still had the marked words"),
         ("Leeds", 0.9, "still HIGH"),
-        ("202-555-0143", 0.9, "still HIGH"),
+        ("202-555-0143", 0.9, "changed the request"),
         ("tea", 0.2, "changed the meaning"),
-        ("", 0.9, "no usable rewrite"),
     ],
 )
 def test_a_rewrite_that_fails_a_check_gives_way_to_masking(guard, answer, similarity, reason):
@@ -62,17 +61,8 @@ def test_identifiers_are_always_masked_and_a_harmless_text_stays(guard):
     assert rewrite("Some tea.", guard, model).how == "unchanged" and len(model.asked) == 1
 
 
-def test_the_command_with_real_models(cli, tiny_guard, real_model):
-    models = ["--rewriter", real_model("SmolLM2-135M-Instruct"), "--meaning-encoder", real_model("all-MiniLM-L6-v2")]
-    text = "As a nurse, I would like a good recipe for tea."
-    status, printed, _ = cli("guard", "rewrite", text, "--model", tiny_guard, *models, "--json", "--fail-on", "HIGH")
-    done = json.loads(printed)
-    assert (status, done["how"], done["after"]["band"]) == (0, "rewritten", "LOW") and 0.6 < done["similarity"] < 1
-    assert "nurse" not in done["text"] and "recipe for tea" in done["text"]
-
-
-def test_a_missing_model_prints_no_text(cli, tiny_guard):
-    asked = ["guard", "rewrite", "I was a nurse", "--model", tiny_guard, "--rewriter"]
-    assert cli(*asked, "/absent")[:2] == (3, "")
-    status, printed, said = cli(*asked, "none")
+def test_a_guard_without_an_adapter_masks(cli, tiny_guard):
+    asked = ["guard", "rewrite", "I was a nurse", "--model", tiny_guard]
+    status, printed, said = cli(*asked)
     assert (status, printed) == (0, "I was a [...]\n") and "Masked" in said
+    assert cli(*asked, "--rewriter", "a/model")[:2] == (2, "")

@@ -23,7 +23,6 @@ def test_numeric_labels_sort_as_numbers_and_name_ordinal(tmp_path):
     found = data.loaded(path)
     assert found.federation.classes == ["-10", "-2", "1.25", "1.5", "2", "10"]
     assert any("--kind ordinal" in note for note in found.notes)
-    assert data.federation(path, defaults=1).classes == ["1.5", "1.25", "2", "10", "-2", "-10"]
     assert not any("ordinal" in note for note in data.loaded(table(tmp_path, "label", ["0", "1"] * 3, "b.csv")).notes)
 
 

@@ -1,4 +1,4 @@
-"""Record a release for the tests of both promises. From the repository's root:
+"""Record a release for the tests of its stored files. From the repository's root:
 
     git worktree add ../release COMMIT
     python -m tests.promises.record ../release tests/formats/1/COMMIT
@@ -16,8 +16,8 @@ import tempfile
 from contextlib import chdir
 from pathlib import Path
 
-INTERFACE, VALUES, FILES = "interface.json", "values.json", "files"
-RELEASES = sorted(file.parent for file in (Path(__file__).parents[1] / "formats").glob(f"*/*/{INTERFACE}"))
+VALUES, FILES = "values.json", "files"
+RELEASES = sorted(file.parent for file in (Path(__file__).parents[1] / "formats").glob(f"*/*/{VALUES}"))
 _LEFT_OUT = shutil.ignore_patterns("report.html", "figures", "tables", "*-files", "README.md", "*.py", ".*")
 
 
@@ -40,7 +40,7 @@ def main():
 
 def _record(scratch, out):
     # These import Silobench, so the checkout must be on the path first.
-    from tests.promises import interface, stored_files, weights
+    from tests.promises import stored_files, weights
 
     written, restored = scratch / "written", scratch / "restored"
     written.mkdir()
@@ -57,7 +57,6 @@ def _record(scratch, out):
     stored_files.restore(out / FILES, restored)
     with chdir(restored):
         _write_json(out / VALUES, {name: read() for name, read in stored_files.READERS.items()})
-        _write_json(out / INTERFACE, {name: describe() for name, describe in interface.PARTS.items()})
 
 
 def _check_imports(checkout):

@@ -11,15 +11,15 @@ import pytest
 import benchmarks
 from privacy_audit.results import Audit
 from tests.promises import stored_files
-from tests.promises.interface import key_paths
 from tests.promises.record import VALUES
 from tests.support.command_line import output_of
 
+REWRITER = r".*/guard_rewriter was"  # it named a language model, and now says whether the adapter is used
 # Figures that a later release computes differently on purpose, from files that it still reads whole.
 INTERVALS = r"(reports/|/\d).*ci95"  # no half-width is below 3.7/n, and an interval over several seeds is Welch's
 CORRECTED = {
-    "dd269c8": rf"{INTERVALS}|device_file/fits/",  # an app gets only `memory_share` of a device's memory
-    "26fbbe5": INTERVALS,
+    "dd269c8": rf"{INTERVALS}|{REWRITER}|device_file/fits/",  # an app gets only `memory_share` of a device's memory
+    "26fbbe5": rf"{INTERVALS}|{REWRITER}",
 }
 
 
@@ -37,6 +37,14 @@ def differences(released, today, place=""):
     for key, before, now in pairs:
         lines += differences(before, now, f"{place}/{key}")
     return lines
+
+
+def key_paths(value, prefix=""):
+    """Return every key of a JSON value, with nested ones as `outer.inner`."""
+    if isinstance(value, list):
+        return {path for item in value for path in key_paths(item, prefix)}
+    items = value.items() if isinstance(value, dict) else ()
+    return {path for key, item in items for path in [prefix + key, *key_paths(item, f"{prefix}{key}.")]}
 
 
 def uncorrected(release, lines):
@@ -59,7 +67,9 @@ def test_stored_files_give_the_values_that_the_release_gave(release, reader):
 @pytest.mark.parametrize("folder", ["run", "seeds/seed-1"])
 def test_a_run_folder_opens_whole(release, folder):
     run = benchmarks.Run(folder)
-    assert differences(read_json(f"{folder}/results.json"), run.results) == []
+    assert not [
+        line for line in differences(read_json(f"{folder}/results.json"), run.results) if not re.match(REWRITER, line)
+    ]
     for name in ("predictions", "users"):
         stored = pd.read_parquet(f"{folder}/{name}.parquet")
         pd.testing.assert_frame_equal(getattr(run, name)[stored.columns], stored)

@@ -35,12 +35,12 @@ def trained(folder, seed=0, device="cpu"):
     torch.manual_seed(0)
     sizes = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
     encoder = transformers.BertModel(transformers.BertConfig(vocab_size=len(words), **sizes))
-    # The word embeddings stay frozen, so they must stand out from those of the positions.
+    # The word embeddings must stand out from those of the positions.
     torch.nn.init.orthogonal_(encoder.get_input_embeddings().weight, gain=5)
     encoder.save_pretrained(folder / "encoder")
     transformers.BertTokenizer(vocab={word: n for n, word in enumerate(words)}).save_pretrained(folder / "encoder")
     rates = {"learning_rate": 0.01, "head_learning_rate": 0.01}
-    plain = {"statements": 0, "side_weight": 0.1, "twin_share": 0.1}
+    plain = {"statements": 0, "side_weight": 0.1}
     options = TrainOptions(encoder=str(folder / "encoder"), epochs=20, seed=seed, **rates, **plain)
     train(folder / "model", str(write(folder / "synthpai.jsonl", comments())), options, device, offline=True)
     return folder / "model"

@@ -41,8 +41,8 @@ class LocalRidgeOptions(DescriptionOptions):
     )
 
 
-class AdaptedOptions(Options):
-    """The options of `adapted`."""
+class WrapperOptions(Options):
+    """The options of a method that personalises another one's label scores. Subclass it to add your own."""
 
     wraps: str = Field(
         "zero-shot", min_length=1, description="The method, or variant in the run, whose label scores are adapted."
@@ -50,6 +50,29 @@ class AdaptedOptions(Options):
     method_options: dict[str, Any] = Field(
         {}, description="Options of that method, as JSON. Default: those that it has in this run."
     )
+    encoder: str | None = Field(None, min_length=1, description="Frozen encoder that gives the examples' vectors.")
+    max_tokens: int = with_default(EncoderOptions, "max_tokens", 128)
+    image_size: int = with_default(EncoderOptions, "image_size", 128)
+    max_examples: PositiveInt | Literal["all"] = with_default(PrototypeOptions, "max_examples", "all")
+
+    @field_validator("method_options", mode="before")
+    @classmethod
+    def _from_json(cls, value: Any) -> Any:
+        return json.loads(value) if isinstance(value, str) else value
+
+    @property
+    def used_encoder(self) -> str | None:
+        """The encoder, if these options need one."""
+        return self.encoder
+
+    def remarks(self) -> list[str]:
+        """Return what the report says beside the method."""
+        return [f"personalises {self.wraps}"]
+
+
+class AdaptedOptions(WrapperOptions):
+    """The options of `adapted`."""
+
     prior_weight: PositiveFloat = Field(
         8.0, description="How many of a user's labels it takes to weigh as much as the inner method's own prior."
     )
@@ -60,13 +83,16 @@ class AdaptedOptions(Options):
     encoder: str = Field(
         "sentence-transformers/all-MiniLM-L6-v2", min_length=1, description="Frozen encoder that finds the neighbours."
     )
-    max_tokens: int = with_default(EncoderOptions, "max_tokens", 128)
-    max_examples: PositiveInt | Literal["all"] = with_default(PrototypeOptions, "max_examples", "all")
 
-    @field_validator("method_options", mode="before")
-    @classmethod
-    def _from_json(cls, value: Any) -> Any:
-        return json.loads(value) if isinstance(value, str) else value
+    @property
+    def used_encoder(self) -> str | None:
+        """The encoder, if neighbours vote."""
+        return self.encoder if self.neighbours else None
+
+    def remarks(self) -> list[str]:
+        """Return what is adapted, and how."""
+        votes = f" and {self.neighbours} nearest examples" if self.neighbours else ""
+        return [f"{self.wraps} with each user's label prior{votes}"]
 
 
 class PromptOptions(LanguageModelOptions):

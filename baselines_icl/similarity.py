@@ -1,15 +1,18 @@
 """Predict the class whose description is nearest to the input in an encoder's space (Arora and Ré 2022, section 3)."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
 from baselines_icl import caveats
-from baselines_icl.costs import of_encoder
 from foundation_models.encoders.encoder import Encoder, Vectors, unit
 from leaf_data.access import Access
 from leaf_data.federation.federation import Cap
+from leaf_data.personalising import OwnData, Predict, each_user
 from prompts.template import Template
+from silo_core.context import Context
+from silo_core.costs import UserCosts, by_user
 from silo_core.errors import MethodError
 from silo_core.outcome import Outcome
 
@@ -25,7 +28,40 @@ def predict(access: Access, template: Template, encoder: Encoder, ensemble: bool
     inputs = encoder.embed(access.test_inputs(), "test inputs")
     cosines = (inputs @ classes.T).astype(float)
     logits = access.targets.regression_logits(cosines) if access.kind.labels == "several" else COSINE_SCALE * cosines
-    return encoder_outcome(logits, access, template, encoder)
+    return _outcome(logits, access, template, encoder)
+
+
+def predict_personally(
+    access: Access,
+    template: Template,
+    encoder: Encoder,
+    for_user: Callable[[OwnData, Vectors, Any], Predict],
+    options: Any,
+    context: Context,
+) -> Outcome:
+    """Let each user combine the class descriptions with their own examples, in the way of `for_user`, and predict.
+
+    An encoder that cannot read descriptions gives zeros for them.
+    """
+    reads = encoder.reads_descriptions and getattr(options, "description_weight", 1) > 0
+    descriptions = embed_classes(access.classes, template, encoder, options.ensemble) if reads else None
+
+    def own_model(history: OwnData) -> Predict:
+        zeros = np.zeros((len(access.classes), history.vectors.shape[1]), np.float32)
+        return for_user(history, zeros if descriptions is None else descriptions, options)
+
+    logits = each_user(access, own_model, options.max_examples, context, embed=encoder.embed)
+    return _outcome(np.concatenate(logits), access, template if reads else None, encoder, options.max_examples)
+
+
+def encoder_costs(access: Access, encoder: Encoder, own: Cap | None = None) -> UserCosts:
+    """Return each user's costs of embedding their test inputs, and up to `own` of their training examples.
+
+    The training examples are embedded once, which counts as training. Class descriptions cost nothing, since a device
+    receives them already embedded.
+    """
+    training = 0 if own is None else by_user(encoder.flops(access.train_inputs(own)), access.train_sizes(own))
+    return encoder.costs(training, by_user(encoder.flops(access.test_inputs()), access.test_sizes))
 
 
 def embed_classes(classes: Sequence[str], template: Template, encoder: Encoder, ensemble: bool) -> Vectors:
@@ -37,16 +73,17 @@ def embed_classes(classes: Sequence[str], template: Template, encoder: Encoder, 
     return unit(vectors.reshape(len(classes), -1, vectors.shape[1]).mean(axis=1))
 
 
-def encoder_outcome(
+def _outcome(
     logits: np.ndarray, access: Access, template: Template | None, encoder: Encoder, own: Cap | None = None
 ) -> Outcome:
     """Return the outcome for these logits of the test inputs, with the encoder's warnings, costs and details.
 
     `template` is None if no class descriptions were used. `own` caps the training examples that each user embedded,
-    and is None if they embedded none. The test inputs must be the last inputs that the encoder embedded.
+    and is None if they embedded none.
     """
-    unreadable = encoder.count_unreadable(access.test_inputs())
-    details = {"truncated_inputs": encoder.truncated, "unreadable_inputs": unreadable, **encoder.facts()}
+    tests = access.test_inputs()
+    counts = {"truncated_inputs": encoder.count_truncated(tests), "unreadable_inputs": encoder.count_unreadable(tests)}
+    details = counts | encoder.facts()
     warnings = caveats.from_counts(details, len(logits))
     if template is not None:
         warnings = encoder.description_warnings({name: template.describe(name) for name in access.classes}) + warnings
@@ -55,7 +92,7 @@ def encoder_outcome(
         access.targets.choose(scores),
         scores,
         warnings=warnings,
-        user_costs=of_encoder(access, encoder, own),
+        user_costs=encoder_costs(access, encoder, own),
         details=details,
         cached=encoder.result_cache.served,
     )

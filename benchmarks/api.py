@@ -1,17 +1,22 @@
-"""The `run` command as a function."""
+"""The commands `run` and `decide` as functions."""
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from benchmarks.config.settings import resolve
+from benchmarks.config.run_options import OF_THE_DECISION
+from benchmarks.config.settings import Settings, resolve
 from benchmarks.results.run import Run
-from benchmarks.runner import seeds as several_seeds
+from benchmarks.runner import second_look
 from benchmarks.runner.execution import execute
-from benchmarks.runner.plan import plan
+from benchmarks.runner.plan import Plan, plan
 from leaf_data.readers.own_data import in_memory
-from silo_core.errors import InputError, quoted
+from reports.analysis.comparison import Comparison
+from reports.store import run as stored
+from reports.store.run_folder import check_parent
+from silo_core.errors import InputError, quoted, unknown
+from silo_core.storage.files import private_folder
 from silo_core.storage.scratch import scratch
 
 
@@ -51,13 +56,58 @@ def run(
         elif not isinstance(task, str | os.PathLike | None):
             source, data = in_memory.stored(task), task
         more: dict[str, Any] = {"methods": methods, "options": options, "config": config, "offline": offline}
-        resolved = [resolve(source, given=own, **more) for own in _with_each_seed(settings, seeds)]
+        resolved = [resolve(source, given=own, **more) for own in with_each_seed(settings, seeds)]
         if seeds is None:
             return Run(execute(plan(resolved[0], out, **network), use_cache=not no_cache).folder, data=data)
         out = out or f"{plan(resolved[0], None, **network).folder}-seeds"
-        done = [execute(one, use_cache=not no_cache) for one in several_seeds.plans(resolved, out, **network)]
-        several_seeds.write_joint_report(done)
+        done = [execute(one, use_cache=not no_cache) for one in plans_of_seeds(resolved, out, **network)]
+        write_joint_report(done)
         return Run(out, data=data)
+
+
+def decide(
+    run: Run | str | Path,
+    *,
+    examples: int | str | None = None,
+    no_cache: bool = False,
+    offline: bool = False,
+    allow_remote: bool = False,
+    **settings: Any,
+) -> Run:
+    """Settle a run's decision on test examples that it has not used, and return the run. See its `decision`.
+
+    `run` is a `Run`, a run folder, or the folder of its seeds. Nothing is fitted again. The keywords are the flags of
+    the command: also `margin`, `population`, `repeats`, `device`, and `data` if the run's data has moved.
+    """
+    known = [*sorted(OF_THE_DECISION), "device", "data"]
+    for name in sorted(settings.keys() - set(known)):
+        raise unknown("setting of decide", name, known)
+    folder = run.folder if isinstance(run, Run) else Path(run).expanduser()
+    data = settings.get("data", run._data if isinstance(run, Run) else None)
+    with scratch():
+        place = data if isinstance(data, str | os.PathLike | None) else in_memory.stored(data)
+        given = {
+            name: value
+            for name, value in (settings | {"second_look": examples, "data": place}).items()
+            if value is not None
+        }
+        second_look.decide_runs([folder], given, second_look.Permissions(offline, allow_remote, not no_cache))
+    return Run(folder, data=data)
+
+
+def plans_of_seeds(seeds: Sequence[Settings], out: str | Path, *, offline: bool, allow_remote: bool) -> list[Plan]:
+    """Return the plan of each seed, for a folder `seed-N` in `out`. So bad input is found before the first one runs."""
+    parent = Path(out).expanduser()
+    check_parent(parent, lambda name: name.startswith("seed-"))
+    return [plan(one, parent / f"seed-{one.run.seed}", offline=offline, allow_remote=allow_remote) for one in seeds]
+
+
+def write_joint_report(runs: Sequence[stored.Run]) -> Path:
+    """Write the page on all the seeds into their folder, and return its path."""
+    from reports.render.page import write_page_of
+
+    private_folder(parent := runs[0].folder.parent)
+    return write_page_of(Comparison(runs), parent)
 
 
 def _partitioned(data: Any, partitioner: Any, settings: dict[str, Any]) -> tuple[Path, dict[str, Any]]:
@@ -70,11 +120,12 @@ def _partitioned(data: Any, partitioner: Any, settings: dict[str, Any]) -> tuple
     return file, settings | {"user_column": in_memory.PARTITION}
 
 
-def _with_each_seed(settings: dict[str, Any], seeds: Iterable[int] | str | None) -> list[dict[str, Any]]:
+def with_each_seed(settings: dict[str, Any], seeds: Iterable[int] | str | None) -> list[dict[str, Any]]:
+    """Return the settings once for each of the seeds, or as they are without any."""
     if seeds is None:
         return [settings]
     if settings.get("seed") is not None:
-        raise InputError("Give seed or seeds, not both.")
+        raise InputError("Give --seed or --seeds, not both.")
     listed: list[Any] = []
     if isinstance(seeds, Iterable):
         listed = [seed.strip() for seed in seeds.split(",")] if isinstance(seeds, str) else list(map(str, seeds))

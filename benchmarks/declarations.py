@@ -8,18 +8,19 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, cast
+from typing import TYPE_CHECKING, Any, Literal
 
 from benchmarks.kind_defaults import KINDS
+from foundation_models.encoders.options import open_encoder
 from leaf_data.kinds import Kind
-from silo_core.errors import unknown
+from silo_core.errors import InputError, unknown
 from silo_core.options import Options
-from silo_core.workload import Workload
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from baselines_fl.steps.step import UpdateStep
+    from baselines_fl.trained_model import TrainedModel, Watch
+    from benchmarks.runner.fitted import Fitted
     from foundation_models.encoders.encoder import Encoder
     from leaf_data.access import Access
     from leaf_data.examples import Examples
@@ -124,6 +125,12 @@ class Needs:
     """Gives hashes of whatever else the result depends on. They are stored in its details."""
     privacy: str | None = None
     """The privacy level that it expects, apart from its parts. It only tells which side lacks it if it fails."""
+    history: bool = True
+    """Whether a user's own labelled examples may change their predictions."""
+    engine: bool = False
+    """Whether it trains on the run's --engine."""
+    shards: bool = False
+    """Whether a Ray cluster may predict for separate groups of the scored users."""
 
 
 @dataclass(frozen=True)
@@ -141,7 +148,7 @@ class DataSummary:
 
 @dataclass(frozen=True)
 class Assignment:
-    """Everything that a method is given."""
+    """Everything that a method is given, for fitting and for predicting."""
 
     access: Access
     """The users' data."""
@@ -151,59 +158,55 @@ class Assignment:
     """The folder of each pretrained model in `Needs.models`."""
     context: Context
     """The seed, the device and other settings of the run."""
-    _parts: Mapping[str, Callable[[Access, Context], Outcome]] = field(default_factory=dict, repr=False)
+    _fitted: Fitted = field(repr=False)
 
-    def encoder(self) -> Encoder:
-        """Return the frozen encoder that the method's `EncoderOptions` name."""
-        from foundation_models.encoders.encoder import Encoder
+    @property
+    def model(self) -> TrainedModel:
+        """The shared model that the method's `fit` returned."""
+        assert self._fitted.model
+        return self._fitted.model
 
-        name, images = self.options.model, self.access.kind.inputs == "image"
-        # The options of a user's own method need not have these.
-        prefix, precision = getattr(self.options, "prefix", None), getattr(self.options, "precision", None)
-        if getattr(self.options, "prompted", None) is True:
-            from baselines_fl.models.prompted import PromptEncoder
+    def encoder(self, name: str | None = None) -> Encoder:
+        """Return the frozen encoder with this name, by default that in the option `model`."""
+        name = name or self.options.model
+        options = self.options.model_dump(
+            exclude=None if name == getattr(self.options, "model", None) else {"precision"}
+        )
+        return open_encoder(self.access.kind.inputs, name, self.folders[name], options, self.context)
 
-            folder, classes = self.folders[name], self.access.classes
-            return cast(
-                Encoder,
-                PromptEncoder(name, folder, self.template, classes, self.options.max_tokens, self.context, precision),
-            )
-        return Encoder(name, self.folders[name], images, self.options.size(images), self.context, prefix, precision)
+    def run_part(self, name: str, access: Access | None = None) -> Outcome:
+        """Return what the inner method that `Needs.parts` has under this name predicts, by default for the same users.
 
-    def run_part(self, name: str) -> Outcome:
-        """Run the inner method that `Needs.parts` has under this name, on the same users.
-
-        Whatever it does with their data counts towards this method's privacy level and epsilon.
+        It is fitted only once. Whatever it does with users' data counts towards this method's privacy level and
+        epsilon.
         """
-        if name not in self._parts:
-            raise unknown("part", name, self._parts)
-        access = self.access.with_new_ledger()
-        try:
-            return self._parts[name](access, self.context.for_part(name))
-        finally:
-            self.access.ledger.include(access.ledger)
+        return self._fitted.run_part(name, access or self.access, self.context, is_usual=access is None)
 
-    def federated_sum(
-        self, statistic: Callable[[Examples], Any], steps: Sequence[UpdateStep] = (), **options: Any
-    ) -> Tensor:
+    def federated_sum(self, statistic: Callable[[Examples], Any], **options: Any) -> Tensor:
         """Return the sum over all training users of `statistic(examples)`, an array that each computes on their own.
 
-        It must have one shape, also for no examples. `options` are `epsilon`, `delta`, `clip`, `secret_seed`,
-        `secure`, `secure_range`, `cohort`, `max_examples`, `top_k` and `bits`, as for `fedavg`. The privacy and the
-        bytes are recorded.
+        It must have one shape, also for no examples. `options` are those in `SUM_OPTIONS`, as for `fedavg`. The privacy
+        and the bytes are recorded. The sums are stored, so that `decide` need not ask the users again.
         """
-        from baselines_fl.server.federated_sum import FederatedSum
+        if others := sorted(options.keys() - set(SUM_OPTIONS)):
+            raise InputError(f"federated_sum has no option {others[0]}. It takes {', '.join(SUM_OPTIONS)}.")
+        return self._fitted.next_sum(self.access, self.context, statistic, options)
 
-        return FederatedSum(self.access, self.context.seed, options, steps).of(statistic)
 
-
+SUM_OPTIONS = (
+    "bits clip cohort delta epsilon max_examples secret_seed secure secure_bits secure_corrupt secure_range top_k"
+).split()
 Listed = Callable[[str], dict[str, Any]]
 """Gives the default options that a task lists under a method's name."""
 
 
 @dataclass(frozen=True)
 class Method:
-    """A way to predict for every test example. Only `name`, `summary`, `kinds` and `run` are required."""
+    """A way to predict for every test example. Only `name`, `summary`, `kinds` and `run` are required.
+
+    It has two steps. `fit` is done once, reaches other users, and gives a shared model; a local method has none. `run`
+    is done on the scored users' devices, at any later time: each personalises that model, and predicts with it.
+    """
 
     name: str
     summary: str
@@ -212,6 +215,7 @@ class Method:
     run: Callable[[Assignment], Outcome]
     options: type[Options] = Options
     _: KW_ONLY
+    fit: Callable[[Assignment, Watch], TrainedModel] | None = None
     needs: Callable[[Any, Kind], Needs] = lambda options, kind: Needs()
     check: Callable[[Any, Kind], None] = lambda options, kind: None
     """Raises `InputError` for options that do not suit the kind of task."""
@@ -224,16 +228,8 @@ class Method:
     Without it, the defaults are those that the task lists under this method's name."""
     data_defaults: Callable[[Any, DataSummary], dict[str, Any]] = lambda options, data: {}
     """Gives defaults that depend on the data."""
-    workload: Callable[[Any, Federation, Indices], Workload] = lambda options, federation, scored: Workload()
-    """Says how much work it has, for `--dry-run` and the warning about long runs."""
-    federated: bool = False
-    """Whether it runs on the run's --engine."""
-    shards: Callable[[Any], bool] = lambda options: False
-    """Whether a Ray cluster may run it on separate groups of the scored users."""
     constant_answer: str | None = None
     """For a baseline that reads no input, what it always answers. The verdict warns if nothing beats it."""
-    embeds_training: Callable[[Any], bool] = lambda options: False
-    """Whether its time goes into embedding the scored users' training examples, up to its option `max_examples`."""
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,8 @@ if TYPE_CHECKING:  # for editors and type checkers, which cannot follow `__getat
     from baselines_fl.client.turn import Turn as Turn
     from baselines_fl.models.learner import Learner as Learner
     from baselines_fl.steps.step import UpdateStep as UpdateStep
+    from baselines_icl.options import WrapperOptions as WrapperOptions
+    from benchmarks.api import decide as decide
     from benchmarks.api import run as run
     from benchmarks.declarations import Assignment as Assignment
     from benchmarks.declarations import Method as Method
@@ -19,16 +21,22 @@ if TYPE_CHECKING:  # for editors and type checkers, which cannot follow `__getat
     from benchmarks.declarations import Part as Part
     from benchmarks.declarations import Preset as Preset
     from benchmarks.declarations import Task as Task
+    from benchmarks.methods.adapted import personalising as personalising
     from benchmarks.results.model import Model as Model
     from benchmarks.results.run import Run as Run
     from inference_guard.scan.guard import Guard as Guard
     from leaf_data.kinds import Kind as Kind
+    from leaf_data.personalising import OwnData as OwnData
     from silo_core.errors import InputError as InputError
     from silo_core.options import Options as Options
     from silo_core.outcome import Outcome as Outcome
 
 _MODULE_OF = {
     "run": "benchmarks.api",
+    "decide": "benchmarks.api",
+    "personalising": "benchmarks.methods.adapted",
+    "WrapperOptions": "baselines_icl.options",
+    "OwnData": "leaf_data.personalising",
     "Run": "benchmarks.results.run",
     "Guard": "inference_guard.scan.guard",
     "Model": "benchmarks.results.model",

@@ -1,6 +1,7 @@
 """A method's only way to users' data. It hides test labels, and records every use in the privacy ledger."""
 
 from collections.abc import Iterator, Sequence
+from copy import copy
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -26,7 +27,7 @@ class Access:
     """The data of a run, as one method may use it. `most` always limits each user's training examples."""
 
     def __init__(self, federation: Federation, scored: Indices, declared_classes: Sequence[str] | None = None) -> None:
-        self._federation = federation
+        self._federation = self._everyone = federation
         self.declared_classes = declared_classes
         """If the class list was read from users' rows, those of its classes that are public anyway. Else None."""
         self.repeats_selection = False
@@ -37,10 +38,19 @@ class Access:
         self.targets = federation.targets
         self.ledger = Ledger()
 
-    def with_new_ledger(self) -> "Access":
-        """Return access to the same data for an inner method, whose uses are recorded apart."""
-        access = Access(self._federation, self.scored, self.declared_classes)
-        access.ledger.sums, access.repeats_selection = self.ledger.sums, self.repeats_selection
+    def with_ledger(self, ledger: Ledger) -> "Access":
+        """Return access to the same data, whose uses are recorded in this ledger."""
+        access = copy(self)
+        access.ledger = ledger
+        return access
+
+    def histories_as_inputs(self, most: Cap) -> "Access":
+        """Return access in which the scored users are new, and are asked about their own training inputs."""
+        access = copy(self)
+        access.scored, access._federation = (
+            self.scored[self.train_sizes() > 0],
+            self._federation.training_as_tests(most),
+        )
         return access
 
     def must_select_classes(self, is_secret: bool | None) -> bool:
@@ -83,7 +93,7 @@ class Access:
     def pooled_federation(self, most: Cap = "all") -> Federation:
         """Return the federation from which `pool` takes its examples. The result's level becomes `pooled`."""
         self.ledger.record(Privacy.POOLED)
-        return self._federation.shared().capped(train=most, test=0)
+        return self._everyone.shared().capped(train=most, test=0)
 
     def pooled_bytes(self, most: Cap = "all", labels_only: bool = False) -> np.ndarray:
         """Return how many bytes each scored user uploads when training data is pooled."""

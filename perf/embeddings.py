@@ -6,7 +6,7 @@ import numpy as np
 from sentence_transformers import SentenceTransformer
 
 from foundation_models.encoders.encoder import unit
-from foundation_models.encoders.text_encoder import TextEncoder
+from foundation_models.encoders.text_network import TextNetwork
 from foundation_models.hub import obtain
 from foundation_models.loading import loaded
 from perf.peers import on_onnx
@@ -19,7 +19,7 @@ if __name__ == "__main__":
     folder, classes = obtain(MODEL, offline=False), plan.sample.federation.classes
     tweets = plan.sample.federation.test(plan.sample.users)
     descriptions = list(map(plan.methods["similarity"].template.describe, classes))
-    plain, auto = (loaded(MODEL, lambda: TextEncoder(folder, 128, "cpu")) for _ in range(2))
+    plain, auto = (loaded(MODEL, lambda: TextNetwork(folder, 128, "cpu")) for _ in range(2))
     if not auto.try_w8a8():
         auto = plain
     encoders = {

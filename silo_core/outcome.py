@@ -1,8 +1,6 @@
 """`Outcome`, which a method returns."""
 
-from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass, field
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -22,16 +20,11 @@ class Outcome:
     _: KW_ONLY
     prompts: list[list[str]] | None = None
     """Every prompt that went into an answer, the deciding one last."""
-    curve: dict[int, list[str]] = field(default_factory=dict)
-    """The predictions after some rounds of training. The runner scores them: methods see no test label."""
     before: list[str] | None = None
     """The predictions of the shared model, if users went on to adapt it."""
     triggered: list[str] | None = None
     """The predictions for the inputs with an attacker's trigger, which should give `details["attack_target"]`."""
     client_updates: int | None = None
-    epsilon: float | None = None
-    save_model: Callable[[Path], None] | None = None
-    """Writes the trained model into a folder."""
     warnings: list[str] = field(default_factory=list)
     remarks: list[str] = field(default_factory=list)
     """Short phrases on how the result was made. They are stored, and the report shows them beside the method."""

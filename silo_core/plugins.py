@@ -5,6 +5,7 @@ import importlib
 import pkgutil
 import re
 import sys
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -37,3 +38,9 @@ def source_digest(path: str) -> str:
     if not files and (module_file := getattr(top, "__file__", None)):
         files = [Path(module_file)]
     return hashlib.sha256(b"\0".join(file.read_bytes() for file in files)).hexdigest()[:16]
+
+
+def require_trust(paths: Iterable[object], is_trusted: bool, action: str) -> None:
+    """Refuse to import code that a stored file names, unless it is trusted. The file may come from someone else."""
+    for path in () if is_trusted else filter(is_import_path, paths):
+        raise InputError(f"{action} would import and run {path}. Allow that with trust_code=True or --trust-code.")

@@ -1,8 +1,8 @@
 """Privacy levels, and the ledger from which a result's level is derived."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
+from functools import lru_cache
 from typing import Any
 
 
@@ -25,7 +25,7 @@ MEANINGS = {
 }
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class PrivateRelease:
     """Something that the server learnt under user-level differential privacy (DP)."""
 
@@ -50,7 +50,8 @@ def accountant(replacement: bool, grid: float) -> Any:
     return pld.PLDAccountant(relation, value_discretization_interval=grid)
 
 
-def compose(releases: Sequence[PrivateRelease]) -> tuple[float, float]:
+@lru_cache
+def compose(releases: tuple[PrivateRelease, ...]) -> tuple[float, float]:
     """Return the (epsilon, delta) of all these releases together, at the smallest delta among them."""
     total = accountant(any(release.replacement for release in releases), min(release.grid for release in releases))
     for release in releases:
@@ -65,16 +66,17 @@ class Ledger:
     def __init__(self) -> None:
         self._recorded = {Privacy.LOCAL}
         self._levels_of_parts: set[Privacy] = set()
+        self._parts: list[Ledger] = []
         self._is_accounted = False
         self.releases: list[PrivateRelease] = []
         self.sums = 0
         """How many federated sums were begun, those of the wrapping method included. It numbers their seeds."""
         self.upload_bytes: Any = 0
-        """What each scored user sent for federated sums, as an array, once there was such a sum."""
+        """What each user sent for federated sums, as an array, once there was such a sum."""
         self.participant_upload_bytes = 0.0
         """What a user who takes part in each of those sums sends."""
         self.download_bytes: Any = 0
-        """What each scored user received for those sums: the keys of secure aggregation."""
+        """What each user received for those sums: the keys of secure aggregation."""
         self.sent_single_updates = False
         """Whether any federated use was without secure aggregation."""
         self.public_classes: set[str] | None = None
@@ -90,8 +92,11 @@ class Ledger:
         self._is_accounted = True
 
     def include(self, part: "Ledger") -> None:
-        """Add everything that an inner method did."""
+        """Add everything that an inner method did. Its fitting counts once, however often it predicts."""
         self._levels_of_parts.add(part.level)
+        if part in self._parts:
+            return
+        self._parts.append(part)
         self.releases += part.releases
         self.sums = max(self.sums, part.sums)
         self.upload_bytes += part.upload_bytes
@@ -105,6 +110,11 @@ class Ledger:
     def has_seeded_noise(self) -> bool:
         """Whether some noise follows from the run's seed, so that it protects no model."""
         return any(release.is_seeded for release in self.releases)
+
+    @property
+    def spent(self) -> tuple[float, float] | None:
+        """The (epsilon, delta) of all its releases. None without any, or if data also left without DP."""
+        return compose(tuple(self.releases)) if self.level == Privacy.FEDERATED_DP else None
 
     @property
     def is_secure(self) -> bool:

@@ -36,7 +36,7 @@ def train(trainer: Trainer, requests: Iterable[TrainRequest]) -> Iterator[Client
         own = max(int(trainer.sizes[request.user]), padded) * (head.linear.in_features + len(head.classes)) + 2 * len(
             request.start
         )
-        is_special = request.wants_loss or request.attack_scale is not None
+        is_special = request.wants_loss or request.attack_scale is not None or request.forged is not None
         if is_special or values + own > _MOST_VALUES:
             yield from _train_group(trainer, head, group)
             group, values = [], 0

@@ -12,6 +12,7 @@ from baselines_fl.client import ghost_clipping, optimisation
 from baselines_fl.client.turn import Turn
 from baselines_fl.config import plugins
 from baselines_fl.config.job import Job
+from baselines_fl.config.options import FedAvgOptions
 from baselines_fl.models.learner import Weights
 from baselines_fl.models.networks.head import Head, HeadsForRates
 from baselines_fl.models.spec import ModelSpec
@@ -19,6 +20,7 @@ from baselines_fl.steps.pipeline import Pipeline
 from baselines_fl.steps.step import MaskingRequest, StepContext
 from foundation_models.training.randomness import seeded
 from leaf_data.examples import Examples
+from leaf_data.federation.federation import Federation
 from leaf_data.grouping import Indices
 from silo_core.errors import MethodError, first_line
 from silo_core.seeds import generator
@@ -46,6 +48,8 @@ class TrainRequest:
     state: Weights = field(default_factory=dict)
     """What the client kept from its last round."""
     masking: MaskingRequest | None = None
+    forged: Tensor | None = None
+    """In an audit, what a canary sends in place of training."""
 
 
 @dataclass(frozen=True)
@@ -63,6 +67,19 @@ class ClientUpdate:
 def client_failure(user: str, round_number: int, reason: str) -> MethodError:
     """Return the error that stops training when a client fails. Flower alone would log it and go on."""
     return MethodError(f"user {user!r} failed in round {round_number}: {reason}")
+
+
+def round_sizes(federation: Federation, options: FedAvgOptions) -> Indices:
+    """Return how many examples each user trains on in a round. That is also their weight in the mean."""
+    return federation.capped(train=options.round_examples).train_sizes
+
+
+def drawn_rows(
+    federation: Federation, seed: int, user: int, name: str, round_number: int, size: int
+) -> tuple[Indices, np.random.Generator]:
+    """Return the shuffled rows of a user's examples in a round, and the generator for later epochs."""
+    random = generator(seed, "batches", round_number, name)
+    return random.permutation(federation.train_rows([user]))[:size], random
 
 
 class Trainer:
@@ -86,10 +103,7 @@ class Trainer:
         """Whether users may train in several threads."""
         self.ghost_clipping = self.spec.family.ghost_clipping
         self._pipeline = Pipeline(options, self.ghost_clipping)
-        self.sizes = self._all_sizes = federation.train_sizes
-        """How many examples each user trains on in a round. It is also their weight in the mean."""
-        if options.round_examples != "all":
-            self.sizes = np.minimum(self.sizes, options.round_examples)
+        self._all_sizes, self.sizes = federation.train_sizes, round_sizes(federation, options)
         one_sgd_epoch = options.optimizer == "sgd" and options.epochs == 1
         self._plain_sgd = one_sgd_epoch and self.learner.separable and not self.client
 
@@ -116,6 +130,8 @@ class Trainer:
 
     def _train_client(self, request: TrainRequest, name: str) -> ClientUpdate:
         where = self.client_context(request, name)
+        if request.forged is not None:
+            return ClientUpdate(self.as_sent(request.forged.to(request.start), where))
         state = where.state
         rows, random = self.draw_rows(request.user, name, request.round)
         examples = self._pipeline.on_examples(self.federation.examples.take(rows), where)
@@ -136,13 +152,6 @@ class Trainer:
     def as_sent(self, update: Tensor, where: StepContext) -> Tensor | bytes | None:
         """Return an update after the client's update steps."""
         return self._pipeline.on_client(update, where)
-
-    def update_bytes(self) -> int:
-        """Return the size of an encoded update, which is the same for every client."""
-        if self.job.options.secure:
-            return self.learner.flat().nbytes + 4  # one more integer says whether a value was cut
-        codec = self._pipeline.codec(len(self.learner.flat()))
-        return len(codec.encode(np.zeros(codec.size, np.float32), np.random.default_rng(0)))
 
     def takes_one_step(self, user: int) -> bool:
         """Return whether the user's whole round is one plain gradient step, which `fused_mean` gives exactly."""
@@ -179,9 +188,8 @@ class Trainer:
         return whole + sampled, self.federation.examples.take(np.concatenate(parts))
 
     def draw_rows(self, user: int, name: str, round_number: int) -> tuple[Indices, np.random.Generator]:
-        """Return the shuffled rows of a user's examples in this round, and the generator for later epochs."""
-        random = generator(self.job.context.seed, "batches", round_number, name)
-        return random.permutation(self.federation.train_rows([user]))[: self.sizes[user]], random
+        """Return `drawn_rows` for a user in this round."""
+        return drawn_rows(self.federation, self.job.context.seed, user, name, round_number, self.sizes[user])
 
     @torch.no_grad()
     def _loss(self, examples: Examples) -> float:

@@ -11,6 +11,8 @@ from foundation_models.encoders.options import EncoderOptions
 from silo_core.options import Options, is_on, with_default
 
 _PERSONAL_RATE = 0.1
+COUNTS_WEIGHT = 0.5
+"""`fed-ridge` sends class counts scaled by this, so that they add little to the norm that the noise must hide."""
 
 
 class ModelOptions(Options):
@@ -62,10 +64,6 @@ class ModelOptions(Options):
         is_private = not means_off("epsilon", values.get("epsilon", "inf"))
         return {"lora_layers": 10, "lora_freeze_a": is_private, **values}
 
-    def size(self, for_images: bool) -> int:
-        """Return the input size: an image's side in pixels, or a text's length in tokens."""
-        return self.image_size if for_images else self.max_tokens
-
 
 class TrainingOptions(ModelOptions):
     """The options of gradient descent, which every method that trains has."""
@@ -102,9 +100,38 @@ class FedAvgOptions(DeploymentOptions, TrainingOptions):
     tune: bool = Field(False, description="Search for learning_rate on held-out training examples first.")
     curve_points: PositiveInt = Field(15, description="How many times the learning curve is measured.")
 
+    @property
+    def draws_independently(self) -> bool:
+        """Whether each user is drawn independently of the others (Poisson sampling), as DP needs."""
+        return self.private
+
+    @property
+    def most_users(self) -> int | Literal["all"]:
+        """How many users can be drawn."""
+        return self.train_users
+
     def fine_tuning(self) -> tuple[int, float]:
         """Return the epochs of each user's fine-tuning after the last round, and its share of `learning_rate`."""
         return 0, _PERSONAL_RATE
+
+
+class SumOptions(FedAvgOptions):
+    """The options of one sum over users, which is a single round without a model."""
+
+    rounds: PositiveInt = 1
+    cohort: PositiveInt = 2**62
+    simulated_users: PositiveInt | None = None
+    """If given, the sum and its noise are those of a data set that has only so many of the users."""
+
+    @property
+    def draws_independently(self) -> bool:
+        """True."""
+        return True
+
+    @property
+    def most_users(self) -> int | Literal["all"]:
+        """How many users can be drawn."""
+        return self.simulated_users or "all"
 
 
 class FrozenOptions(FedAvgOptions):
@@ -196,9 +223,15 @@ class RidgeOptions(EncoderOptions):
             values = {name: value for name, value in values.items() if name not in {"epsilon", "delta", "secret_seed"}}
         return values | secret_by_default(values)
 
-    def of_the_sum(self) -> dict[str, Any]:
-        """Return the options that `FederatedSum` takes."""
-        names = {"cohort", "max_examples", "epsilon", "delta", "secret_seed", "secure", "secure_corrupt", "secure_bits"}
-        # An embedding has length 1, so no example adds more than 1 to any value.
-        limit = {"secure_range": 1.0} if self.secure and self.epsilon is None else {}
-        return self.model_dump(include=names, exclude_none=True) | limit
+    def of_the_sum(self) -> SumOptions:
+        """Return the options of the one sum that it needs. Under DP, its clip is the largest norm of a statistic."""
+        given = self.model_dump(exclude={*EncoderOptions.model_fields, "penalty"}, exclude_none=True)
+        if self.epsilon is not None:
+            given["clip"] = math.sqrt(2 + COUNTS_WEIGHT**2 if self.class_weights == "balanced" else 2)
+        elif self.secure:
+            given["secure_range"] = 1.0  # an embedding has length 1, so no example adds more than 1 to any value
+        return SumOptions.parse(given, "its sum")
+
+    def of_the_head(self) -> ModelOptions:
+        """Return the options of the model that it gives."""
+        return ModelOptions(frozen=True, **self.model_dump(include=set(EncoderOptions.model_fields)))

@@ -44,11 +44,12 @@ def check_training(options: TrainingOptions, kind: Kind) -> None:
         raise InputError("start=random is for a pretrained model that is trained whole.")
     if options.class_weights != "none" and kind.target != "class":
         raise InputError(f"A {kind} task has no classes to weigh. Leave class_weights out.")
-    _check_class_weights(options.class_weights, kind)
+    check_class_weights(options.class_weights, kind)
     check_prefix(options.prefix, embeds_texts=options.frozen and kind.inputs == "text")
 
 
-def _check_class_weights(weights: str, kind: Kind) -> None:
+def check_class_weights(weights: str, kind: Kind) -> None:
+    """Refuse to weigh classes unless each example has exactly one, of classes without an order."""
     if weights != "none" and kind.labels != "one":
         raise InputError(f"class_weights does not suit a {kind} task. Leave it out.")
 
@@ -66,10 +67,10 @@ def check_federated(options: FedAvgOptions, kind: Kind) -> None:
 def check_ridge(options: RidgeOptions, kind: Kind) -> None:
     """Refuse options of federated ridge regression that do not go together."""
     check_prefix(options.prefix, embeds_texts=kind.inputs == "text")
-    _check_class_weights(options.class_weights, kind)
+    check_class_weights(options.class_weights, kind)
     if options.simulated_users and options.secret_seed:
         raise InputError("simulated_users only simulates DP, so it cannot go with secret_seed. Leave one out.")
-    FedAvgOptions.parse(options.of_the_sum(), "its sum").check_combination()
+    options.of_the_sum().check_combination()
 
 
 def check_ridge_data(options: RidgeOptions, federation: Federation, scored: Indices, seed: int) -> None:
@@ -77,7 +78,7 @@ def check_ridge_data(options: RidgeOptions, federation: Federation, scored: Indi
     from baselines_fl.server.cohorts import population
     from baselines_fl.steps.accounting import check_delta
 
-    users = len(population(federation, FedAvgOptions(train_users=options.simulated_users or "all"), seed))
+    users = len(population(federation, options.of_the_sum(), seed))
     check_delta(options.delta, users)
     _check_secure_cohort(options.secure, min(users, options.cohort))
 

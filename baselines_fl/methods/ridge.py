@@ -8,34 +8,17 @@ the Frobenius norm. Users, and not examples, then count equally. With several la
 statistic is then clipped to that bound.
 """
 
-from collections.abc import Sequence
-from functools import partial
-from pathlib import Path
-from typing import Any
-
 import numpy as np
 import torch
 
-from baselines_fl.config.options import ModelOptions, RidgeOptions
-from baselines_fl.methods import linear_probe
-from baselines_fl.models import saved
-from baselines_fl.models.inference import predict
-from baselines_fl.models.networks.head import SCALE, Head, RegressionHead, StoredEmbeddings
-from baselines_fl.models.spec import ModelSpec
-from baselines_fl.server.federated_sum import FederatedSum
-from baselines_fl.server.secure_round import secure_warnings
-from baselines_fl.steps.step import UpdateStep
-from foundation_models.encoders.encoder import Encoder, Vectors
-from leaf_data.access import Access
+from baselines_fl.config.options import COUNTS_WEIGHT, RidgeOptions
+from baselines_fl.models.networks.head import SCALE
+from baselines_fl.models.public_model import PublicModel
+from baselines_fl.sites import Sites
+from baselines_fl.trained_model import TrainedModel
+from foundation_models.encoders.encoder import Vectors
 from leaf_data.examples import Examples
-from leaf_data.targets import Targets
-from silo_core.context import Context
-from silo_core.costs import user_costs
 from silo_core.metrics.metrics import Floats
-from silo_core.outcome import Outcome
-
-_COUNTS_WEIGHT = 0.5
-"""The class counts are sent scaled by this, so that they add little to the norm that the noise must hide."""
 
 
 class Statistic:
@@ -48,17 +31,15 @@ class Statistic:
         # A cell off the diagonal stands for two. So scaled, the triangle has the norm of the whole matrix.
         self._scales = np.where(rows == columns, 1, np.sqrt(2)).astype(np.float32)
 
-    @staticmethod
-    def bound(with_counts: bool) -> float:
-        """Return the largest norm of a user's mean statistic."""
-        return float(np.sqrt(2 + _COUNTS_WEIGHT**2 if with_counts else 2))
+    def __len__(self) -> int:
+        return len(self._cells) + (self._width + self._with_counts) * self._classes
 
     def of(self, vectors: Vectors, classes: Floats) -> Vectors:
         """Return the statistic, summed over these examples. `classes` has their labels as rows of 0 and 1."""
         targets = classes.astype(np.float32)
         parts = [(vectors.T @ vectors).ravel()[self._cells] * self._scales, (vectors.T @ targets).ravel()]
         if self._with_counts:
-            parts.append(_COUNTS_WEIGHT * targets.sum(axis=0))
+            parts.append(COUNTS_WEIGHT * targets.sum(axis=0))
         return np.concatenate(parts)
 
     def parts(self, statistic: Floats) -> tuple[Floats, Floats, Floats]:
@@ -76,90 +57,28 @@ class Statistic:
         values = values.clip(min=0) + penalty + noise * np.sqrt(self._width)
         weights = directions @ (directions.T @ moments / values[:, None])
         if self._with_counts:
-            counts = np.maximum(counts, max(noise, _COUNTS_WEIGHT))  # a count below the noise says nothing
+            counts = np.maximum(counts, max(noise, COUNTS_WEIGHT))  # a count below the noise says nothing
             weights *= counts.mean() / counts
         return np.asarray(weights)
 
 
-def sum_for(access: Access, options: RidgeOptions, seed: int, steps: Sequence[UpdateStep] = ()) -> FederatedSum:
-    """Return the federated sum that these options ask for."""
-    clip = {"clip": Statistic.bound(options.class_weights == "balanced")} if options.epsilon is not None else {}
-    return FederatedSum(access, seed, options.of_the_sum() | clip, steps, options.simulated_users)
+def fit(sites: Sites, options: RidgeOptions, public: PublicModel) -> TrainedModel:
+    """Sum the users' statistics, and solve for a linear head."""
+    targets, width, is_private = sites.targets, sites.vectors.width, options.epsilon is not None
+    statistic = Statistic(width, len(targets.classes), options.class_weights == "balanced")
 
+    def of_user(examples: Examples) -> Vectors:
+        summed = statistic.of(sites.vectors(examples), targets.matrix(examples.labels))
+        return summed / np.float32(max(1, len(examples))) if is_private else summed
 
-def sent_by_a_user(
-    statistic: Statistic, embeddings: StoredEmbeddings, targets: Targets, is_private: bool, examples: Examples
-) -> Vectors:
-    """Return the statistic of one user's examples: their sum, or under DP their mean."""
-    summed = statistic.of(embeddings(examples), targets.matrix(examples.labels))
-    return summed / np.float32(max(1, len(examples))) if is_private else summed
-
-
-def run(access: Access, options: RidgeOptions, encoder: Encoder, context: Context) -> Outcome:
-    """Sum the users' statistics, solve for a linear head, and predict with it."""
-    is_private, with_counts = options.epsilon is not None, options.class_weights == "balanced"
-    federated_sum, targets = sum_for(access, options, context.seed), access.targets
-
-    def train(folder: Path) -> Outcome:
-        embeddings = StoredEmbeddings(folder)
-        statistic = Statistic(embeddings.width, len(access.classes), with_counts)
-        of_user = partial(sent_by_a_user, statistic, embeddings, targets, is_private)
-        total, budget = federated_sum.of(of_user).double().numpy(), federated_sum.budget
-        noise = budget.multiplier * Statistic.bound(with_counts) if budget else 0
-        weights = statistic.solve(total, options.penalty, noise)
-        if access.kind.labels == "one":
-            head, weights = Head(access.classes, embeddings, embeddings.width), weights * targets.regression_scale
-        else:
-            head = RegressionHead(access.classes, embeddings, embeddings.width)
-        head.kind = access.kind
-        head.linear.weight.data.copy_(torch.from_numpy(weights.T / SCALE))  # a head multiplies its inputs by SCALE
-        model = options.model_dump(include=set(ModelOptions.model_fields))
-        spec = ModelSpec(access.kind, access.classes, ModelOptions(frozen=True, **model), context.seed)
-        outcome = _outcome(access, federated_sum, head, spec, len(total))
-        if options.secret_seed:
-            outcome.details["chance_to_be_drawn"] = federated_sum.cohorts.sampling_rate
-        if options.simulated_users:
-            outcome.remarks.append(f"as if the data had only {outcome.details['train_users']:,} users who can train")
-        if not (is_private or with_counts):
-            labels = federated_sum.federation.train(federated_sum.users).labels
-            outcome.details["label_prior"] = targets.shares(labels)
-        return outcome
-
-    inputs = {"training examples": federated_sum.federation.train(federated_sum.users).inputs()}
-    is_secret = bool(options.secret_seed) and federated_sum.cohorts.sampling_rate < 1
-    return linear_probe.run(access, encoder, options.max_examples, inputs, train, is_secret)
-
-
-def _outcome(access: Access, federated_sum: FederatedSum, head: Head, spec: ModelSpec, sent: int) -> Outcome:
-    """Return the head's predictions with their costs. The ledger adds the uploads, of `sent` numbers each."""
-    chances, federation, population = (
-        federated_sum.chances(),
-        federated_sum.federation,
-        federated_sum.cohorts.population,
-    )
-    width, size = head.linear.in_features, head.flat().nbytes
-    details: dict[str, Any] = {
-        "parameters": head.parameter_count,
-        "train_users": len(population),
-        "train_examples": round(chances @ federation.train_sizes),
-        "scored_users_who_may_train": int(np.isin(access.scored, population).sum()),
-        "mean_upload_bytes": (federated_sum.upload_bytes or 4 * sent) * float(chances[population].mean()),
-    }
-    if federated_sum.budget:
-        details |= federated_sum.budget.details(federation.has_made_users)
-    trained = (chances * federation.train_sizes)[access.scored]
-    return Outcome(
-        *predict(head, access.test_inputs()),
-        client_updates=round(chances.sum()),
-        user_costs=user_costs(
-            len(access.scored),
-            download_bytes=size,
-            storage_bytes=size,
-            memory_bytes=size + 4 * sent * (trained > 0),
-            training_flops=2 * width * (width + len(access.classes)) * trained,
-            inference_flops=2 * width * len(access.classes) * access.test_sizes,
-        ),
-        details=details,
-        warnings=secure_warnings(federated_sum.cohorts),
-        save_model=partial(saved.write, spec, head),
-    )
+    total, record = sites.sum(of_user, flops=2 * width * (width + len(targets.classes)))
+    noise = sites.budget.multiplier * (options.of_the_sum().clip or 0) if sites.budget else 0
+    weights = statistic.solve(total.double().numpy(), options.penalty, noise)
+    is_regression = targets.kind.labels != "one"
+    if not is_regression:
+        weights = weights * targets.regression_scale
+    head = public.learner(width, is_regression)
+    head.weights()["linear.weight"].copy_(torch.from_numpy(weights.T / SCALE))  # a head multiplies its inputs by SCALE
+    if options.simulated_users:
+        record.remarks.append(f"as if the data had only {record.details['train_users']:,} users who can train")
+    return TrainedModel(public, head, training=record, label_prior=record.details.get("label_prior"))

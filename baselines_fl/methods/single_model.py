@@ -1,49 +1,114 @@
-"""Ordinary training of one model in one place, which `local-only` and `central` share."""
+"""Ordinary training in one place: `central`, the upper bound of federated learning, and `local-only`, the lower."""
 
 import math
 from collections.abc import Callable, Iterator
 
+import numpy as np
 import torch
 
-from baselines_fl import costs
 from baselines_fl.client import optimisation
 from baselines_fl.config.job import decay
-from baselines_fl.config.options import AloneOptions
-from baselines_fl.config.training_setup import TrainingSetup
-from baselines_fl.models.learner import Classifier, Learner, finite
-from baselines_fl.models.spec import ModelSpec
-from baselines_fl.server import class_weights
+from baselines_fl.config.options import AloneOptions, CentralOptions
+from baselines_fl.costs import Training
+from baselines_fl.methods import rate_search
+from baselines_fl.models.inference import predict
+from baselines_fl.models.learner import Classifier, Learner, Weights, balancing, finite
+from baselines_fl.models.public_model import PublicModel
+from baselines_fl.server.cohorts import first_users
+from baselines_fl.trained_model import TrainedModel
 from foundation_models.training.randomness import seeded
 from leaf_data.access import Access
 from leaf_data.examples import Examples
+from leaf_data.federation.validation import tuning_examples, validation_of
 from silo_core.context import Context
+from silo_core.errors import MethodError
 from silo_core.runtime.clock import untimed
+from silo_core.runtime.progress import progress
 from silo_core.seeds import generator
 from silo_core.storage.checkpoints import Checkpoint
 
 
-def untrained(setup: TrainingSetup[AloneOptions]) -> tuple[ModelSpec, Learner]:
-    """Return the model before training, and its specification."""
-    access = setup.access
-    spec = ModelSpec(access.kind, access.classes, setup.options, setup.context.seed, template=setup.template)
+def fit_central(access: Access, options: CentralOptions, public: PublicModel) -> TrainedModel:
+    """Train one model on everyone's pooled examples, after tuning its learning rate if asked."""
+    context, federation = public.context, access.pooled_federation(options.max_examples)
+    users = first_users(federation, federation.population, options.train_users, context.seed)
+    if not len(pool := federation.train(users)):
+        raise MethodError("no user has a training example")
+    learner, metric = _untrained(public, {"training examples": pool}), access.targets.metric(context.metric)
+    start, rate = learner.flat(), options.learning_rate
+    record = Training(options.max_examples, {"train_examples": len(pool), "epochs": options.passes(len(pool))})
+
+    def train(examples: Examples, rate: float, title: str) -> bool:
+        learner.load_flat(start)
+        chosen = options.model_copy(update={"learning_rate": rate, "epochs": options.passes(len(examples))})
+        steps = chosen.epochs * math.ceil(len(examples) / options.batch_size)
+        with progress(title, steps, "steps", may_stop=True) as advance:
+            checkpoint = Checkpoint(context.checkpoints, f"{len(examples)} at {rate}")
+            _train(learner, examples, chosen, context, "", advance, checkpoint)
+        return finite(learner.flat())
+
+    def evaluate(rates: list[float]) -> tuple[list[float | None], int]:
+        validation, numbers = validation_of(federation), np.searchsorted(federation.population, users)
+        held_out, scores = tuning_examples(validation, numbers, 0), list[float | None]()
+        for number, tried in enumerate(rates if len(held_out) else [], 1):
+            is_finite = train(
+                validation.train(numbers), tried, f"{context.name}: trial {number} of {len(rates)}, rate {tried:g}"
+            )
+            scores.append(metric.of(predict(learner, held_out.inputs())[0], held_out.answers) if is_finite else None)
+        return scores, len(held_out)
+
+    if options.tune:
+        rate, details, _ = rate_search.search(rate, metric, evaluate)
+        record.details |= details
+    if not train(pool, rate, context.name):
+        raise MethodError("the model is not finite; lower learning_rate")
+    if options.train_users != "all":
+        record.details["train_users"] = len(users)
+    record.costs["upload_bytes"] = uploads = np.zeros(len(federation))  # users send their raw examples
+    uploads[access.scored] = access.pooled_bytes(options.max_examples) * np.isin(access.scored, users)
+    prior = access.targets.shares(pool.labels) if access.classes and options.class_weights == "none" else None
+    return TrainedModel(public, learner, training=record, label_prior=prior)
+
+
+def for_training_alone(access: Access, options: AloneOptions, public: PublicModel) -> TrainedModel:
+    """Return the model of `local-only`: the public weights, pretrained or seeded, which each user trains alone."""
+    parts = {"own examples": access.train_inputs(options.max_examples), "test inputs": access.test_inputs()}
+    return TrainedModel(
+        public, _untrained(public, parts), _Alone(options, public.context), Training(options.max_examples)
+    )
+
+
+class _Alone:
+    """Training from the public weights, as a way to personalise."""
+
+    def __init__(self, options: AloneOptions, context: Context) -> None:
+        self._options, self._context = options, context
+        self.max_examples, self.optimizer, self.batch_size = options.max_examples, options.optimizer, options.batch_size
+
+    def train(self, learner: Learner, user: str, examples: Examples, state: Weights) -> int:
+        _train(learner, examples, self._options, self._context, user)
+        return self._options.epochs * len(examples)
+
+
+def _untrained(public: PublicModel, parts: dict[str, Examples]) -> Learner:
+    learner = public.learner_for(parts)
     with untimed():
-        learner = spec.build(setup.pretrained, setup.context.device)
         torch.optim.AdamW(learner.parameters())  # the first optimiser takes seconds to import PyTorch's compiler
-    return spec, learner
+    return learner
 
 
-def fit(
+def _train(
     learner: Learner,
     examples: Examples,
     options: AloneOptions,
     context: Context,
     user: str,
-    advance: Callable[[int], None],
+    advance: Callable[[int], None] = lambda steps: None,
     checkpoint: Checkpoint | None = None,
-) -> bool:
-    """Train the learner in place, and return whether its weights stayed finite. `user` seeds the batches."""
-    if isinstance(learner, Classifier) and options.class_weights == "balanced" and len(examples):
-        learner.class_weights = class_weights.balancing(examples.labels, learner.classes)
+) -> None:
+    """Train the learner in place. `user` seeds the batches."""
+    if isinstance(learner, Classifier) and options.class_weights == "balanced":
+        learner.class_weights = balancing(learner.targets.counts(examples.labels))
     random = generator(context.seed, "batches alone", user)
     total = options.epochs * math.ceil(len(examples) / options.batch_size)
 
@@ -55,9 +120,3 @@ def fit(
 
     with seeded(context.device, context.seed, "dropout alone", user):
         optimisation.take_steps(learner.train(), steps(), options.optimizer, checkpoint=checkpoint)
-    return finite(learner.flat())
-
-
-def details(access: Access, learner: Learner) -> dict[str, int]:
-    """Return the details that both methods report."""
-    return {**costs.size_details(learner), "truncated_inputs": learner.truncated(access.test_inputs())}

@@ -8,7 +8,6 @@ from numpy.typing import NDArray
 
 from baselines_fl.models.learner import Learner
 from leaf_data.examples import Examples
-from silo_core.runtime.clock import metered
 
 Answers = tuple[list[str], NDArray[np.floating] | None]
 """Predictions and, for classes, log-probabilities."""
@@ -18,8 +17,7 @@ Answers = tuple[list[str], NDArray[np.floating] | None]
 def predict(learner: Learner, inputs: Examples) -> Answers:
     """Return the learner's predictions for these inputs, computed in chunks that fit in memory."""
     learner.eval()
-    with metered("predictions", len(inputs)):
-        return joined([learner.predict(part) for part in inputs.chunks(learner.examples_at_once)])
+    return joined([learner.predict(part) for part in inputs.chunks(learner.examples_at_once)])
 
 
 def joined(parts: Sequence[Answers]) -> Answers:

@@ -172,6 +172,11 @@ def _views(flat: Tensor, like: Weights) -> Weights:
     return {name: part.view(value.shape) for (name, value), part in zip(like.items(), parts, strict=True)}
 
 
+def balancing(counts: np.ndarray) -> list[float]:
+    """Return a weight for each class's loss, inversely proportional to its number of examples."""
+    return list((counts.sum() / (np.count_nonzero(counts) * counts.clip(min=1))).tolist())
+
+
 class Classifier(Learner):
     """A learner that predicts a class. A subclass defines only `logits`."""
 

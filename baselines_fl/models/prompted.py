@@ -10,12 +10,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 from scipy.special import log_softmax
 
 from baselines_fl.models.spec import ModelSpec
 from foundation_models import readability
 from foundation_models.encoders.encoder import Encoder, Inputs, Vectors, unit
+from foundation_models.encoders.options import open_encoder
 from foundation_models.language.cached import CachedModel
 from foundation_models.language.interface import Request
 from foundation_models.language.opening import open_model
@@ -24,7 +24,6 @@ from prompts.fitting import SPARE_TOKENS, Fitted, Fitter
 from prompts.spellings import spellings, summed
 from prompts.template import Shot, Template
 from silo_core.context import Context
-from silo_core.costs import UserCosts, frozen_model_costs, user_costs
 from silo_core.errors import MethodError
 from silo_core.runtime.clock import untimed
 
@@ -76,33 +75,27 @@ class ZeroShotPrompts:
         return [Request(self.fitted(text).prompt, self.continuations) for text in texts]
 
 
-class PromptEncoder:
-    """Stands in for an `Encoder`. A text's vector is the model's state, followed by each class's zero-shot score."""
+class PromptEncoder(Encoder):
+    """A language model as an encoder. A text's vector is its state, followed by each class's zero-shot score."""
 
-    def __init__(
-        self,
-        name: str,
-        folder: Path,
-        template: Template,
-        classes: Sequence[str],
-        max_tokens: int,
-        context: Context,
-        precision: str | None = None,
-    ) -> None:
-        options = LanguageModelOptions.parse({"model": name, "precision": precision or "float32"}, name)
+    def __init__(self, spec: ModelSpec, folder: Path, context: Context) -> None:
+        name, template, max_tokens = spec.options.model, spec.template, spec.options.max_tokens
+        assert template
+        super().__init__(name, folder, context)
+        options = LanguageModelOptions.parse({"model": name, "precision": spec.options.precision}, name)
         with open_model(options, folder, context.device) as model:
             self._model: Any = model
-        self._prompts = ZeroShotPrompts(model, template, classes, max_tokens)
+        self._prompts = ZeroShotPrompts(model, template, spec.classes, max_tokens)
         self._cached = CachedModel(model, context, keep_states=True)
         self.identity = (model.identity, template.model_dump_json(), max_tokens)
         self.result_cache = self._cached.result_cache
-        self.truncated = 0
-        """How many inputs of the last call of `embed` were truncated."""
 
-    def embed(self, inputs: Inputs, what: str) -> Vectors:
+    def _embed(self, inputs: Inputs, what: str) -> Vectors:
         """Return a row for each input: its centred state as a unit vector, then the classes' log-probabilities."""
+        if not inputs.texts:
+            return np.zeros((0, 0), np.float32)
         answers = self._cached.score_with_states(self._prompts.requests(inputs.texts), what)
-        self.truncated = sum(self._prompts.fitted(text).clipped for text in inputs.texts)
+        self._truncated.update(text for text in inputs.texts if self._prompts.fitted(text).clipped)
         scores = log_softmax([summed(np.array(row), self._prompts.spellings) for row, _ in answers], axis=1)
         states = unit(np.array([state for _, state in answers]) - self._centre)
         return np.hstack([states, scores.clip(min=LEAST_SCORE)], dtype=np.float32)
@@ -126,20 +119,9 @@ class PromptEncoder:
         lengths = [self._model.count(request.prompt) for request in self._prompts.requests(inputs.texts)]
         return np.asarray(self._model.shape.flops(lengths, sum(map(self._model.count, self._prompts.continuations))))
 
-    def costs(self, training: ArrayLike, inference: np.ndarray) -> UserCosts:
-        """Return each user's costs of using the model, given their FLOPs for training and for inference."""
-        sizes = frozen_model_costs(self._model.weight_bytes) | {"memory_bytes": self.facts()["model_bytes"]}
-        return user_costs(len(inference), training_flops=training, inference_flops=inference, **sizes)
 
-
-def frozen_encoder(spec: ModelSpec, folder: Path, context: Context) -> Encoder | PromptEncoder:
-    """Return the frozen model below a saved head."""
-    options, images = spec.options, spec.kind.inputs == "image"
-    if options.prompted and spec.template:
-        return PromptEncoder(
-            options.model, folder, spec.template, spec.classes, options.max_tokens, context, options.precision
-        )
-    # A saved model that names no text prefix had none. None would select the encoder's usual one.
-    return Encoder(
-        options.model, folder, images, options.size(images), context, options.prefix or "", options.precision
-    )
+def frozen_encoder(spec: ModelSpec, folder: Path, context: Context) -> Encoder:
+    """Return the frozen model below a head."""
+    if spec.options.prompted:
+        return PromptEncoder(spec, folder, context)
+    return open_encoder(spec.kind.inputs, spec.options.model, folder, spec.options.model_dump(), context)

@@ -1,118 +1,116 @@
 """A trained model as files: `model.safetensors`, and in `model.json` what is needed to build it again."""
 
-import json
 from pathlib import Path
 
 import torch
+from pydantic import BaseModel
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save
 
 from baselines_fl.config.options import ModelOptions
 from baselines_fl.model_families import public_model
-from baselines_fl.models.learner import Learner
-from baselines_fl.models.networks.head import Head, RegressionHead
-from baselines_fl.models.prompted import frozen_encoder
+from baselines_fl.models.learner import Learner, Pooling
+from baselines_fl.models.networks.head import RegressionHead
+from baselines_fl.models.public_model import PublicModel
 from baselines_fl.models.spec import ModelSpec
-from foundation_models.encoders.image_models import obtain_image_model
-from foundation_models.encoders.prefixes import prefix_for
-from foundation_models.hub import commit_of, obtain, obtain_commit
+from foundation_models.encoders.options import obtain_for
+from foundation_models.hub import commit_of, obtain_commit
 from foundation_models.weights import weights_checksum
 from leaf_data.kinds import Kind
 from prompts.template import Template
 from silo_core.context import Context
 from silo_core.errors import InputError, MethodError, first_line
-from silo_core.plugins import is_import_path
+from silo_core.plugins import require_trust
+from silo_core.storage import migrations
 from silo_core.storage.files import atomic, checksum, write_text
+from silo_core.storage.stored import COPY_AGAIN, FORMAT, read_stored
 
-FORMAT, WEIGHTS, DESCRIPTION = 1, "model.safetensors", "model.json"
+WEIGHTS, DESCRIPTION = "model.safetensors", "model.json"
 
 
-def write(spec: ModelSpec, learner: Learner, folder: Path) -> None:
+class _Description(BaseModel):
+    """The content of `model.json`: the fields of a `ModelSpec`, and what identifies the weights."""
+
+    format: int = FORMAT
+    kind: Kind
+    classes: list[str]
+    options: ModelOptions
+    seed: int
+    fixed_statistics: bool
+    pooling: Pooling | None = None
+    template: Template | None = None
+    regression: bool = False
+    """Whether it is a `RegressionHead`."""
+    checksum: str | None = None
+    public_revision: str | None = None
+    public_checksum: str | None = None
+
+
+def write(public: PublicModel, learner: Learner, folder: Path) -> None:
     """Save a model in `folder`. Only trained weights are stored; the rest follows from the public model and seed."""
-    weights = {
-        name: value.cpu().clone(memory_format=torch.contiguous_format) for name, value in learner.weights().items()
-    }
-    with atomic(folder / WEIGHTS) as temporary:
-        temporary.write_bytes(save(weights))
-    options = spec.options.model_dump(include=set(ModelOptions.model_fields))
-    stored = {"format": FORMAT, **vars(spec), "options": options, "checksum": checksum(folder / WEIGHTS)}
-    if base := pretrained_folder(spec, offline=True):
-        stored |= {"public_revision": commit_of(base), "public_checksum": weights_checksum(base)}
+    write_tensors(learner.weights(), folder / WEIGHTS)
+    spec, base = public.spec, public.folder
     # Defaults are stored too, so that the model stays the same if a default changes.
-    if (
-        spec.options.frozen
-        and not spec.options.prompted
-        and (prefix := prefix_for(spec.options.model, spec.options.prefix))
-    ):
-        options["prefix"] = prefix
-    del stored["pooling"], stored["template"]
-    if spec.template and spec.family.uses_template:
-        stored["template"] = spec.template.model_dump()
-    if learner.built_in and hasattr(learner, "pooling"):
-        stored["pooling"] = learner.pooling
-    if isinstance(learner, RegressionHead):
-        stored["regression"] = True
+    options = spec.options.model_dump(include=set(ModelOptions.model_fields))
+    described = vars(spec) | {
+        "options": options | {"prefix": public.encoder.prefix if public.encoder else ""},
+        "pooling": getattr(learner, "pooling", None) if learner.built_in else None,
+        "template": spec.template if spec.family.uses_template else None,
+        "regression": isinstance(learner, RegressionHead),
+        "checksum": checksum(folder / WEIGHTS),
+        "public_revision": base and commit_of(base),
+        "public_checksum": base and weights_checksum(base),
+    }
     learner.export(folder)
-    write_text(folder / DESCRIPTION, json.dumps(stored, indent=1) + "\n")
+    write_text(folder / DESCRIPTION, _Description(**described).model_dump_json(indent=1, exclude_none=True) + "\n")
 
 
-def read(folder: Path, *, offline: bool, trust_code: bool, use_cache: bool = False) -> tuple[ModelSpec, Learner]:
-    """Load the model in `folder`, and return its specification and the learner. Raise `InputError` if that fails."""
+def read(folder: Path, context: Context, *, offline: bool, trust_code: bool) -> tuple[PublicModel, Learner]:
+    """Load the model in `folder`, and return what it builds on and the learner. Raise `InputError` if that fails."""
+    stored = read_stored(folder / DESCRIPTION, _Description, COPY_AGAIN, migrations.trained_model)
+    weights = read_tensors(folder / WEIGHTS)
+    if stored.checksum not in (None, checksum(folder / WEIGHTS)):
+        raise InputError(f"{folder / WEIGHTS} is damaged: it is not the file that was saved. {COPY_AGAIN}")
+    require_trust([stored.options.model], trust_code, f"Loading {folder}")
+    spec = ModelSpec(**{name: getattr(stored, name) for name in ModelSpec.__dataclass_fields__})
     try:
-        stored = json.loads((folder / DESCRIPTION).read_bytes())
-        if stored["format"] > FORMAT:
-            raise InputError(f"{folder} has format {stored['format']}, and this Silobench reads up to {FORMAT}.")
-        options = ModelOptions.parse(stored["options"], str(folder / DESCRIPTION))
-        # A model whose file names no pooling was trained on its first token.
-        pooling = stored.get("pooling", "first")
-        template = Template.parse(stored["template"], str(folder / DESCRIPTION)) if "template" in stored else None
-        kind, fixed_statistics = Kind(stored["kind"]), stored["fixed_statistics"]
-        spec = ModelSpec(kind, stored["classes"], options, stored["seed"], fixed_statistics, pooling, template)
-        if stored.get("checksum") not in (None, checksum(folder / WEIGHTS)):
-            raise InputError(f"{folder / WEIGHTS} is damaged: it is not the file that was saved. Copy it again.")
-        weights = load_file(folder / WEIGHTS)
-    except InputError:
-        raise
-    except (OSError, ValueError, KeyError, TypeError, SafetensorError) as error:
-        raise InputError(f"{folder} holds no whole saved model: {first_line(error)}.") from error
-    if is_import_path(options.model) and not trust_code:
-        raise InputError(
-            f"Loading {folder} would import and run {options.model}. Allow that with trust_code=True or --trust-code."
-        )
-    try:
-        base = _as_trained(spec, stored.get("public_revision"), stored.get("public_checksum"), offline)
+        public = PublicModel(spec, _as_trained(spec, stored, offline), context)
     except MethodError as error:
         raise InputError(f"{folder} builds on a public model, and {error}.") from error
-    if options.frozen and base:
-        encoder = frozen_encoder(spec, base, Context(options.model, use_cache=use_cache))
-        width = next((value.shape[-1] for key, value in weights.items() if key.endswith("weight")), 1)
-        head = (RegressionHead if stored.get("regression") else Head)(
-            spec.classes, lambda inputs: encoder.embed(inputs, "inputs").copy(), width, options.prompted
-        )
-        head.kind = spec.kind
-        learner: Learner = head
-    else:
-        learner = spec.build(base, "cpu")
+    width = next((value.shape[-1] for key, value in weights.items() if key.endswith("weight")), 1)
+    learner = public.learner(width + spec.options.prompted * len(spec.classes), stored.regression)
     if {key: value.shape for key, value in learner.weights().items()} != {k: v.shape for k, v in weights.items()}:
         raise InputError(f"The weights in {folder} do not fit the model that {DESCRIPTION} describes.")
     learner.load(weights)
-    return spec, learner.eval()
+    return public, learner.eval()
 
 
-def pretrained_folder(spec: ModelSpec, offline: bool) -> Path | None:
-    """Return the folder of the pretrained model on which a model builds, if it does."""
-    name = public_model(spec.options, spec.kind)
-    return (obtain_image_model if spec.kind.inputs == "image" else obtain)(name, offline=offline) if name else None
+def write_tensors(tensors: dict[str, torch.Tensor], path: Path) -> None:
+    """Write named tensors as a safetensors file."""
+    copies = {
+        name: value.detach().cpu().clone(memory_format=torch.contiguous_format) for name, value in tensors.items()
+    }
+    with atomic(path) as temporary:
+        temporary.write_bytes(save(copies))
 
 
-def _as_trained(spec: ModelSpec, commit: str | None, expected: str | None, offline: bool) -> Path | None:
-    """Return that folder with the weights that training used. On others, the trained weights would mean nothing."""
-    base = pretrained_folder(spec, offline)
-    if base is None or expected is None or weights_checksum(base) == expected:
+def read_tensors(path: Path) -> dict[str, torch.Tensor]:
+    """Return the tensors that `write_tensors` wrote. Raise `InputError` if the file is missing or damaged."""
+    try:
+        return load_file(path)
+    except (OSError, SafetensorError) as error:
+        raise InputError(f"{path} is missing or damaged: {first_line(error)}. {COPY_AGAIN}") from error
+
+
+def _as_trained(spec: ModelSpec, stored: _Description, offline: bool) -> Path | None:
+    """Return the pretrained model with the weights that training used. On others, the trained ones mean nothing."""
+    if (name := public_model(spec.options, spec.kind)) is None:
+        return None
+    base = obtain_for(spec.kind.inputs, name, offline=offline)
+    if stored.public_checksum in (None, weights_checksum(base)):
         return base
-    name = public_model(spec.options, spec.kind)
-    if name and commit and commit_of(base) not in (None, commit):
-        base = obtain_commit(base, commit, offline=offline)
-        if weights_checksum(base) == expected:
+    if stored.public_revision and commit_of(base) not in (None, stored.public_revision):
+        base = obtain_commit(base, stored.public_revision, offline=offline)
+        if weights_checksum(base) == stored.public_checksum:
             return base
     raise MethodError(f"the weights of {name} in {base} are not those with which it was trained")

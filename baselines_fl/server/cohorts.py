@@ -33,7 +33,7 @@ def population(federation: Federation, options: FedAvgOptions, seed: int) -> Ind
         users = users[~np.isin(federation.names(users), read_users(Path(options.without)))]
     if not len(users):
         raise InputError("No user who takes part has a training example.")
-    return first_users(federation, users, options.train_users, seed)
+    return first_users(federation, users, options.most_users, seed)
 
 
 def first_users(federation: Federation, users: Indices, most: Cap, seed: int) -> Indices:
@@ -44,13 +44,9 @@ def first_users(federation: Federation, users: Indices, most: Cap, seed: int) ->
 
 
 class Cohorts:
-    """The cohort of each round: the users who are drawn to train in it.
+    """The cohort of each round: the users who are drawn to train in it."""
 
-    Under DP, or with `independently`, each user is drawn independently of the others (Poisson sampling).
-    """
-
-    def __init__(self, federation: Federation, options: FedAvgOptions, seed: int, independently: bool = False) -> None:
-        self._independently = independently or options.private
+    def __init__(self, federation: Federation, options: FedAvgOptions, seed: int) -> None:
         self.population = population(federation, options, seed)
         self.size = min(options.cohort, len(self.population))
         """The number of users in a round. Under DP it is the expected number."""
@@ -61,7 +57,7 @@ class Cohorts:
         """Return a round's cohort, sorted."""
         random, users = self.generators("cohort", round_number), len(self.population)
         # A binomial size and then a uniform draw is Poisson sampling, without a random number for each user.
-        size = random.binomial(users, self.sampling_rate) if self._independently else self.size
+        size = random.binomial(users, self.sampling_rate) if self.options.draws_independently else self.size
         return sorted(self.population[random.choice(users, size, replace=False)].tolist())
 
     def answering(self, round_number: int, cohort: list[int]) -> list[int]:
@@ -74,7 +70,7 @@ class Cohorts:
     def chance_of_one_answer(self) -> float:
         """Return the probability that exactly one user answers in a round. It follows from public numbers alone."""
         users, chance = self.size, 1 - self.options.dropouts
-        if self._independently:
+        if self.options.draws_independently:
             users, chance = len(self.population), chance * self.sampling_rate
         return float(users * chance * (1 - chance) ** (users - 1))
 

@@ -1,7 +1,7 @@
-"""An observer on the server, with which an audit sees what the server receives. It changes nothing."""
+"""An observer on the server, with which an audit sees what the server receives."""
 
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from torch import Tensor
 
@@ -21,15 +21,18 @@ class Received:
 
 @dataclass(frozen=True)
 class ServerObserver:
-    """Asks for some users' updates."""
+    """What an audit sees of a training, and the canaries that it plants."""
 
-    wanted: Mapping[int, Collection[int]]
-    """The users to observe, by round."""
-    receive: Callable[[Received], None]
+    wanted: Mapping[int, Collection[int]] = field(default_factory=dict)
+    """The users whose updates go to `receive`, by round."""
+    receive: Callable[[Received], None] = lambda received: None
+    after_round: Callable[[int, Tensor], None] = lambda number, weights: None
+    canaries: Mapping[int, Callable[[int], Tensor]] = field(default_factory=dict)
+    """Users who send what their function gives for a round's number, in place of their update."""
 
     def wants(self, round_number: int, user: int) -> bool:
         """Return whether this update is observed."""
         return user in self.wanted.get(round_number, ())
 
 
-NOBODY = ServerObserver({}, lambda received: None)
+NOBODY = ServerObserver()

@@ -14,16 +14,18 @@ from baselines_fl.client.records import ALL_WEIGHTS, reply_content, to_flat, to_
 from baselines_fl.client.states import ClientStates
 from baselines_fl.client.trainer import ClientUpdate, Trainer, TrainRequest, client_failure
 from baselines_fl.config.federated_options import MEAN_STRATEGIES
+from baselines_fl.config.options import FedAvgOptions
 from baselines_fl.models.learner import finite
 from baselines_fl.server.cohorts import Cohorts
 from baselines_fl.server.observer import NOBODY, Received, ServerObserver
 from baselines_fl.server.secure_round import SecureRound
 from baselines_fl.server.usage import UsageCounts
-from baselines_fl.steps import attacks
+from baselines_fl.steps import attackers, attacks
 from baselines_fl.steps.accounting import Budget
 from baselines_fl.steps.noise import NoisyMean
 from baselines_fl.steps.pipeline import Pipeline
 from baselines_fl.steps.step import Aggregator, StepContext, Weighted
+from leaf_data.federation.federation import Federation
 from leaf_data.grouping import Indices
 from silo_core.errors import MethodError, first_line
 from silo_core.plugins import is_import_path
@@ -42,7 +44,7 @@ class Engine:
     in_process: bool
 
 
-@dataclass(frozen=True)
+@dataclass
 class Roles:
     """Which users train in each round, which are evaluated, and which attack."""
 
@@ -51,6 +53,12 @@ class Roles:
     attackers: Indices
     observer: ServerObserver = NOBODY
     """Sees some of the updates, in an audit."""
+
+
+def assign_roles(federation: Federation, options: FedAvgOptions, scored: Indices, seed: int) -> Roles:
+    """Return which users train in each round, which are evaluated, and which attack."""
+    cohorts = Cohorts(federation, options, seed)
+    return Roles(cohorts, scored, attackers.choose(federation, cohorts.population, scored, options.attackers, seed))
 
 
 class RoundRunner:
@@ -154,7 +162,8 @@ class RoundRunner:
         the aggregator ignores the examples.
         """
         trainer, clipping = self._trainer, self.pipeline.clipping
-        sharing = [user for user in users if trainer.takes_one_step(user)] if self._may_fuse else []
+        real = [user for user in users if user not in self._observer.canaries] if self._may_fuse else []
+        sharing = [user for user in real if trainer.takes_one_step(user)]
         if not sharing:
             return [], users
         examples = int(trainer.sizes[sharing].sum())
@@ -232,6 +241,7 @@ class RoundRunner:
             scored=user in self._scored,
             attack_scale=scale if user in self._attackers else None,
             state=self.states.get(user),
+            forged=self._observer.canaries[user](number) if user in self._observer.canaries else None,
         )
 
     def _attack_scale(self, users: list[int]) -> float | None:

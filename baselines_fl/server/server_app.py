@@ -5,7 +5,6 @@ import random
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from flwr.app import ArrayRecord
@@ -23,6 +22,7 @@ from baselines_fl.server.server_checkpoint import ServerCheckpoint
 from baselines_fl.server.usage import UsageCounts
 from baselines_fl.steps.accounting import Budget
 from silo_core.runtime.memory import keep_freed, tidy
+from silo_core.runtime.progress import progress
 from silo_core.seeds import derive
 
 Observer = Callable[[int, list[int], Tensor], None]
@@ -48,13 +48,9 @@ def serve(
     engine: Engine,
     roles: Roles,
     budget: Budget | None,
-    observe: Observer,
-    notes: dict[str, Any] | None = None,
+    observe: Observer = lambda number, cohort, weights: None,
 ) -> TrainingResult:
-    """Run all rounds, from the learner's present weights or from the job's checkpoint.
-
-    `notes` is a dictionary of the observer's, which is saved in the checkpoint and restored in place.
-    """
+    """Run all rounds, from the learner's present weights or from the job's checkpoint."""
     job = trainer.job
     # Flower would print ten lines a round.
     logging.getLogger("flwr").setLevel(logging.CRITICAL)
@@ -62,7 +58,7 @@ def serve(
     runner = RoundRunner(trainer, engine, roles, budget)
     grid, strategy = CohortGrid(runner), strategies.build(job.options, roles.cohorts.size, job.context.seed)
     result = TrainingResult(trainer.learner.flat(), runner.usage, runner.states, runner.warnings, peers={})
-    checkpoint = ServerCheckpoint(job, strategy, runner, {} if notes is None else notes)
+    checkpoint = ServerCheckpoint(job, strategy, runner)
     done, start, resumed = checkpoint.restore(runner.initial_record())
     grid.cohort = roles.cohorts(done) if done else []
 
@@ -73,6 +69,8 @@ def serve(
             raise Diverged(f"the model is not finite after round {number}; lower the learning rates")
         if number:
             observe(number, grid.cohort, weights)
+            roles.observer.after_round(number, weights)
+            advance(1 if rounds_since_start else done)
         if rounds_since_start:
             checkpoint.offer(number, arrays)
         tidy()
@@ -83,7 +81,8 @@ def serve(
                 strategy.client_learning_rate = job.learning_rate(number + 1)
 
     try:
-        with _restoring_globals(), np.errstate(over="ignore", invalid="ignore"):
+        bar = progress(job.context.name, job.options.rounds, "rounds", may_stop=True)
+        with bar as advance, _restoring_globals(), np.errstate(over="ignore", invalid="ignore"):
             resumed.start(
                 grid, start, job.options.rounds - done, train_config=checkpoint.config, evaluate_fn=after_round
             )

@@ -15,10 +15,10 @@ from silo_core.storage.checkpoints import Checkpoint
 
 
 class ServerCheckpoint:
-    """Saves and restores the server's state. `notes` holds an observer's plain values, and is restored in place."""
+    """Saves and restores the server's state."""
 
-    def __init__(self, job: Job, strategy: Strategy, runner: RoundRunner, notes: dict[str, Any]) -> None:
-        self._job, self._strategy, self._runner, self._notes = job, strategy, runner, notes
+    def __init__(self, job: Job, strategy: Strategy, runner: RoundRunner) -> None:
+        self._job, self._strategy, self._runner = job, strategy, runner
         self._checkpoint = Checkpoint(job.checkpoints, "server")
         self.config = ConfigRecord()
         """The settings that the strategy sends with the weights. It may change them from round to round."""
@@ -32,7 +32,6 @@ class ServerCheckpoint:
             return 0, arrays, self._strategy
         self._runner.usage.restore(state["usage"])
         self._runner.pipeline.restore(deserialise(state["steps"]))
-        self._notes.update(state["notes"])
         self.config = deserialise(state["config"])
         notice(f"{self._job.context.name}: going on after round {state['round']:,}.")
         resumed = _ResumedStrategy(deserialise(state["strategy"], self._strategy), state["round"])
@@ -46,7 +45,6 @@ class ServerCheckpoint:
             parts = {"arrays": arrays, "strategy": self._strategy, "config": self.config, "steps": steps}
             return {name: serialise(part) for name, part in parts.items()} | {
                 "round": number,
-                "notes": self._notes,
                 "states": self._runner.states.state(),
                 # With a secret seed, which users were drawn is never stored.
                 "usage": self._runner.usage.state(anonymous=bool(self._job.options.secret_seed)),

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from baselines_fl.config.options import FedAvgOptions
 from baselines_fl.server.cohorts import Cohorts
 from baselines_fl.server.secure_round import SecureRound, expected_key_bytes
 from leaf_data.grouping import Indices
@@ -57,10 +56,12 @@ class UsageCounts:
             getattr(self, name)[users] += getattr(trial, name)
         self.trial_uploads += int(trial.uploads.sum())
 
-    def anonymise(
-        self, cohorts: Cohorts, attackers: Indices, options: FedAvgOptions, sizes: Indices, size: int
-    ) -> None:
-        """Replace the real counts by expected ones, since they would reveal who was drawn from a secret seed."""
+    def anonymise(self, cohorts: Cohorts, attackers: Indices, sizes: Indices, size: int) -> None:
+        """Replace the real counts by expected ones, since they would reveal who was drawn from a secret seed.
+
+        `sizes` has each user's examples in a round, and `size` is the bytes of an update.
+        """
+        options = cohorts.options
         self.downloads = np.zeros_like(self.downloads)
         self.downloads[cohorts.population] = options.rounds * cohorts.sampling_rate
         self.uploads = self.downloads * (1 - options.dropouts)

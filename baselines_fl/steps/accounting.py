@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any
 
-from baselines_fl.config.options import FedAvgOptions
+from baselines_fl.config.options import FedAvgOptions, SumOptions
 from silo_core.errors import InputError
 from silo_core.privacy import PrivateRelease, accountant, compose
 
@@ -73,7 +73,7 @@ class Budget:
 
     def spent(self, rounds: int) -> float:
         """Return the epsilon after so many rounds."""
-        return compose([self.release(rounds)])[0]
+        return compose((self.release(rounds),))[0]
 
 
 def check_delta(delta: float | None, users: int) -> None:
@@ -96,7 +96,7 @@ def budget(
     delta, sampling_rate = options.delta or min(1e-5, 0.1 / users), min(1.0, options.cohort / users)
     # `users` is counted after the limit `train_users`. If it reaches that limit, removing one user lets another in.
     replacement = has_holdout or options.train_users == users
-    with_counts = options.class_weights == "balanced"
+    with_counts = options.class_weights == "balanced" and not isinstance(options, SumOptions)  # a sum includes them
     selection = _SELECTION_USERS * users if selects_classes else None
     found = _calibrated(options.epsilon, delta, sampling_rate, options.rounds, with_counts, replacement, selection)
     return replace(found, is_seeded=not options.secret_seed)

@@ -11,6 +11,7 @@ With secure aggregation the client clips and masks last, and the server gets onl
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -27,12 +28,12 @@ from silo_core.errors import InputError
 
 
 class Pipeline:
-    """The update steps that some options ask for. `custom` replaces those that the option `steps` names."""
+    """The update steps that some options ask for."""
 
-    def __init__(self, options: FedAvgOptions, ghost_clipping: bool, custom: Sequence[UpdateStep] = ()) -> None:
+    def __init__(self, options: FedAvgOptions, ghost_clipping: bool) -> None:
         self._options = options
         self.steps: list[UpdateStep] = [Attack(options.attack)] if options.attackers else []
-        self.steps += custom or _custom_steps(options)
+        self.steps += _custom_steps(options)
         self.clipping = Clipping(options, ghost_clipping) if options.clip or options.private else None
         if options.secure:
             _refuse_server_steps(self.steps)
@@ -49,6 +50,12 @@ class Pipeline:
     def codec(self, size: int) -> Codec:
         """Return the encoding of an update with `size` values."""
         return Codec(size, self._options.top_k, self._options.bits)
+
+    def update_bytes(self, size: int) -> int:
+        """Return the bytes of an encoded update with `size` values, which are the same for every client."""
+        if self._options.secure:
+            return 4 * (size + 1)  # one more integer says whether a value was cut
+        return len(self.codec(size).encode(np.zeros(size, np.float32), np.random.default_rng(0)))
 
     def on_examples(self, examples: Examples, where: StepContext) -> Examples:
         """Return the examples that a client trains on."""

@@ -8,7 +8,7 @@ from typing import Any
 
 from baselines_fl.config.options import ModelOptions
 from baselines_fl.model_families import is_pretrained
-from baselines_icl.options import AdaptedOptions, PromptOptions, SimilarityOptions
+from baselines_icl.options import PromptOptions, SimilarityOptions, WrapperOptions
 from foundation_models.encoders.options import EncoderOptions
 from foundation_models.languages import foreign_language, knows_only_english
 from foundation_models.readability import MULTILINGUAL_ENCODER
@@ -36,7 +36,7 @@ def language_of(federation: Federation) -> str | None:
 
 def defaults(options: Options, kind: Kind, language: str | None, chosen: Collection[str]) -> dict[str, Any]:
     """Return the defaults of a method's encoder and length for own texts. `chosen` are options to leave alone."""
-    if not isinstance(options, EncoderOptions | AdaptedOptions | PromptOptions | ModelOptions):
+    if not isinstance(options, EncoderOptions | WrapperOptions | PromptOptions | ModelOptions):
         return {}
     found: dict[str, Any] = {}
     if language:
@@ -64,7 +64,7 @@ def are_cut_alike(texts: Sequence[str], max_tokens: int, model: Path | None) -> 
     """Return whether most of the different texts equal another once cut. Without a `model`, words are the tokens."""
     distinct = list(set(texts))
     if model:
-        from foundation_models.encoders.encoder import reading_length, tokenizer_of
+        from foundation_models.encoders.text_encoder import reading_length, tokenizer_of
 
         tokenizer = tokenizer_of(model)
         length = min(max_tokens, reading_length(model, tokenizer))

@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from benchmarks.config.settings import Settings
+from benchmarks.config.settings import Settings, resolve
 from benchmarks.data import own_texts
 from benchmarks.data.task_template import declared_classes, template_of, wording_notes
 from benchmarks.declarations import Task
@@ -22,6 +22,7 @@ from leaf_data.options import DEMO, DataOptions
 from leaf_data.readers.corpus import Corpus, describe_dropped
 from prompts.template import Template
 from reports.store.results import DataFacts
+from reports.store.run import SETTINGS, Run, results_of
 from silo_core.errors import InputError, first_line, listed
 from silo_core.storage.cache import cached_folder, digest
 from silo_core.storage.files import write_text
@@ -176,6 +177,19 @@ def load(settings: Settings, *, offline: bool, demo_allowed: bool = True) -> Tas
     return TaskData(
         name, corpus.synthetic, notes, options, federation, template, columns, corpus.encodings, path, declared
     )
+
+
+def of_run(run: Run, given: Mapping[str, Any], *, offline: bool) -> tuple[Settings, TaskData]:
+    """Read a stored run's data again, and return it with the run's settings. `given` may say where the data is now."""
+    remedy = "Say where the run's data is: with --data, or in Python with data=."
+    try:
+        settings = resolve(None, methods=["user-majority"], config=run.folder / SETTINGS, given=given, offline=offline)
+        data = load(settings, offline=offline)
+    except InputError as error:
+        raise InputError(f"The data of {run.folder} cannot be read again. {error} {remedy}") from error
+    if data.federation.fingerprint != results_of(run).data.fingerprint:
+        raise InputError(f"The data or its split is no longer that of {run.folder}. {remedy}")
+    return settings, data
 
 
 def _source(task: Task) -> Source:

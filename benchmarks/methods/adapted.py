@@ -1,39 +1,48 @@
-"""The method `adapted`, which wraps any method that gives label scores."""
+"""Methods that pair any shared model that gives label scores with a way to personalise it. `adapted` is one."""
 
-from typing import TYPE_CHECKING
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any
 
-from baselines_icl.options import AdaptedOptions
+from baselines_icl.options import AdaptedOptions, WrapperOptions
 from benchmarks.declarations import Assignment, Method, Needs, Part
 from leaf_data.kinds import CLASSIFICATION, Kind
 from silo_core.outcome import Outcome
 from silo_core.privacy import Privacy
-from silo_core.workload import Workload
-
-if TYPE_CHECKING:
-    from leaf_data.federation.federation import Federation
-    from leaf_data.grouping import Indices
-
-_IMAGE_SIZE = 128
-"""The side of an image for the encoder, as in the other methods by default."""
 
 
-def _adapt(given: Assignment) -> Outcome:
-    from baselines_icl.adaptation import adapt
-    from foundation_models.encoders.encoder import Encoder
+def personalising(
+    name: str,
+    summary: str,
+    for_user: Callable[[Any, Any], Callable[[Any], Any]],
+    options: type[WrapperOptions] = WrapperOptions,
+) -> Method:
+    """Return a method in which each user personalises the method that its option `wraps` names.
 
-    options, encoder = given.options, None
-    inner = given.run_part("inner")
-    if options.neighbours:
-        images = given.access.kind.inputs == "image"
-        size = _IMAGE_SIZE if images else options.max_tokens
-        encoder = Encoder(options.encoder, given.folders[options.encoder], images, size, given.context)
-    return adapt(given.access, inner, options, encoder)
+    `for_user(history, options)` returns that user's `predict(inputs)`, which gives log-probabilities: a row for each
+    input and a column for each class. `history` and `inputs` are `OwnData`.
+    """
+
+    def run(given: Assignment) -> Outcome:
+        from baselines_icl.adaptation import adapt
+
+        encoder = given.encoder(model) if (model := given.options.used_encoder) else None
+        return adapt(given.access, partial(given.run_part, "inner"), for_user, given.options, encoder, given.context)
+
+    return Method(name, summary, CLASSIFICATION, run, options, needs=_needs)
 
 
-def _needs(options: AdaptedOptions, kind: Kind) -> Needs:
+def _needs(options: WrapperOptions, kind: Kind) -> Needs:
     inner = Part(options.wraps, options.method_options, stored_as="method_options")
-    models = [options.encoder] if options.neighbours else []
+    models = [options.used_encoder] if options.used_encoder else []
     return Needs(models=models, paths=["encoder"], parts={"inner": inner}, privacy=Privacy.LOCAL)
+
+
+def _with_prior(history: Any, options: AdaptedOptions) -> Callable[[Any], Any]:
+    from baselines_icl.personal import with_prior
+
+    return with_prior(history, options)
 
 
 def _describe(options: AdaptedOptions) -> str:
@@ -41,18 +50,5 @@ def _describe(options: AdaptedOptions) -> str:
     return f"{inner}, adjusted to the user's own labels"
 
 
-def _workload(options: AdaptedOptions, federation: "Federation", scored: "Indices") -> Workload:
-    own = federation.capped(train=options.max_examples).train_sizes[scored].sum()
-    return Workload(embedded_examples=int(own) if options.neighbours else 0)
-
-
-ADAPTED = Method(
-    "adapted",
-    "Another method's label scores, adjusted with the user's own labels",
-    CLASSIFICATION,
-    _adapt,
-    AdaptedOptions,
-    needs=_needs,
-    describe=_describe,
-    workload=_workload,
-)
+_SUMMARY = "Another method's label scores, adjusted with the user's own labels"
+ADAPTED = replace(personalising("adapted", _SUMMARY, _with_prior, AdaptedOptions), describe=_describe)

@@ -3,7 +3,6 @@
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from baselines_icl.options import CalibratedOptions, DecomposedOptions, FewShotOptions, PromptOptions
 from benchmarks.declarations import Assignment, DataSummary, Method, Needs
@@ -16,23 +15,16 @@ from silo_core.errors import InputError
 from silo_core.outcome import Outcome
 from silo_core.privacy import Privacy
 from silo_core.runtime.clock import untimed
-from silo_core.workload import Workload
-
-if TYPE_CHECKING:
-    from leaf_data.federation.federation import Federation
-    from leaf_data.grouping import Indices
 
 
 def _prompt(given: Assignment) -> Outcome:
     with untimed():
-        from baselines_icl import caveats, costs
+        from baselines_icl import caveats, similarity
         from baselines_icl.prompting import demonstrations, prediction
-        from foundation_models.encoders.encoder import Encoder
         from foundation_models.language.opening import open_model
 
-    options, context, encoder = given.options, given.context, None
-    if options.uses_encoder:
-        encoder = Encoder(options.encoder, given.folders[options.encoder], False, options.max_tokens, context)
+    options, context = given.options, given.context
+    encoder = given.encoder(options.encoder) if options.uses_encoder else None
     questions = list(demonstrations.questions(given.access, encoder))
     judge = None
     if options.guard != "off":
@@ -56,7 +48,8 @@ def _prompt(given: Assignment) -> Outcome:
         outcome,
         warnings=outcome.warnings + caveats.from_counts(counts, len(questions)),
         details=outcome.details | counts | {"encoder": encoder.facts()["encoder"]},
-        user_costs=outcome.user_costs | added(outcome.user_costs, costs.of_encoder(given.access, encoder, "all")),
+        user_costs=outcome.user_costs
+        | added(outcome.user_costs, similarity.encoder_costs(given.access, encoder, "all")),
     )
 
 
@@ -92,6 +85,8 @@ def _needs(options: PromptOptions, kind: Kind) -> Needs:
         wording=partial(_wording, options),
         versions=partial(_guard_version, options),
         privacy=Privacy.POOLED if options.shots and options.demos == "pooled" else Privacy.LOCAL,
+        history=bool(options.shots),
+        shards=not options.base_url and options.guard == "off",
     )
 
 
@@ -119,15 +114,6 @@ def _default_guard(options: PromptOptions, data: DataSummary) -> dict[str, str]:
     return {} if options.guard == "off" else {"guard_model": str(model_folder.folder_of(None))}
 
 
-def _workload(options: PromptOptions, federation: "Federation", scored: "Indices") -> Workload:
-    # Test inputs of one user share their demonstrations, unless those are chosen for each input.
-    shared_by = 1 if options.uses_encoder else federation.test_sizes[scored].mean()
-    return Workload(
-        embedded_examples=int(federation.train_sizes[scored].sum()) if options.uses_encoder else 0,
-        texts_per_input=1 + options.shots / shared_by,
-    )
-
-
 ZERO_SHOT = Method(
     "zero-shot",
     "A frozen language model, given the task's instruction and the input",
@@ -138,8 +124,6 @@ ZERO_SHOT = Method(
     check=_check,
     describe=lambda options: "prompting a language model" + (" with examples" if options.shots else ""),
     data_defaults=_default_guard,
-    workload=_workload,
-    shards=lambda options: not options.base_url and options.guard == "off",
 )
 FEW_SHOT = replace(
     ZERO_SHOT, name="few-shot", summary="Like zero-shot, with labelled examples in the prompt", options=FewShotOptions

@@ -29,6 +29,7 @@ def as_listed(frozen: bool, listed: Listed, given: Mapping[str, Any], usual: Seq
     else:
         name, options = "fedavg", FedAvgOptions.model_fields
     defaults = {option: field.default for option, field in options.items() if field.default is not None}
+    del defaults["lora_freeze_a"]  # it follows from epsilon
     if given.get("lora_rank"):  # it reads the prompt of `zero-shot`, on the same model
         zero_shot = {option: value for option, value in listed("zero-shot").items() if option in options}
         zero_shot.pop("precision", None)  # adapters train in float32

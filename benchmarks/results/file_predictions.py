@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from benchmarks.results.model import Model, answers
 from benchmarks.results.prediction_files import Predictions
+from benchmarks.runner.saving import uses_history
 from leaf_data.examples import Examples
 from leaf_data.federation.given import Row
 from leaf_data.images import IMAGES
@@ -40,7 +41,7 @@ def predictions(model: Model, file: Path, history: Path | None, given: Mapping[s
 
     `given` has the options that name columns. The others are those of the run if the file has them, else detected.
     """
-    targets = model._loaded.targets
+    targets = model._targets
     table = _table(file, _options(model, file, given, _INPUT_ROLES), targets.kind)
     rows, inputs = table.rows, {}
     for number, source in enumerate(rows):
@@ -51,7 +52,7 @@ def predictions(model: Model, file: Path, history: Path | None, given: Mapping[s
             raise source.fault(error) from error
     if len(inputs) < len(rows):
         notice(f"{file} has {counted(len(rows) - len(inputs), 'row')} with no input, and so with no prediction.")
-    if history is None and model._loaded.uses_history:
+    if history is None and uses_history(model._fitted):
         notice("This method can use each user's own labelled examples. Without --history, all users count as new.")
     own = (
         [] if history is None else _history(history, _options(model, history, given, [*_INPUT_ROLES, "label"]), targets)
@@ -68,7 +69,7 @@ def predictions(model: Model, file: Path, history: Path | None, given: Mapping[s
 
 def _options(model: Model, path: Path, given: Mapping[str, Any], roles: list[str]) -> DataOptions:
     """Return the options with which the columns of these roles are found in a file."""
-    kind, of_run = model._loaded.targets.kind, model._loaded.columns
+    kind, of_run = model._targets.kind, model._stored.columns
     wanted = {f"{role}_column": of_run[role] for role in roles if role in of_run}
     present = source_rows.present_columns(path, list(wanted.values()), given.get("encoding"), kind)
     named = {option: name for option, name in wanted.items() if name in present and name not in given.values()}

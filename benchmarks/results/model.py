@@ -3,17 +3,20 @@
 import copy
 import tempfile
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from benchmarks.results.predictors import Loader
+from benchmarks.runner import saving
 from leaf_data.access import Access
 from leaf_data.federation.given import GivenFederation, Row
 from leaf_data.readers.own_data import given_rows
+from leaf_data.targets import Targets
 from silo_core.context import Context
 from silo_core.errors import InputError
+from silo_core.runtime.progress import notice
 
 
 class Model:
@@ -26,11 +29,18 @@ class Model:
     def __init__(
         self, folder: str | Path, *, offline: bool = False, trust_code: bool = False, use_cache: bool = False
     ) -> None:
-        self._loaded = Loader(offline, trust_code, use_cache).load(Path(folder).expanduser())
-        self._context = Context(Path(folder).name, use_cache=use_cache)
+        folder = Path(folder).expanduser()
+        context = Context(folder.name, use_cache=use_cache)
+        self._fitted, self._stored, self._orders = saving.load(folder, context, offline=offline, trust_code=trust_code)
+        self._context = replace(context, seed=self._stored.seed)
+        self._targets = Targets(self._stored.kind, self._stored.classes)
+        if self._stored.synthetic:
+            notice(f"{folder} is from a demonstration on synthetic data. It says nothing about real inputs.")
+        if self._stored.seeded_noise:
+            notice(f"{folder} is not differentially private: its noise follows from a stored seed.")
         self._user, self._history = "", list[Row]()
         self._outputs: tempfile.TemporaryDirectory[str] | None = None
-        self.classes: list[str] = list(self._loaded.targets.classes)
+        self.classes: list[str] = list(self._targets.classes)
 
     def for_user(
         self,
@@ -47,11 +57,11 @@ class Model:
         """
         own = copy.copy(self)
         own._user = str(user)
-        own._history = given_rows.history(self._loaded.targets, own._user, texts, labels, passages)
+        own._history = given_rows.history(self._targets, own._user, texts, labels, passages)
         if own._history and not self._context.use_cache:
             # The examples are embedded once. The folder is removed together with the predictor.
             own._outputs = tempfile.TemporaryDirectory()
-            own._context = Context(self._context.name, use_cache=False, outputs=own._outputs.name)
+            own._context = replace(self._context, outputs=own._outputs.name)
         return own
 
     def predict(self, inputs: Sequence[Any], passages: Sequence[str] | None = None) -> list[str]:
@@ -64,24 +74,24 @@ class Model:
     def predict_proba(self, inputs: Sequence[Any], passages: Sequence[str] | None = None) -> np.ndarray:
         """Return the class probabilities, with a row for each input and a column for each of `classes`."""
         if not self.classes:
-            raise InputError(f"A model of a {self._loaded.targets.kind} task has no classes. Use predict.")
+            raise InputError(f"A model of a {self._targets.kind} task has no classes. Use predict.")
         probabilities = self._answers(inputs, passages)[1]
         if probabilities is None:
             raise InputError(f"{self._context.name} gives no probabilities. Use predict.")
         return probabilities
 
     def _answers(self, inputs: Sequence[Any], passages: Sequence[str] | None) -> tuple[list[str], np.ndarray | None]:
-        rows = given_rows.inputs(self._loaded.targets, self._user, inputs, passages)
+        rows = given_rows.inputs(self._targets, self._user, inputs, passages)
         return answers(self, self._history, rows)
 
 
 def answers(model: Model, history: Sequence[Row], inputs: Sequence[Row]) -> tuple[list[str], np.ndarray | None]:
     """Return the predictions for the inputs of any number of users, and the classes' probabilities if there are any."""
-    targets = model._loaded.targets
+    targets = model._targets
     if not inputs:
         return [], np.zeros((0, len(targets.classes)))
-    federation = GivenFederation(targets, history, inputs)
-    outcome = model._loaded.predict(Access(federation, np.arange(len(federation))), model._context)
+    federation = GivenFederation(targets, history, inputs, model._orders)
+    outcome = model._fitted.predict(Access(federation, np.arange(len(federation))), model._context)
     order = np.argsort(federation.order)
     predictions = [outcome.predictions[position] for position in order]
     if outcome.label_scores is None:

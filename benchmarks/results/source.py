@@ -5,30 +5,20 @@ from typing import Any
 
 import pandas as pd
 
-from benchmarks.config.settings import resolve
 from benchmarks.data import task_data
 from leaf_data.readers.own_data import in_memory, source_rows
 from leaf_data.readers.own_data.source_rows import SourceRow
-from reports.store.run import SETTINGS, Run, results_of
-from silo_core.errors import InputError
-
-_REMEDY = "Say where the run's data is: with --data, or in Python as Run(folder, data=...)."
+from reports.store.run import Run
 
 
 class Source:
     """The data of a run. `data` is where it is now if it has moved: a path, or what `run` was given in memory."""
 
     def __init__(self, run: Run, data: Any = None) -> None:
-        config, self._frame = run.folder / SETTINGS, data if isinstance(data, pd.DataFrame) else None
+        self._frame = data if isinstance(data, pd.DataFrame) else None
         if not isinstance(data, str | os.PathLike | None):
             data = in_memory.stored(data)
-        try:
-            settings = resolve(None, methods=["user-majority"], config=config, given={"data": data}, offline=True)
-            self._data = task_data.load(settings, offline=True)
-        except InputError as error:
-            raise InputError(f"The data of {run.folder} cannot be read again. {error} {_REMEDY}") from error
-        if self._data.federation.fingerprint != results_of(run).data.fingerprint:
-            raise InputError(f"The data is no longer that of {run.folder}, so its rows cannot be matched. {_REMEDY}")
+        _, self._data = task_data.of_run(run, {"data": data}, offline=True)
         sample = self._data.sample()
         self._tests = sample.federation.test(sample.users)
 

@@ -2,10 +2,8 @@
 
 import errno
 import os
-import shutil
 import traceback
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,29 +12,30 @@ import numpy as np
 from benchmarks.config.config_file import read_config, write_config
 from benchmarks.config.method_tables import method_table
 from benchmarks.data import own_texts
-from benchmarks.runner import resumption, scoring, sharding
+from benchmarks.runner import resumption, saving, scoring, sharding
+from benchmarks.runner.fitted import Fitted
 from benchmarks.runner.plan import Plan
 from benchmarks.runner.planned_method import PlannedMethod
 from benchmarks.runner.pretrained import Folders
-from benchmarks.runner.releasing import Releasing
-from benchmarks.runner.timing.estimate import warn_if_long
-from benchmarks.runner.timing.forecast import forecast
+from benchmarks.runner.releasing import Release, Releasing
+from benchmarks.runner.scoring import Scored
 from foundation_models.hub import revision
 from foundation_models.loading import release
 from foundation_models.overlap import trained_on
 from leaf_data.access import Access
+from leaf_data.federation.sample import Sample
 from leaf_data.kinds import TEXT_CLASSIFICATION, Kind
+from reports.analysis.comparison import Comparison
 from reports.store import run_folder
 from reports.store.results import Failure, MethodResult
-from reports.store.run import MODELS, SETTINGS, Run
+from reports.store.run import SETTINGS, Run, scored_model
 from reports.store.run_folder import RunFolder
 from silo_core.context import Context
 from silo_core.errors import InputError, MethodError, first_line
 from silo_core.outcome import Outcome
 from silo_core.plugins import is_import_path
-from silo_core.privacy import Ledger, Privacy, compose
+from silo_core.privacy import Ledger, Privacy
 from silo_core.runtime.progress import notice
-from silo_core.runtime.time_left import following
 from silo_core.storage.cache import digest
 from silo_core.storage.code_versions import results_version
 from silo_core.storage.files import checksum, is_out_of_room
@@ -53,22 +52,17 @@ def execute(plan: Plan, *, use_cache: bool) -> Run:
         config = replace(plan.config, methods=earlier | _failed_tables(folder) | plan.config.methods)
         write_config(config, plan.folder / SETTINGS)
         models = plan.fetch_models()
-        warn_if_long(plan)
-        finished: dict[str, tuple[Outcome, Ledger]] = {}
-        releasing = Releasing(plan, use_cache)
+        if plan.device == "cpu" and plan.settings.run.preset == "paper":
+            notice("On the CPU, the preset paper may take hours. --dry-run gives an estimate.")
+        execution = _Execution(plan, folder, use_cache)
         try:
-            with following(forecast(plan, models, use_cache)) as time_left:
-                for name, method in plan.methods.items():
-                    found = models[name]
-                    time_left.begin(name)
-                    if not isinstance(found, MethodError):
-                        result = _run_and_store(plan, method, found, folder, releasing, finished)
-                        if result and not result.cached:
-                            time_left.learn()
-                    elif earlier.get(name) == method.table():
-                        notice(f"{name}: keeping the result that is in {plan.folder}.")
-                    else:
-                        folder.fail(Failure(name=name, error=str(found), privacy=method.expected_privacy))
+            for name, method in plan.methods.items():
+                if not isinstance(found := models[name], MethodError):
+                    execution.run(method, found)
+                elif earlier.get(name) == method.table():
+                    notice(f"{name}: keeping the result that is in {plan.folder}.")
+                else:
+                    folder.fail(Failure(name=name, error=str(found), privacy=method.expected_privacy))
         finally:
             release()
         run = folder.finish(list(config.methods))
@@ -84,95 +78,115 @@ def _failed_tables(folder: RunFolder) -> dict[str, dict[str, Any]]:
 
 
 def _write_report(run: Run) -> None:
-    from reports.analysis.comparison import Comparison
-    from reports.render.page import PAGE, write_report
+    from reports.render.page import write_page_of
 
     comparison = Comparison([run])
     is_constant = all(entry.result.constant_answer for entry in comparison.entries.values())
     few_plots = is_constant and len(comparison.examples) <= _FEW_EXAMPLES
-    write_report([comparison], run.folder / PAGE, run.folder, few_plots=few_plots)
+    write_page_of(comparison, run.folder, few_plots)
 
 
-def _run_and_store(
-    plan: Plan,
-    method: PlannedMethod,
-    models: Folders,
-    folder: RunFolder,
-    releasing: Releasing,
-    finished: dict[str, tuple[Outcome, Ledger]],
-) -> MethodResult | None:
-    """Store the method's result or its failure, unless the run folder already has that result. Return a new result.
+class _Execution:
+    """Takes the methods of one run through fitting, predicting, scoring and saving."""
 
-    If another method wraps this one, the outcome is added to `finished`, so that the wrapper can reuse it.
-    """
-    name, run = method.name, plan.settings.run
-    provenance, sample = _provenance(plan, method, models), plan.sample_for(method, models)
-    if name in plan.first_look:
-        provenance["first_look"] = plan.first_look[name]
-    fewer_examples = sample.examples if sample.examples < plan.sample.examples else None
-    signature = _signature(plan, method, [provenance, fewer_examples])
-    if folder.holds(name, signature):
-        notice(f"{name}: already in {plan.folder}.")
-        resumption.delete_checkpoints(plan.folder, name, signature)
-        return None
-    if not models:
-        release()
-    access = Access(sample.federation, sample.users, plan.data.declared_classes)
-    metric, use_cache, with_parts = plan.results.metric, releasing.use_cache, dict(finished)
-    context = Context(name, run.seed, plan.device, plan.engine, use_cache, run.keep_prompts, metric, plan.ray_address)
-    try:
-        with resumption.attempt(plan.folder, name, signature) as attempt:
-            context, work = replace(context, checkpoints=str(attempt.folder)), partial(method.run, models)
-            if plan.ray_address and method.method.shards(method.options):
-                outcome = sharding.run(work, access, context, sample.federation)
+    def __init__(self, plan: Plan, folder: RunFolder, use_cache: bool) -> None:
+        self._plan, self._folder, self._use_cache = plan, folder, use_cache
+        self._releasing = Releasing(plan, use_cache)
+        self._wrapped: dict[str, Fitted] = {}
+        """The finished methods that another one wraps, by their key. The wrapper does not fit them again."""
+
+    def run(self, method: PlannedMethod, models: Folders) -> None:
+        """Store the method's result or its failure, unless the run folder already has that result."""
+        plan, name = self._plan, method.name
+        sample = plan.sample_for(method, models)
+        signature = _signature(plan, method, models, sample)
+        if self._folder.holds(name, signature):
+            notice(f"{name}: already in {plan.folder}.")
+            resumption.delete_checkpoints(plan.folder, name, signature)
+            return
+        if not models:
+            release()
+        fitted = Fitted(method, models, self._wrapped)
+        try:
+            result, scored, to_save = self._evaluate(fitted, sample, signature)
+        except Exception as error:  # one method's fault must not cost the others' results
+            self._folder.fail(_failure(fitted, error))
+            return
+        self._folder.add(result, scored.predictions, scored.user_costs, to_save.savers)
+        resumption.delete_checkpoints(plan.folder, name)
+
+    def _evaluate(self, fitted: Fitted, sample: Sample, signature: str) -> tuple[MethodResult, Scored, Release]:
+        """Fit the method, or in a second look load it. Then predict for the sample, and score that."""
+        plan, method, access = self._plan, fitted.method, self._plan.access(sample)
+        metric, first = access.targets.metric(plan.results.metric), plan.first_look.get(method.name)
+        with resumption.attempt(plan.folder, method.name, signature) as attempt:
+            context = self._context(method.name, attempt.folder)
+            curve = scoring.Curve(sample, metric, context.checkpoints)
+            if first:
+                saved = scored_model(plan.folder.parent, method.name)
+                saving.restore(fitted, saved, context, offline=plan.offline, trust_code=True)
+            fitted.fit(access, context, curve.add)
+            if plan.ray_address and method.needs.shards:
+                outcome = sharding.predict(fitted, sample, context)
             else:
-                outcome = work(access, context, finished=with_parts)
-            seconds = attempt.seconds
+                outcome = fitted.predict(access, context)
+            seconds = round(attempt.seconds, 3)
         if any(part.key == method.key for other in plan.methods.values() for part in other.parts.values()):
-            # The wrapper copies the saved model, so that the model need not stay in memory.
-            copy = partial(shutil.copytree, plan.folder / MODELS / name) if outcome.save_model else None
-            finished[method.key] = replace(outcome, save_model=copy), access.ledger
-        to_save = releasing.of(method, models, outcome, access.ledger, with_parts)
-        outcome = _with_ledger(outcome, access.ledger)
-        marks_seen = bool(plan.results.data.seen_test_examples)
-        scored = scoring.score(name, outcome, sample, access.targets.metric(metric), marks_seen)
-    except Exception as error:  # one method's fault must not cost the others' results
-        if is_out_of_room(error) or getattr(error, "errno", None) == errno.EIO:
-            raise  # the next method would meet the same disk
-        if os.environ.get("SILOBENCH_DEBUG"):
-            traceback.print_exc()
-        known = isinstance(error, MethodError | InputError)
-        reason = (str(error) if known else f"{type(error).__name__}: {first_line(error)}").rstrip(".")
-        notice(f"{name} failed: {reason}.")
-        used = None if access.ledger.level == Privacy.LOCAL else access.ledger.level
-        folder.fail(Failure(name=name, error=reason, privacy=method.expected_privacy or used))
-        return None
-    result = MethodResult(
-        name=name,
-        method=method.source,
-        privacy=access.ledger.level,
-        options=method.options.model_dump(mode="json"),
-        summary=method.method.describe(method.options) if method.method.describe else method.method.summary,
-        test_examples=fewer_examples,
-        seconds=round(seconds, 3),
-        cached=outcome.cached,
-        client_updates=outcome.client_updates,
-        epsilon=outcome.epsilon,
-        details=outcome.details
-        | scored.details
-        | provenance
-        | ({"saved_classes": to_save.classes} if to_save.classes else {}),
-        remarks=[*outcome.remarks, *filter(None, [to_save.remark])],
-        constant_answer=_constant_answer(method, access.kind),
-        overlap=_overlap(plan, method),
-        **_on_reading(method, models, outcome, access),
-        signature=signature,
-        code=results_version(),
-        **scored.figures,
+            fitted.outcomes[sample.examples], self._wrapped[method.key] = outcome, fitted
+        outcome = replace(outcome, user_costs={}) if first else _with_ledger(outcome, fitted.ledger, sample)
+        scored = scoring.score(method.name, outcome, sample, metric, bool(plan.results.data.seen_test_examples))
+        fewer = sample.examples if sample.examples < plan.sample.examples else None
+        own = scored.figures | {
+            "seconds": seconds,
+            "cached": outcome.cached,
+            "signature": signature,
+            "test_examples": fewer,
+        }
+        if first:  # what is known of its fitting, such as ε, stays as it is
+            details = first.details | scored.details | {"first_look": first.signature}
+            return first.model_copy(update=own | {"details": details, "curve": []}), scored, Release()
+        to_save, spent = self._releasing.of(fitted), fitted.ledger.spent
+        points, warnings = curve.finish(
+            fitted.model.training if fitted.model else None, outcome, scored, spent and spent[0]
+        )
+        result = MethodResult(
+            name=method.name,
+            method=method.source,
+            privacy=fitted.ledger.level,
+            options=method.options.model_dump(mode="json"),
+            summary=method.method.describe(method.options) if method.method.describe else method.method.summary,
+            client_updates=outcome.client_updates,
+            epsilon=spent and spent[0],
+            details=outcome.details | scored.details | _provenance(plan, method, fitted.folders) | to_save.details,
+            curve=points,
+            warnings=[*outcome.warnings, *warnings],
+            remarks=[*outcome.remarks, *to_save.remarks],
+            constant_answer=_constant_answer(method, access.kind),
+            overlap=_overlap(plan, method),
+            code=results_version(),
+            **_on_reading(method, fitted.folders, outcome, access),
+            **own,
+        )
+        return result, scored, to_save
+
+    def _context(self, name: str, checkpoints: Path) -> Context:
+        plan, run = self._plan, self._plan.settings.run
+        settings = (run.seed, plan.device, plan.engine, self._use_cache, run.keep_prompts, plan.results.metric)
+        return Context(name, *settings, plan.ray_address, str(checkpoints))
+
+
+def _failure(fitted: Fitted, error: Exception) -> Failure:
+    """Announce a method's error, and return the record of it. An error of the disk is raised again."""
+    if is_out_of_room(error) or getattr(error, "errno", None) == errno.EIO:
+        raise error  # the next method would meet the same disk
+    if os.environ.get("SILOBENCH_DEBUG"):
+        traceback.print_exception(error)
+    is_known, method, level = isinstance(error, MethodError | InputError), fitted.method, fitted.ledger.level
+    reason = (str(error) if is_known else f"{type(error).__name__}: {first_line(error)}").rstrip(".")
+    notice(f"{method.name} failed: {reason}.")
+    return Failure(
+        name=method.name, error=reason, privacy=method.expected_privacy or (None if level == Privacy.LOCAL else level)
     )
-    folder.add(result, scored.predictions, outcome.user_costs, to_save.save)
-    resumption.delete_checkpoints(plan.folder, name)
-    return result
 
 
 def _on_reading(method: PlannedMethod, models: Folders, outcome: Outcome, access: Access) -> dict[str, Any]:
@@ -195,28 +209,24 @@ def _constant_answer(method: PlannedMethod, kind: Kind) -> str | None:
     return answer.replace("commonest label", "median rating") if answer and kind.labels == "ordered" else answer
 
 
-def _with_ledger(outcome: Outcome, ledger: Ledger) -> Outcome:
+def _with_ledger(outcome: Outcome, ledger: Ledger, sample: Sample) -> Outcome:
     """Return the outcome with what the ledger, the record of the method's use of users' data, knows.
 
-    The bytes of federated sums are added to its costs. If DP mechanisms ran, its epsilon is that of all together.
+    The bytes of federated sums are added to its costs.
     """
     for cost, of_sums in {"upload_bytes": ledger.upload_bytes, "download_bytes": ledger.download_bytes}.items():
         if np.ndim(of_sums):
-            total = np.add(of_sums, outcome.user_costs.get(cost, 0)).tolist()
+            total = np.add(of_sums[sample.users], outcome.user_costs.get(cost, 0)).tolist()
             outcome = replace(outcome, user_costs=outcome.user_costs | {cost: total})
     if ledger.participant_upload_bytes:
         sent = ledger.participant_upload_bytes + outcome.details.get("participant_upload_bytes", 0)
         outcome = replace(outcome, details=outcome.details | {"participant_upload_bytes": sent})
     if ledger.is_secure:
         outcome = replace(outcome, details=outcome.details | {"secure_aggregation": True})
-    if not ledger.releases:
-        return outcome
-    if ledger.level != Privacy.FEDERATED_DP:  # data also left without DP, so no epsilon holds
-        return replace(outcome, epsilon=None)
-    epsilon, delta = compose(ledger.releases)
-    return replace(
-        outcome, epsilon=epsilon, details=outcome.details | {"delta": delta, "seeded_noise": ledger.has_seeded_noise}
-    )
+    if ledger.spent:
+        private = {"delta": ledger.spent[1], "seeded_noise": ledger.has_seeded_noise}
+        outcome = replace(outcome, details=outcome.details | private)
+    return outcome
 
 
 def _overlap(plan: Plan, method: PlannedMethod) -> str | None:
@@ -234,7 +244,7 @@ def _provenance(plan: Plan, method: PlannedMethod, models: Folders) -> dict[str,
     facts: dict[str, Any] = dict(method.versions)
     if method.needs.models:
         facts["revision"] = " ".join(revision(models[model]) for model in dict.fromkeys(method.needs.models))
-    if method.method.federated:
+    if method.needs.engine:
         facts["engine"] = plan.engine
     if method.parts:
         facts["parts"] = {name: part.table() | _provenance(plan, part, models) for name, part in method.parts.items()}
@@ -243,10 +253,20 @@ def _provenance(plan: Plan, method: PlannedMethod, models: Folders) -> dict[str,
     return facts
 
 
-def _signature(plan: Plan, method: PlannedMethod, provenance: list[Any]) -> str:
+def _signature(plan: Plan, method: PlannedMethod, models: Folders, sample: Sample) -> str:
     """Return a hash of everything that decides the result. A stored result with the same hash is reused."""
     files = [Path(getattr(part.options, option) or "") for part in method.with_parts() for option in part.needs.paths]
     contents = [checksum(file) for file in files if file.is_file()]
     keeps_prompts = plan.settings.run.keep_prompts and any(part.needs.wording for part in method.with_parts())
     settings = [method.table(), method.template.model_dump(), keeps_prompts, plan.data.options.split_seed]
-    return digest([settings, provenance, contents, results_version()])
+    first = plan.first_look.get(method.name)
+    return digest(
+        [
+            settings,
+            _provenance(plan, method, models),
+            sample.examples,
+            first and first.signature,
+            contents,
+            results_version(),
+        ]
+    )

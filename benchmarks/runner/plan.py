@@ -17,10 +17,12 @@ from benchmarks.runner import pretrained
 from benchmarks.runner.planned_method import NobodyProtected, PlannedMethod, plan_method
 from foundation_models.devices import choose_device
 from foundation_models.weights import weight_bytes
+from leaf_data.access import Access
 from leaf_data.federation.sample import Sample
 from reports.store import run_folder
-from reports.store.results import DataFacts, Results, Sweep
+from reports.store.results import DataFacts, MethodResult, Results, Sweep
 from silo_core.errors import InputError, MethodError
+from silo_core.plugins import is_import_path
 from silo_core.runtime import ray_session
 from silo_core.runtime.progress import notice
 from silo_core.storage.cache import digest
@@ -49,10 +51,10 @@ class Plan:
     engine: str
     ray_address: str | None
     """The address of the Ray cluster to join, if there is one."""
-    first_look: dict[str, str] = field(default_factory=dict)
-    """In a second look, the signature of the result that each method repeats."""
-    saves_seeded_noise: bool = True
-    """Whether to save a model whose noise follows from the seed. In a study, nobody asked for one."""
+    first_look: dict[str, MethodResult] = field(default_factory=dict)
+    """In a second look, the result of each method in the run folder above. Its saved model is scored again."""
+    releases_seeded_noise: bool = True
+    """Whether `models/` gets a model whose noise follows from the seed. In a study, nobody asked for one."""
 
     def fetch_models(self) -> dict[str, pretrained.Folders | MethodError]:
         """Return for each method the folders of its pretrained models, or why one cannot be had."""
@@ -61,10 +63,18 @@ class Plan:
 
     def sample_for(self, method: PlannedMethod, models: pretrained.Folders) -> Sample:
         """Return what a method is scored on: the run's sample, or a part of it if the method is slow."""
-        is_slow = any(part.needs.slow for part in method.with_parts())
-        is_slow |= any(weight_bytes(folder) > _SLOW_BYTES for folder in models.values())
-        options = self.data.options
-        return self.sample.within(options.slow_test_budget) if is_slow and not options.second_look else self.sample
+        is_limited = is_slow(method, models) and not self.data.options.second_look
+        return self.sample.within(self.data.options.slow_test_budget) if is_limited else self.sample
+
+    def access(self, sample: Sample) -> Access:
+        """Return the data as a method gets it, with these users as the scored ones."""
+        return Access(sample.federation, sample.users, self.data.declared_classes)
+
+
+def is_slow(method: PlannedMethod, models: pretrained.Folders) -> bool:
+    """Return whether a method takes long for each test input: it says so, or it has a large model."""
+    is_large = any(weight_bytes(folder) > _SLOW_BYTES for folder in models.values())
+    return is_large or any(part.needs.slow for part in method.with_parts())
 
 
 def plan(settings: Settings, out: str | Path | None, *, offline: bool, allow_remote: bool) -> Plan:
@@ -129,7 +139,9 @@ def plan(settings: Settings, out: str | Path | None, *, offline: bool, allow_rem
     for method in with_parts:
         is_limited = method.needs.slow and not data.options.second_look
         examples = sample.within(data.options.slow_test_budget).examples if is_limited else sample.examples
-        _require_consent(method, facts, examples, allow_remote)
+        # The user's own wrapper may ask its inner method about users' histories too.
+        may_send_more = any(is_import_path(one.source) and method in one.parts.values() for one in with_parts)
+        _require_consent(method, facts, examples, may_send_more, allow_remote)
     return Plan(
         settings=settings,
         data=data,
@@ -159,7 +171,7 @@ def _settings_digest(config: Config) -> str:
     return digest(vars(replace(config, run=run)))[:8]
 
 
-def _require_consent(method: PlannedMethod, data: DataFacts, examples: int, allowed: bool) -> None:
+def _require_consent(method: PlannedMethod, data: DataFacts, examples: int, may_send_more: bool, allowed: bool) -> None:
     """Refuse to send users' texts to another machine, unless the person who runs the command has allowed it."""
     if not method.needs.remote_hosts:
         return
@@ -169,6 +181,8 @@ def _require_consent(method: PlannedMethod, data: DataFacts, examples: int, allo
         texts += " and examples of theirs"
     elif method.needs.remote_examples == "pooled":
         texts += f" and examples drawn from all {data.users:,} users"
+    elif may_send_more:
+        texts += ", and perhaps examples of theirs,"
     if not allowed:
         raise InputError(
             f"{method.name} would send {texts} to {hosts}, off this machine. Give --allow-remote to do so."

@@ -1,28 +1,21 @@
 """A method as it will run: with its final options, its needs, its template and its inner methods."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
-from functools import partial
+from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 
 from benchmarks.config.method_tables import method_table
 from benchmarks.config.settings import Settings, Variant
 from benchmarks.data import own_texts
 from benchmarks.data.task_data import TaskData
-from benchmarks.declarations import Assignment, DataSummary, Method, Needs
-from leaf_data.access import Access
+from benchmarks.declarations import DataSummary, Method, Needs
 from leaf_data.grouping import Indices
 from prompts.template import Template
-from silo_core.context import Context
-from silo_core.errors import InputError, MethodError
+from silo_core.errors import InputError
 from silo_core.options import Options
-from silo_core.outcome import Outcome
 from silo_core.plugins import is_import_path, source_digest
-from silo_core.privacy import Ledger, Privacy
+from silo_core.privacy import Privacy
 from silo_core.storage.cache import digest
-
-Finished = dict[str, tuple[Outcome, Ledger]]
-"""The outcomes of a run's earlier methods, with what each did with users' data, by `PlannedMethod.key`."""
 
 
 class NobodyProtected(InputError):
@@ -70,48 +63,7 @@ class PlannedMethod:
     @property
     def key(self) -> str:
         """A hash that is equal for two methods of a run if they do the same."""
-        return digest(self.table())
-
-    def run(
-        self,
-        folders: Mapping[str, Path],
-        access: Access,
-        context: Context,
-        assignment: type[Assignment] = Assignment,
-        finished: Finished | None = None,
-    ) -> Outcome:
-        """Run the method. `folders` has the folder of each of `models`.
-
-        A part that is in `finished` does not run again, and one that runs is added to it.
-        """
-        finished = {} if finished is None else finished
-        if self.needs.remote_hosts:
-            access.send_away()
-        parts = {name: partial(part._as_part, folders, assignment, finished) for name, part in self.parts.items()}
-        own_folders = {model: folders[model] for model in self.needs.models}
-        outcome = self.method.run(assignment(access, self.template, self.options, own_folders, context, parts))
-        if not isinstance(outcome, Outcome):
-            raise MethodError("it did not return a silobench.Outcome")
-        return outcome
-
-    def _as_part(
-        self,
-        folders: Mapping[str, Path],
-        assignment: type[Assignment],
-        finished: Finished,
-        access: Access,
-        context: Context,
-    ) -> Outcome:
-        outcome, ledger = finished.get(self.key, (None, None))
-        if outcome is None or ledger is None or len(outcome.predictions) != access.test_sizes.sum():
-            outcome = self.run(folders, access, context, assignment, finished)
-            finished[self.key] = outcome, access.ledger
-            if self.needs.private:
-                remark = "its inner method trained again for it, so its ε comes on top of any other result's"
-                return replace(outcome, remarks=[*outcome.remarks, remark])
-            return outcome
-        access.ledger.include(ledger)
-        return replace(outcome, cached=True)
+        return digest([self.table(), self.versions])
 
 
 def plan_method(

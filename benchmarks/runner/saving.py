@@ -1,27 +1,34 @@
-"""Save a method under `models/`, so that it can predict for new inputs. No user's examples are saved.
+"""Save a `Fitted` method as a folder, and load it again. No user's examples are saved.
 
 A trained model saves its weights. A local method has none to save: its settings are enough to run it on a user's data.
 """
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+import json
 from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel
 
-from benchmarks.runner.planned_method import Finished, PlannedMethod
+from benchmarks import catalog
+from benchmarks.declarations import Method, Needs
+from benchmarks.runner import pretrained
+from benchmarks.runner.fitted import Fitted
+from benchmarks.runner.planned_method import PlannedMethod
 from foundation_models.hub import revision
+from leaf_data.federation.given import Orders
 from leaf_data.kinds import Kind
 from prompts.template import Template
-from silo_core.outcome import Outcome
-from silo_core.privacy import Ledger, Privacy, compose
+from silo_core.context import Context
+from silo_core.errors import InputError, MethodError
+from silo_core.options import Options
+from silo_core.plugins import imported, is_import_path, require_trust
+from silo_core.privacy import Privacy
+from silo_core.runtime.progress import notice
 from silo_core.storage import migrations
 from silo_core.storage.files import write_text
-from silo_core.storage.stored import read_stored
+from silo_core.storage.stored import COPY_AGAIN, FORMAT, PERSONAL, read_stored
 
-FORMAT, FILE, PARTS = 1, "method.json", "parts"
-Saver = Callable[[Path], None]
+FILE, _PARTS, _SUMS, _ORDERS = "method.json", "parts", "sums.safetensors", "histories.json"
 
 
 class SavedMethod(BaseModel):
@@ -54,44 +61,118 @@ class SavedMethod(BaseModel):
     """Whether its noise follows from `seed`, so that anyone can subtract it."""
 
     @classmethod
-    def read(cls, folder: Path) -> "SavedMethod | None":
-        """Return the folder's `method.json`, or None if it has none."""
-        if not (folder / FILE).exists():
-            return None
-        return read_stored(folder / FILE, cls, "Copy the folder again.", migrations.saved_method)
+    def read(cls, folder: Path) -> "SavedMethod":
+        """Return what the folder says of its method."""
+        file = next((folder / name for name in (FILE, "model.json") if (folder / name).exists()), None)
+        if file is None:
+            raise InputError(f"{folder} holds no whole saved model. Name a folder in a run's models/.")
+        return read_stored(file, cls, COPY_AGAIN, migrations.saved_method)
 
 
-@dataclass(frozen=True)
-class Saving:
-    """What is needed to save one method of a run, with its inner methods."""
+def used(fitted: Fitted) -> list[Fitted]:
+    """Return a method, and every inner method that it has run."""
+    return [fitted, *(inner for part in fitted.parts.values() if part.is_final for inner in used(part))]
 
-    task: Mapping[str, Any]
-    """The fields `kind`, `classes`, `seed`, `columns` and `synthetic` of `SavedMethod`."""
-    models: Mapping[str, Path]
-    finished: Finished
 
-    def saver(self, method: PlannedMethod, outcome: Outcome, ledger: Ledger, is_part: bool = False) -> Saver | None:
-        """Return the function that saves the method, or None if it needs other users' data or another machine."""
-        used = {name: part for name, part in method.parts.items() if part.key in self.finished}
-        parts = {name: self.saver(part, *self.finished[part.key], is_part=True) for name, part in used.items()}
-        stored = SavedMethod(method=method.source, trained=True, seeded_noise=ledger.has_seeded_noise, **self.task)
-        if ledger.level == Privacy.FEDERATED_DP and not ledger.has_seeded_noise:
-            stored.epsilon, stored.delta = compose(ledger.releases)
-        if ledger.is_itself_local and (parts or not outcome.save_model):
-            stored.trained, stored.template, stored.parts = False, method.template, list(parts)
-            stored.options = method.options.model_dump(mode="json")
-            stored.revisions = {name: revision(self.models[name]) for name in method.needs.models}
-            savers = {Path(PARTS, name): saver for name, saver in parts.items()}
-        else:
-            stored.label_prior = outcome.details.get("label_prior") if is_part else None
-            savers = {Path(): outcome.save_model}
-        if None in savers.values():
-            return None
+def can_be_saved(fitted: Fitted) -> bool:
+    """Return whether it can predict without other users' data and without another machine."""
+    return all(one.model or one.sums or one.ledger.is_itself_local for one in used(fitted)) and (
+        not any(one.sums for one in used(fitted)) or fitted.ledger.level not in {Privacy.POOLED, Privacy.REMOTE}
+    )
 
-        def save(folder: Path) -> None:
-            for place, saver in savers.items():
-                if saver:
-                    saver(folder / place)
-            write_text(folder / FILE, stored.model_dump_json(indent=1) + "\n")
 
-        return save
+def uses_history(fitted: Fitted) -> bool:
+    """Return whether a user's labelled examples may change its predictions."""
+    return any(bool(one.model.personal) if one.model else one.method.needs.history for one in used(fitted))
+
+
+def save(fitted: Fitted, folder: Path, task: dict[str, Any], orders: Orders) -> None:
+    """Write a method into `folder`. `task` has the fields `kind`, `classes`, `seed`, `columns` and `synthetic`.
+
+    With secret noise nothing of single users is written, since that would tell who took part.
+    """
+    ledger = fitted.ledger
+    with_personal = ledger.has_seeded_noise or not ledger.releases
+    _save(fitted, folder, task, with_personal, is_part=False)
+    if with_personal and orders:
+        write_text(folder / PERSONAL / _ORDERS, json.dumps({"orders": orders}))
+
+
+def _save(fitted: Fitted, folder: Path, task: dict[str, Any], with_personal: bool, is_part: bool) -> None:
+    method, ledger = fitted.method, fitted.ledger
+    stored = SavedMethod(method=method.source, trained=bool(fitted.model), seeded_noise=ledger.has_seeded_noise, **task)
+    if ledger.spent and not ledger.has_seeded_noise:
+        stored.epsilon, stored.delta = ledger.spent
+    if fitted.model:
+        fitted.model.save(folder, with_personal)
+        stored.label_prior = fitted.model.label_prior if is_part else None
+    else:
+        stored.template, stored.options = method.template, method.options.model_dump(mode="json")
+        stored.revisions = {name: revision(fitted.folders[name]) for name in method.needs.models}
+    if fitted.sums:
+        from baselines_fl.models.saved import write_tensors
+
+        write_tensors({str(number): total for number, total in enumerate(fitted.sums)}, folder / _SUMS)
+    stored.parts = [name for name, part in fitted.parts.items() if part.is_final]
+    for name in stored.parts:
+        _save(fitted.parts[name], folder / _PARTS / name, task, with_personal, is_part=True)
+    write_text(folder / FILE, stored.model_dump_json(indent=1) + "\n")
+
+
+def restore(fitted: Fitted, folder: Path, context: Context, *, offline: bool, trust_code: bool) -> None:
+    """Give a method what it had learnt when it was saved in `folder`. It can then learn nothing more."""
+    fitted.is_final = True
+    if fitted.method.method.fit and folder.exists():
+        from baselines_fl.trained_model import TrainedModel
+
+        fitted.model = TrainedModel.load(folder, context, offline=offline, trust_code=trust_code)
+        fitted.model.label_prior = SavedMethod.read(folder).label_prior
+    if (folder / _SUMS).exists():
+        from baselines_fl.models.saved import read_tensors
+
+        sums = read_tensors(folder / _SUMS)
+        fitted.sums = [sums[name] for name in sorted(sums, key=int)]
+    for name, part in fitted.parts.items():
+        restore(part, folder / _PARTS / name, context, offline=offline, trust_code=trust_code)
+
+
+def load(folder: Path, context: Context, *, offline: bool, trust_code: bool) -> tuple[Fitted, SavedMethod, Orders]:
+    """Return the method that is saved in `folder`, its `method.json`, and how its run ordered users' histories."""
+    stored, folders = SavedMethod.read(folder), dict[str, Path]()
+    fitted = Fitted(_planned(folder, stored, folders, offline, trust_code), folders)
+    restore(fitted, folder, context, offline=offline, trust_code=trust_code)
+    file = folder / PERSONAL / _ORDERS
+    return fitted, stored, read_stored(file, _StoredOrders, COPY_AGAIN).orders if file.exists() else {}
+
+
+class _StoredOrders(BaseModel):
+    orders: dict[str, list[tuple[int, int]]]
+
+
+def _planned(
+    folder: Path, stored: SavedMethod, folders: dict[str, Path], offline: bool, trust_code: bool
+) -> PlannedMethod:
+    """Return the method that `stored` describes, and add the pretrained models that it needs to `folders`."""
+    require_trust([stored.method], trust_code, f"Loading {folder}")
+    method = imported(stored.method) if is_import_path(stored.method) else catalog.methods().get(stored.method)
+    if not isinstance(method, Method) or stored.trained != bool(method.fit):
+        raise InputError(f"{folder} is of the method {stored.method}, which this Silobench lacks. Upgrade it.")
+    if stored.trained:  # `model.json` has all that it needs
+        return PlannedMethod(
+            str(folder), stored.method, method, Options(), Needs(), Template(), {"folder": str(folder)}, {}
+        )
+    options = method.options.parse(stored.options, str(folder))
+    needs = method.needs(options, stored.kind)
+    require_trust(needs.code, trust_code, f"Loading {folder}")
+    if needs.remote_hosts:
+        raise InputError(f"{folder} would send users' texts to {needs.remote_hosts[0]}. No run saves such a method.")
+    models = pretrained.gather({stored.method: list(needs.models)}, stored.kind, offline=offline)[stored.method]
+    if isinstance(models, MethodError):
+        raise InputError(f"{folder} builds on a public model, and {models}.") from models
+    for name in models.keys() & stored.revisions.keys():
+        if revision(models[name]) != stored.revisions[name]:
+            notice(f"{name} is not the version that the run used, so predictions may differ from the run's.")
+    folders |= models
+    inner = {name: folder / _PARTS / name for name in needs.parts if name in stored.parts}
+    parts = {name: _planned(own, SavedMethod.read(own), folders, offline, trust_code) for name, own in inner.items()}
+    return PlannedMethod(str(folder), stored.method, method, options, needs, stored.template or Template(), {}, parts)

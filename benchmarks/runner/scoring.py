@@ -1,8 +1,9 @@
 """Score a method's predictions against the test labels, which the method itself never sees."""
 
 import json
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -16,9 +17,14 @@ from leaf_data.grouping import Indices
 from leaf_data.kinds import VALUE_METRICS
 from reports.statistics.scores import Estimate
 from reports.store.results import CurvePoint
+from silo_core.costs import UserCosts
 from silo_core.errors import MethodError
 from silo_core.metrics.metrics import METRICS, Metric
 from silo_core.outcome import Outcome
+from silo_core.storage.checkpoints import Checkpoint
+
+if TYPE_CHECKING:
+    from baselines_fl.costs import Training
 
 _USEFUL_GAIN = 0.25
 """The least gain that counts as useful, as a share of the gap between the commonest label's score and 1."""
@@ -31,9 +37,37 @@ class Scored:
     predictions: pd.DataFrame
     """One row for each test example, with its prediction and its score."""
     figures: dict[str, Any]
-    """Values for the fields of a `MethodResult`: the scores, costs, learning curve and warnings."""
+    """Values for the fields of a `MethodResult`: the scores and the mean costs."""
     details: dict[str, Any]
     """Further scores, which are added to the result's details."""
+    user_costs: UserCosts
+    estimate: Estimate
+
+
+class Curve:
+    """A learning curve. It is on test examples, so it is only shown: a method learns none of its scores."""
+
+    def __init__(self, sample: Sample, metric: Metric, checkpoints: str | None) -> None:
+        self._federation, self._test, self._metric = sample.federation, sample.federation.test(sample.users), metric
+        self._checkpoint = Checkpoint(checkpoints, "curve")
+        self._scores: dict[str, float] = self._checkpoint.load() or {}
+
+    def add(self, number: int, predict: Callable[[Examples], list[str]]) -> None:
+        """Score the model after this round."""
+        self._scores[str(number)] = self._metric.of(predict(self._test.inputs()), self._test.answers)
+        self._checkpoint.save(self._scores)
+
+    def finish(
+        self, training: "Training | None", outcome: Outcome, scored: Scored, epsilon: float | None
+    ) -> tuple[list[CurvePoint], list[str]]:
+        """Return the points, which end with the shared model's score, and a warning if the training learnt nothing."""
+        if not (training and training.last_round):
+            return [], []
+        self.add(training.last_round, lambda inputs: outcome.before or outcome.predictions)
+        points = [CurvePoint(round=int(number), score=score) for number, score in self._scores.items()]
+        if outcome.details.get("attacking_updates"):  # under attack, that is an expected result
+            return points, []
+        return points, _learning_warnings(outcome, epsilon, scored.estimate, self._federation, self._test, self._metric)
 
 
 def describe_users(federation: Federation, scored: Indices) -> pd.DataFrame:
@@ -77,15 +111,7 @@ def score(name: str, outcome: Outcome, sample: Sample, metric: Metric, marks_see
         if any(len(prompts) > 1 for prompts in outcome.prompts):
             rows["other_prompts"] = [prompts[:-1] for prompts in outcome.prompts]
     estimate = Estimate.of(rows, metric)
-    figures = {
-        **estimate.figures(),
-        "costs": {cost: float(np.mean(by_user)) for cost, by_user in outcome.user_costs.items()},
-        "curve": [CurvePoint(round=n, score=metric.of(made, answers)) for n, made in outcome.curve.items()],
-        "warnings": list(outcome.warnings),
-    }
-    # Training that learnt nothing is easy to overlook in a table. Under attack it is an expected result.
-    if outcome.curve and not outcome.details.get("attacking_updates"):
-        figures["warnings"] += _learning_warnings(outcome, estimate, federation, test, metric)
+    costs = {cost: float(np.mean(by_user)) for cost, by_user in outcome.user_costs.items()}
     usual = [other for other in federation.kind.metrics if other not in VALUE_METRICS]
     details: dict[str, Any] = {
         "metrics": {one: federation.targets.metric(one).of(outcome.predictions, answers) for one in usual}
@@ -99,11 +125,11 @@ def score(name: str, outcome: Outcome, sample: Sample, metric: Metric, marks_see
         target = outcome.details["attack_target"]
         hits = [made == target for made, right in zip(outcome.triggered, answers, strict=True) if target not in right]
         details["attack_success"] = float(np.mean(hits)) if hits else None
-    return Scored(rows, figures, details)
+    return Scored(rows, estimate.figures() | {"costs": costs}, details, outcome.user_costs, estimate)
 
 
 def _learning_warnings(
-    outcome: Outcome, estimate: Estimate, federation: Federation, test: Examples, metric: Metric
+    outcome: Outcome, epsilon: float | None, estimate: Estimate, federation: Federation, test: Examples, metric: Metric
 ) -> list[str]:
     """Return a warning if always answering with the commonest training label would have done as well.
 
@@ -115,7 +141,7 @@ def _learning_warnings(
     if federation.kind.labels == "ordered":  # the best constant rating is the median
         commonest = [federation.targets.usual(list(counts.elements()))] * len(test)
     score, floor = metric.sign * estimate.score.value, metric.sign * metric.of(commonest, test.answers)
-    if outcome.epsilon is None:
+    if epsilon is None:
         advice = "it ended no better than the commonest label, so try more rounds or another learning_rate"
         return [advice] if score <= floor else []
     lowest = min(metric.sign * end for end in estimate.score.interval() or [estimate.score.value])
@@ -130,7 +156,7 @@ def _learning_warnings(
     remedy = "more users or a larger epsilon" if cohort == users else "more users, a larger cohort or a larger epsilon"
     return [
         f"it ended no better than the commonest label by any useful amount. {users:,} users, {cohort:,} in a round, "
-        f"are too few to outweigh the noise of ε={outcome.epsilon:.3g}, which takes {remedy}"
+        f"are too few to outweigh the noise of ε={epsilon:.3g}, which takes {remedy}"
     ]
 
 

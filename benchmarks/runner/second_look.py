@@ -1,11 +1,12 @@
 """`decide`: score the two finalists of a run on test examples that played no part in choosing them.
 
-The finalists run again with their stored options and seed, into a run folder inside the run's own. So a stopped second
-look resumes like any run, and a report finds it from the folders alone.
+Their saved models predict, so nothing is fitted again and no privacy budget is spent. The results go into a run folder
+inside the run's own. So a stopped second look resumes like any run, and a report finds it from the folders alone.
 """
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from benchmarks.config.config_file import read_config, write_config
@@ -21,7 +22,7 @@ from reports.analysis.verdict import decide
 from reports.costs.devices import DEVICES
 from reports.store import run_folder
 from reports.store.results import DataFacts, MethodResult
-from reports.store.run import SECOND_LOOK, SETTINGS, Run, results_of, unfinished_methods
+from reports.store.run import SECOND_LOOK, SETTINGS, Run, results_of, runs_in, unfinished_methods
 from reports.wording import decision
 from silo_core.errors import InputError, MethodError, listed
 from silo_core.runtime.progress import notice
@@ -35,7 +36,23 @@ class Permissions(NamedTuple):
     use_cache: bool
 
 
-def look_again(runs: Sequence[Run], given: Mapping[str, Any], permissions: Permissions) -> Comparison:
+def decide_runs(folders: Sequence[Path], given: Mapping[str, Any], permissions: Permissions) -> tuple[Comparison, Path]:
+    """Take the second look for the runs in these folders, and write their reports again.
+
+    Return their comparison, and the path of the last page.
+    """
+    from reports.render.page import write_page_of
+
+    runs = runs_in(*folders)
+    comparison = _look_again(runs, given, permissions)
+    pages = [write_page_of(Comparison([run]), run.folder) for run in comparison.runs]
+    parents = {run.folder.parent for run in runs}
+    if len(runs) > 1 and len(parents) == 1 and (parents <= set(folders) or runs[0].folder.name.startswith("seed-")):
+        pages.append(write_page_of(comparison, parents.pop()))
+    return comparison, pages[-1]
+
+
+def _look_again(runs: Sequence[Run], given: Mapping[str, Any], permissions: Permissions) -> Comparison:
     """Take the second look, if any test examples are left, and return the runs' comparison.
 
     `given` may have the options `OF_THE_DECISION`, which the runs then keep, and `second_look`, `data` and
@@ -73,21 +90,17 @@ def look_again(runs: Sequence[Run], given: Mapping[str, Any], permissions: Permi
 
 
 def _score(run: Run, firsts: list[MethodResult], given: dict[str, Any], permissions: Permissions) -> DataFacts:
-    """Run the methods of these results on the test examples that it left out, if there are any.
+    """Score the methods of these results on the test examples that it left out, if there are any.
 
-    Return the run's facts about its data, with those on unused examples, which an old run folder lacks.
+    Return the run's facts about its data, with the numbers of unused examples.
     """
     config, folder, stored = run.folder / SETTINGS, run.folder / SECOND_LOOK, results_of(run).data
     names = [result.name for result in firsts]
-    first = resolve(
-        None, methods=names, config=config, given=given | {"second_look": None}, offline=permissions.offline
-    )
-    data = task_data.load(first, offline=permissions.offline)
+    _, data = task_data.of_run(run, given | {"second_look": None}, offline=permissions.offline)
     facts = data.facts(data.sample())
-    if (facts.fingerprint, facts.scored_fingerprint) != (stored.fingerprint, stored.scored_fingerprint):
+    if facts.scored_fingerprint != stored.scored_fingerprint:
         raise InputError(
-            f"The data is no longer that of {run.folder}, so unused examples cannot be told from used ones. "
-            "Name the run's data with --data, or make a new run."
+            f"The scored examples are no longer those of {run.folder}, so unused ones are not known. Make a new run."
         )
     if not facts.unused_examples:
         notice(f"{run.folder} has no unused test examples that stand for all its users, so there is no second look.")
@@ -102,7 +115,7 @@ def _score(run: Run, firsts: list[MethodResult], given: dict[str, Any], permissi
     planned = plan(settings, folder, offline=permissions.offline, allow_remote=permissions.allow_remote)
     for result in firsts:
         _require_unchanged(run, result.name, planned.methods[result.name], result.details)
-    planned = replace(planned, first_look={result.name: result.signature for result in firsts})
+    planned = replace(planned, first_look={result.name: result for result in firsts})
     failures = execute(planned, use_cache=permissions.use_cache).failures
     if errors := [f"{name}: {failures[name]}" for name in names if name in failures]:
         raise MethodError("; ".join(errors))

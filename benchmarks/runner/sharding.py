@@ -4,7 +4,7 @@ This suits only a method that treats each user separately.
 """
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -12,8 +12,10 @@ import numpy as np
 
 from baselines_icl import caveats
 from baselines_icl.prompting.prediction import LISTED_ANSWERS
+from benchmarks.runner.fitted import Fitted
 from leaf_data.access import Access
 from leaf_data.federation.federation import Federation
+from leaf_data.federation.sample import Sample
 from leaf_data.grouping import Indices
 from silo_core.context import Context
 from silo_core.errors import MethodError
@@ -27,12 +29,10 @@ from silo_core.storage.checkpoints import Checkpoint
 _SHARDS_PER_WORKER = 2
 _SUMMED_DETAILS = ("truncated_inputs", "dropped_shots", "unparsed", "prompt_count", *caveats.COUNTS)
 
-Work = Callable[[Access, Context], Outcome]
 
-
-def run(work: Work, access: Access, context: Context, federation: Federation) -> Outcome:
-    """Run `work` on each shard as a Ray task, and merge the outcomes. A finished shard is kept in a checkpoint."""
-    scored, on_worker = access.scored, replace(context, checkpoints=None)
+def predict(fitted: Fitted, sample: Sample, context: Context) -> Outcome:
+    """Predict for each shard in a Ray task, and merge the outcomes. A finished shard is kept in a checkpoint."""
+    scored, on_worker = sample.users, replace(context, checkpoints=None)
     with ray_session.joined(context) as workers:
         import ray
 
@@ -43,7 +43,7 @@ def run(work: Work, access: Access, context: Context, federation: Federation) ->
             checkpoints = [Checkpoint(context.checkpoints, digest(shard.tolist())) for shard in shards]
             # Each is the list that a finished shard saved, or a reference to a running Ray task.
             futures = [
-                checkpoint.load() or task.remote(work, on_worker, federation, shard)
+                checkpoint.load() or task.remote(fitted, on_worker, sample.federation, shard)
                 for shard, checkpoint in zip(shards, checkpoints, strict=True)
             ]
             for shard, checkpoint, future in zip(shards, checkpoints, futures, strict=True):
@@ -58,19 +58,20 @@ def run(work: Work, access: Access, context: Context, federation: Federation) ->
                 advance(len(shard))
     outcomes, levels, nodes = zip(*results, strict=True)
     for level in levels:
-        access.ledger.record(level)
+        fitted.ledger.record(level)
+    fitted.is_final = True
     whole = merged(outcomes)
     return replace(whole, details=whole.details | {"shards": len(shards), "nodes": len(set(nodes))})
 
 
 def _run_shard(
-    work: Work, context: Context, federation: Federation, users: Indices
+    fitted: Fitted, context: Context, federation: Federation, users: Indices
 ) -> tuple[dict[str, Any], Privacy, str]:
-    """Run `work` on a worker, and return the outcome's fields, the privacy level and the id of the worker's node."""
+    """Predict on a worker, and return the outcome's fields, the privacy level and the id of the worker's node."""
     import ray
 
-    access = Access(federation, users)
-    return vars(work(access, context)), access.ledger.level, ray.get_runtime_context().get_node_id()
+    outcome = fitted.predict(Access(federation, users), context)
+    return vars(outcome), fitted.ledger.level, ray.get_runtime_context().get_node_id()
 
 
 def merged(parts: Sequence[Outcome]) -> Outcome:

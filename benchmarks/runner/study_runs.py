@@ -54,7 +54,7 @@ def execute(
         settings = _settings(step, given, options, chosen, offline)
         settings = replace(settings, run=settings.run.model_copy(update={"seed": settings.run.seed + draw}))
         planned = plan(settings, folder, offline=offline, allow_remote=False)
-        return execution.execute(replace(planned, saves_seeded_noise=False), use_cache=True)
+        return execution.execute(replace(planned, releases_seeded_noise=False), use_cache=True)
 
     comparisons, numbers, total = [], count(1), sum(step.draws for step, _ in steps)
     for step, given in steps:

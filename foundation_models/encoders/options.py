@@ -1,11 +1,20 @@
-"""The options of a frozen encoder, for every method that uses one."""
+"""The options of a frozen encoder, and the encoder that they select for each type of input."""
 
-from typing import Literal
+import pkgutil
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic import Field
 
+from silo_core.context import Context
 from silo_core.errors import InputError
 from silo_core.options import Options
+
+if TYPE_CHECKING:
+    from foundation_models.encoders.encoder import Encoder
+
+_BY_INPUT = {"text": ("text_encoder:TextEncoder", "max_tokens"), "image": ("image_encoder:ImageEncoder", "image_size")}
+"""For each type of input, its encoder in this package, and the option that has the size of an input."""
 
 
 class EncoderOptions(Options):
@@ -32,12 +41,24 @@ class EncoderOptions(Options):
         "with float32.",
     )
 
-    def size(self, for_images: bool) -> int:
-        """Return the input size that applies: pixels for images, tokens for texts."""
-        return self.image_size if for_images else self.max_tokens
-
 
 def check_prefix(prefix: str | None, embeds_texts: bool) -> None:
     """Raise `InputError` if a prefix is set for a method that embeds no texts with a frozen encoder."""
     if prefix and not embeds_texts:
         raise InputError("prefix is for a frozen encoder of texts. Leave it out.")
+
+
+def obtain_for(inputs: str, name: str, *, offline: bool) -> Path:
+    """Return the folder of a pretrained model for this type of input, after a download if one is needed."""
+    return _encoder_class(inputs).obtain(name, offline=offline)
+
+
+def open_encoder(inputs: str, name: str, folder: Path, options: dict[str, Any], context: Context) -> "Encoder":
+    """Return the encoder for this type of input. `options` may have any fields of `EncoderOptions`, and others."""
+    chosen = EncoderOptions().model_dump() | options
+    size = chosen[_BY_INPUT[inputs][1]]
+    return _encoder_class(inputs)(name, folder, size, context, chosen["prefix"], chosen["precision"])
+
+
+def _encoder_class(inputs: str) -> Any:
+    return pkgutil.resolve_name(f"foundation_models.encoders.{_BY_INPUT[inputs][0]}")

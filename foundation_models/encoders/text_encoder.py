@@ -1,105 +1,205 @@
-"""Sentence embeddings through sentence-transformers."""
+"""The frozen encoder of texts, and what follows from its files without loading it: its tokenizer and its prefix.
 
-from collections.abc import Sequence
-from contextlib import AbstractContextManager, nullcontext
+A prefix is a text that some encoders expect before every input. sentence-transformers calls it a prompt.
+"""
+
+import json
+import re
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from functools import cached_property, partial
 from pathlib import Path
+from typing import Any, cast
 
 import numpy as np
-import torch
-from sentence_transformers import SentenceTransformer
-from torch import Tensor
 
-from foundation_models.architectures import fixed_date, pad_on_the_right
-from foundation_models.encoders.static import is_static, static_tokenizer
-from foundation_models.precision import auto
-from foundation_models.precision.attention import Float64Matmul
+from foundation_models import readability
+from foundation_models.encoders.encoder import Encoder, Inputs
+from foundation_models.flops import shape_of
+from foundation_models.hub import PROMPTS_CONFIG, commit_of, obtain, revision
+from foundation_models.loading import resident
+from foundation_models.weights import STATIC, first_module
+from silo_core.context import Context
 from silo_core.errors import MethodError
+from silo_core.runtime.clock import untimed
 from silo_core.shape import Shape
+from silo_core.storage.cache import code_version, digest
+from silo_core.storage.result_cache import ResultCache
 
-_BATCH_TOKENS = 1024
-_PADDING_TOKENS = 16
-"""The maximum number of padding tokens in one batch."""
-_NO_LIMIT = 10**9
+_token_counts: dict[str, np.ndarray] = {}
+_unreadable_counts: dict[str, int] = {}
+"""Both by a hash of the encoder and the texts. Methods ask about the same texts, and tokenizing long ones is slow."""
+# For models whose files name no prompt: a pattern of their names, and a prefix in the form that their authors advise.
+_KNOWN = {
+    r"\be5-.*instruct": "Instruct: Classify the given text\nQuery: ",
+    r"\be5-(small|base|large)": "query: ",
+    r"\bnomic-embed-text": "classification: ",
+}
 
 
-class TextEncoder:
-    """A loaded sentence-transformers model that embeds texts of up to `max_tokens` tokens."""
+class TextEncoder(Encoder):
+    """A sentence encoder that reads `size` tokens of a text, or with None all that it can.
 
-    @fixed_date()
-    def __init__(self, folder: Path, max_tokens: int | None, device: str, prefix: str = "") -> None:
-        # A checkpoint may be in 16 bits. transformers converts it if asked, and `float` converts any other layers.
-        settings = {"device": device, "local_files_only": True, "model_kwargs": {"dtype": torch.float32}}
-        self._model = model = SentenceTransformer(str(folder), **settings).float()
-        self._longest, self._padding_tokens = model.max_seq_length, _PADDING_TOKENS
-        self._sums: AbstractContextManager[object] = nullcontext()
-        self.saved_bytes = 0
-        """How much smaller 8-bit layers have made the model; 0 if it has none."""
-        self._max_tokens = int(min(filter(None, [max_tokens, model.max_seq_length, _NO_LIMIT])))
-        # sentence-transformers places a model's own prompt: as a system message, or left out of the pooling.
-        self._prompt, self._prefix = (prefix, "") if prefix in model.prompts.values() else ("", prefix)
-        if not prefix:
-            self._prompt = model.prompts.get(model.default_prompt_name, "")
-        if is_static(folder):
-            self._tokenizer = static_tokenizer(folder)
-            model.tokenizer.encode_special_tokens = True
-            model.tokenizer.enable_truncation(self._max_tokens)
-        else:
-            self._tokenizer, model.max_seq_length = model.tokenizer, self._max_tokens
-            pad_on_the_right(model.tokenizer)
-            # A user's text never becomes a special token, but those of a chat template around it must stay whole.
-            model.tokenizer.sanitize_control_tokens = True
-            model.tokenizer.split_special_tokens = "message" not in model[0].modality_config
-        shortest = int(model.preprocess([self._prefix + "a"], prompt=self._prompt)["input_ids"].shape[-1])
-        if shortest >= self._max_tokens:
-            raise MethodError(f"the prefix or chat template of the model in {folder} leaves no room. Raise max_tokens")
-        self._added_tokens = shortest - self._lengths([self._prompt + self._prefix + "a"])[0]
+    Without a `prefix`, it takes the one that the model was trained with. `precision` may be auto.
+    """
 
-    def static_shape(self) -> Shape:
-        """Return the sizes of static embeddings. Their mean takes a multiply-add for each number of each token."""
-        return Shape(sum(value.numel() for value in self._model.parameters()), self._model[0].embedding_dim, 0)
+    obtain = staticmethod(obtain)
 
-    @fixed_date()
-    def try_w8a8(self) -> bool:
-        """Switch to 8-bit products if they would be faster. False means that they failed, and spoilt this encoder."""
-        if not (self._model.transformers_model and auto.suits(self._model.transformers_model)):
-            return True
-        # Padding and batch mates change a text's float32 sums in the last bit, which 8-bit rounding would magnify.
-        self._padding_tokens, self._sums = 0, Float64Matmul()
+    def __init__(
+        self,
+        name: str,
+        folder: Path,
+        size: int | None,
+        context: Context,
+        prefix: str | None = None,
+        precision: str = "float32",
+    ) -> None:
+        super().__init__(name, folder, context)
+        self._size, self._is_auto, self.prefix = size, precision == "auto", prefix_for(name, prefix, folder)
+        code = code_version("foundation_models")
+        self.identity = ("texts", code, revision(folder), size, self.prefix, context.device)
 
-        def embed(texts: Sequence[str]) -> list[Tensor]:
-            return list(torch.from_numpy(self.texts(list(texts))[0]).split(1))
+    @cached_property
+    def result_cache(self) -> ResultCache:
+        """The stored embeddings of this model, in the precision that it uses."""
+        return ResultCache.of((*self.identity, self.precision), self._context)
 
-        def read(text: str) -> None:
-            """Read as much as the model can, so that the result does not depend on `max_tokens`."""
-            self._model.max_seq_length = self._longest
-            self._model.encode([text], show_progress_bar=False)
-            self._model.max_seq_length = self._max_tokens
+    @property
+    def precision(self) -> str:
+        """The precision that is used."""
+        return "w8a8" if self._saved_bytes else "float32"
 
-        saved = auto.try_w8a8(self._model, read, auto.Check(embed, auto.cosine_distance, auto.MOST_COSINE_DISTANCE))
-        self.saved_bytes = saved or 0
-        return saved is not None
+    def count_unreadable(self, inputs: Inputs) -> int:
+        """Return how many of the texts the tokenizer cannot read."""
+        key = digest([self.identity, inputs.texts])
+        if key not in _unreadable_counts:
+            _unreadable_counts[key] = readability.count_unreadable(self._tokenizer, inputs.texts)
+        return _unreadable_counts[key]
 
-    @fixed_date()
-    def texts(self, texts: list[str]) -> tuple[np.ndarray, np.ndarray]:
-        """Return a vector for each text, and whether it was truncated, which sentence-transformers does silently."""
-        max_tokens, prompt = self._max_tokens, self._prompt
-        texts = [self._prefix + text for text in texts]
-        lengths = self._lengths([prompt + text for text in texts]) + self._added_tokens
-        # A tokenizer that adds no special token gives no tokens for an empty text, and a model needs at least one.
-        texts = [text if length else "." for text, length in zip(texts, lengths, strict=True)]
-        # sentence-transformers batches by length in characters. Batches by length in tokens need less padding.
-        remaining = order = np.argsort(-lengths, kind="stable")
-        parts = []
-        while len(remaining):
-            widths = lengths[remaining[:_BATCH_TOKENS]].clip(1, max_tokens)
-            padding = np.cumsum(widths[0] - widths)
-            count = max(1, min(_BATCH_TOKENS // widths[0], int((padding <= self._padding_tokens).sum())))
-            batch = [texts[index] for index in remaining[:count]]
-            remaining = remaining[count:]
-            with self._sums:
-                parts.append(self._model.encode(batch, prompt=prompt, batch_size=len(batch), show_progress_bar=False))
-        return np.concatenate(parts)[np.argsort(order)], lengths > max_tokens
+    def description_warnings(self, descriptions: Mapping[str, str]) -> list[str]:
+        """Return warnings about the classes whose descriptions the model cannot read or tell apart."""
+        texts = list(descriptions.values())
+        rows = self._tokenizer(self._prefixed(texts), truncation=True, max_length=self._max_tokens)["input_ids"]
+        return readability.class_warnings(list(descriptions), rows, readability.unreadable(self._tokenizer, texts))
 
-    def _lengths(self, texts: list[str]) -> np.ndarray:
-        rows = self._tokenizer(texts, split_special_tokens=True, verbose=False)["input_ids"]
-        return np.array([len(ids) for ids in rows])
+    def facts(self) -> dict[str, Any]:
+        """Return the model's name, its parameters and their bytes, its precision and its prefix."""
+        parameters = self._shape.parameters
+        facts = {"parameters": parameters, "model_bytes": 4 * parameters - self._saved_bytes, "encoder": self._name}
+        return facts | {"precision": self.precision} | ({"prefix": self.prefix} if self.prefix else {})
+
+    def flops(self, inputs: Inputs) -> np.ndarray:
+        """Return the FLOPs of embedding each text."""
+        if not (texts := inputs.texts):
+            return np.zeros(0)
+        with untimed():
+            key = digest([self.identity, texts])
+            if key not in _token_counts:
+                rows = self._tokenizer(self._prefixed(texts), verbose=False)["input_ids"]
+                _token_counts[key] = np.minimum([len(ids) for ids in rows], self._max_tokens)
+        return np.asarray(self._shape.flops(_token_counts[key]))
+
+    def _prefixed(self, texts: Sequence[str]) -> list[str]:
+        return [self.prefix + text for text in texts]
+
+    @cached_property
+    def _saved_bytes(self) -> int:
+        """What 8-bit layers save, or 0 without them. It is cached, since finding it out loads the model."""
+        if not self._is_auto:
+            return 0
+        with untimed():
+            from foundation_models.precision.auto import machine
+
+            cache = ResultCache.of((*self.identity, "auto"), self._context)
+            return int(cache.through([machine()], lambda _: [b"%d" % self._network().saved_bytes])[0])
+
+    @cached_property
+    def _max_tokens(self) -> int:
+        return min(self._size or 10**9, reading_length(self._folder, self._tokenizer))
+
+    @cached_property
+    def _tokenizer(self) -> Any:
+        with untimed():
+            return tokenizer_of(self._folder)
+
+    @cached_property
+    def _shape(self) -> Shape:
+        with untimed():
+            if is_static(self._folder):
+                return cast(Shape, self._network().static_shape())
+            return shape_of(first_module(self._folder).folder, generates=False)
+
+    def _compute(self, inputs: Inputs) -> tuple[np.ndarray, np.ndarray]:
+        return self._network().texts(inputs.texts)
+
+    def _network(self) -> Any:
+        network = resident((self.identity, self._is_auto), self._name, self._load)
+        if self._is_auto and vars(self).get("_saved_bytes", network.saved_bytes) != network.saved_bytes:
+            raise MethodError("precision=auto chose otherwise than in an earlier run. Run `cache clear results`")
+        return network
+
+    def _load(self) -> Any:
+        from foundation_models.encoders.text_network import TextNetwork
+
+        load = partial(TextNetwork, self._folder, self._size, self._context.device, self.prefix)
+        network = load()
+        return load() if self._is_auto and not network.try_w8a8() else network
+
+
+def tokenizer_of(folder: Path) -> Any:
+    """Return the tokenizer of the text model in this folder."""
+    return static_tokenizer(folder) if is_static(folder) else readability.load_tokenizer(first_module(folder).folder)
+
+
+def reading_length(folder: Path, tokenizer: Any) -> int:
+    """Return the most tokens that a model reads. sentence-transformers may set a lower limit than the tokenizer's."""
+    file = first_module(folder).folder / "sentence_bert_config.json"
+    own = json.loads(file.read_bytes()).get("max_seq_length") if file.is_file() else None
+    return int(min(own or tokenizer.model_max_length, 10**9))
+
+
+def is_static(folder: Path) -> bool:
+    """Return whether the model in this folder has no transformer, but a stored vector for each token, as model2vec."""
+    return first_module(folder).kind == STATIC
+
+
+def static_tokenizer(folder: Path) -> Any:
+    """Return such a model's tokenizer as one of transformers. As in the model, it adds no special tokens."""
+    from tokenizers import Tokenizer, processors
+    from transformers import PreTrainedTokenizerFast
+
+    core = Tokenizer.from_file(str(first_module(folder).folder / "tokenizer.json"))
+    core.post_processor = processors.Sequence([])
+    unknown = getattr(core.model, "unk_token", None)
+    return PreTrainedTokenizerFast(tokenizer_object=core, unk_token=unknown, split_special_tokens=True)
+
+
+def prefix_for(model: str, chosen: str | None, folder: Path) -> str:
+    """Return the text that is put before each input.
+
+    Unless the user chose one, it is the model's own prompt for classification, its default prompt, its prompt for
+    queries, or what its name is known to need. An empty choice leaves only the default prompt, which
+    sentence-transformers applies unasked.
+    """
+    prompts, default = _own_prompts(folder)
+    if chosen is not None:
+        return chosen or default
+    return prompts.get("classification") or default or prompts.get("query") or _known_by_name(model)
+
+
+def _own_prompts(folder: Path) -> tuple[dict[str, str], str]:
+    """Return the prompts in a model's configuration by their names in lower case, and its default prompt."""
+    # A model that is missing or damaged is reported when it is loaded.
+    with suppress(OSError, ValueError):
+        config = json.loads((folder / PROMPTS_CONFIG).read_bytes())
+        prompts = config.get("prompts") or {}
+        default = prompts.get(config.get("default_prompt_name")) or ""
+        return {name.lower(): text for name, text in prompts.items()}, default
+    return {}, ""
+
+
+def _known_by_name(model: str) -> str:
+    path = Path(model)
+    # In the hub's cache, a model's name is that of the folder above its snapshots.
+    name = path.parent.parent.name if commit_of(path) else path.name
+    return next((prefix for pattern, prefix in _KNOWN.items() if re.search(pattern, name, re.IGNORECASE)), "")

@@ -27,8 +27,7 @@ class CachedModel:
     def __init__(self, model: LanguageModel, context: Context, keep_states: bool = False) -> None:
         self.model = model
         self._name, self._keeps_states = context.name, keep_states and model.gives_states
-        folder = context.outputs or context.checkpoints
-        self.result_cache = ResultCache((model.identity, self._keeps_states), context.use_cache, folder)
+        self.result_cache = ResultCache.of((model.identity, self._keeps_states), context)
 
     def score(self, requests: Sequence[Request]) -> list[NDArray[np.float64]]:
         """Return the log-probability of each continuation of each request."""

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from silo_core.errors import MethodError
-from silo_core.runtime.progress import counter, notice
+from silo_core.runtime.progress import notice, progress
 from silo_core.storage.checkpoints import Checkpoint
 
 _WARM_UP_SHARE = 0.1
@@ -63,8 +63,8 @@ def fine_tune(
     if checkpoint and (saved := checkpoint.load()):
         first_step = _restore(saved, parameters, optimiser)
         notice(f"Resuming {name} after step {first_step:,} of {steps:,}.")
-    with counter(name, steps, "steps") as set_done:
-        set_done(first_step)
+    with progress(name, steps, "steps") as advance:
+        advance(first_step)
         for step in range(first_step, steps):
             # transformers' linear schedule has other rates: it starts at zero and does not hold its peak for a step.
             for group, peak in zip(optimiser.param_groups, peak_rates, strict=True):
@@ -79,7 +79,7 @@ def fine_tune(
             optimiser.step()
             if checkpoint:
                 checkpoint.offer(partial(_state, step + 1, parameters, optimiser), last=step + 1 == steps)
-            set_done(step + 1)
+            advance(1)
 
 
 def _state(steps_done: int, parameters: list[Tensor], optimiser: torch.optim.Optimizer) -> dict[str, Any]:

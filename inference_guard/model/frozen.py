@@ -16,7 +16,7 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
 
 from foundation_models.encoders.encoder import unit
-from foundation_models.encoders.text_encoder import TextEncoder
+from foundation_models.encoders.text_network import TextNetwork
 from foundation_models.loading import loaded
 
 
@@ -25,7 +25,7 @@ def teacher_logits(texts: list[str], labels: np.ndarray, encoders: Sequence[Path
     ngrams = TfidfVectorizer(analyzer="char_wb", ngram_range=(3, 5), sublinear_tf=True, dtype=np.float32)
     parts = [ngrams.fit_transform(texts)]
     for folder in encoders:
-        vectors = unit(loaded(str(folder), partial(TextEncoder, folder, None, device)).texts(texts)[0])
+        vectors = unit(loaded(str(folder), partial(TextNetwork, folder, None, device)).texts(texts)[0])
         # Some encoders give all texts nearly the same vector. Centred and scaled, each encoder counts equally.
         parts.append(unit(vectors - vectors.mean(axis=0)) / math.sqrt(len(encoders)))
     features = sparse.hstack(parts).tocsr()

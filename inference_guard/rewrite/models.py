@@ -52,6 +52,6 @@ class Rewriter:
 
     @cached_property
     def _encoder(self) -> Any:
-        from foundation_models.encoders.text_encoder import TextEncoder
+        from foundation_models.encoders.text_network import TextNetwork
 
-        return loaded(self.options.meaning_encoder, lambda: TextEncoder(self.folders()[1], None, self._device))
+        return loaded(self.options.meaning_encoder, lambda: TextNetwork(self.folders()[1], None, self._device))

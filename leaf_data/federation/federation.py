@@ -83,6 +83,13 @@ class Federation:
         view._skipped_tests = counts
         return view
 
+    def training_as_tests(self, most: Cap) -> "Federation":
+        """Return a view with no training examples, whose test examples are `most` of each user's training examples."""
+        view, none = self._view(), np.zeros(len(self), np.intp)
+        view._middle, view._stop, view._train_counts, view._skipped_tests = self._start, self._middle, none, none
+        view._max_test = self.capped(train=most)._max_train
+        return view
+
     def _view(self) -> "Federation":
         view = object.__new__(Federation)
         vars(view).update(vars(self))

@@ -1,6 +1,7 @@
 """A federation in memory, of examples that are given to a saved method: users' histories, and inputs to predict for."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -9,33 +10,43 @@ import pyarrow as pa
 
 from leaf_data.arrow_files import with_column
 from leaf_data.examples import Examples
-from leaf_data.federation.federation import NO_CAP, Federation
+from leaf_data.federation.federation import NO_CAP, Cap, Federation
 from leaf_data.grouping import Indices, lottery, owners, ranks, run_starts
 from leaf_data.targets import Targets
+from silo_core.storage.cache import digest
 
 Row = dict[str, Any]
 """An example as a dictionary, with the keys of a corpus's columns. An image's bytes are under `content`."""
 _ORDER = ("text", "label", "context", "whole")
+Orders = Mapping[str, Sequence[Sequence[int]]]
+"""How a run ordered some users' histories, by a hash of the user's id and whole history.
+
+For each example, sorted by content, it has its position in the run's table, and its rank under `max_examples`.
+"""
 
 
 class GivenFederation(Federation):
     """Users whose training examples are their `history`, and whose test examples are `inputs`. Nothing is on disk.
 
-    A user's history is sorted as in a run, so that a method draws the same batches and demonstrations as it did there.
+    A user's history is sorted by content, or as `orders` says. So a method keeps the same examples as in the run, and
+    draws the same batches and demonstrations.
     `order` has the position in `inputs` of each test example, user by user.
     """
 
-    def __init__(self, targets: Targets, history: Sequence[Row], inputs: Sequence[Row]) -> None:
+    def __init__(self, targets: Targets, history: Sequence[Row], inputs: Sequence[Row], orders: Orders) -> None:
         self.folder, self.kind, self.classes = Path(), targets.kind, list(targets.classes)
         self.class_counts, self.dropped, self.warnings, self.fingerprint = {}, {}, [], ""
         self.has_holdout = self.has_made_users = False
         users = {row["user"] for row in inputs}
-        own = sorted((row for row in history if row["user"] in users), key=lambda r: [r.get(n) or "" for n in _ORDER])
-        rows = [row | {"test": False} for row in own]
+        rows: list[Row] = []
+        for own in _by_user([row for row in history if row["user"] in users]):
+            if known := orders.get(_digest(own)):
+                own = [row | {"rank": rank} for (_, rank), row in sorted(zip(known, own, strict=True))]
+            rows += [row | {"test": False} for row in own]
         rows += [row | {"test": True, "label": "", "position": number} for number, row in enumerate(inputs)]
         rows.sort(key=lambda row: row["user"])
         self.order: Indices = np.array([row["position"] for row in rows if row["test"]], np.intp)
-        names = sorted(set().union(*rows) - {"position"})
+        names = sorted(set().union(*rows) - {"position", "rank"})
         table = with_column(pa.table({n: [row.get(n) for row in rows] for n in names}), "row", np.arange(len(rows)))
         if "example" not in names:
             table = with_column(table, "example", table["row"].cast(pa.string()))
@@ -44,7 +55,37 @@ class GivenFederation(Federation):
         self._start, self._stop = starts[:-1], starts[1:]
         self._middle = self._stop - np.bincount(owners(starts), [row["test"] for row in rows]).astype(np.intp)
         self.ranks = ranks(np.sort(np.concatenate([starts, self._middle])), lottery(table["text"], 0, "split"))
+        self.ranks = np.array([row.get("rank", drawn) for row, drawn in zip(rows, self.ranks, strict=True)])
         self.held_out = np.zeros(len(users), bool)
         self._train_counts = self._middle - self._start
         self._max_train = self._max_test = NO_CAP
         self._skipped_tests = np.zeros(len(users), np.intp)
+
+
+def orders_in(federation: Federation, users: Indices, most: Cap) -> Orders:
+    """Return the order of each of these users whose history alone would not give it, or that `most` cuts."""
+    numbers = federation.train_rows(users)
+    table = federation.examples.table.take(numbers)
+    rows = table.select([name for name in ("user", *_ORDER) if name in table.column_names]).to_pylist()
+    rows = [
+        row | {"at": (place, int(federation.ranks[number]))}
+        for place, (row, number) in enumerate(zip(rows, numbers, strict=True))
+    ]
+    orders = {}
+    for own in _by_user(rows):
+        places = [row["at"] for row in own]
+        if places != sorted(places) or (most != "all" and len(own) > most):
+            orders[_digest(own)] = places
+    return orders
+
+
+def _content(row: Row) -> list[str]:
+    return [row.get(name) or "" for name in ("user", *_ORDER)]
+
+
+def _by_user(rows: list[Row]) -> list[list[Row]]:
+    return [list(own) for _, own in groupby(sorted(rows, key=_content), lambda row: row["user"])]
+
+
+def _digest(history: list[Row]) -> str:
+    return digest(list(map(_content, history)))

@@ -8,14 +8,17 @@ import numpy as np
 import pyarrow as pa
 
 from leaf_data.arrow_files import with_column, write_table
+from leaf_data.examples import Examples
 from leaf_data.federation.building import share_images
 from leaf_data.federation.federation import Federation
 from leaf_data.federation.splits import group_tickets
-from leaf_data.grouping import owners, positions
+from leaf_data.grouping import Indices, owners, positions
 from leaf_data.images import IMAGES
 from silo_core.errors import InputError
+from silo_core.seeds import generator
 from silo_core.storage.cache import cached_folder, digest
 
+_MOST_FOR_TUNING = 2000
 HELD_OUT = 0.2
 """The default fraction of each user's training examples that is used for validation."""
 
@@ -31,6 +34,12 @@ def validation_of(federation: Federation, fraction: float = HELD_OUT) -> Federat
     sizes = digest(federation.train_sizes.tolist())
     key = [federation.fingerprint, "validation", fraction, sizes, str(federation.folder)]
     return Federation(cached_folder("federations", key, partial(_write, federation, fraction)))
+
+
+def tuning_examples(validation: Federation, users: Indices, seed: int) -> Examples:
+    """Return a sample of these users' held-out examples, on which settings are compared."""
+    examples = validation.test(users)
+    return examples.take(np.sort(generator(seed, "tuning").permutation(len(examples))[:_MOST_FOR_TUNING]))
 
 
 def _write(federation: Federation, fraction: float, folder: Path) -> None:

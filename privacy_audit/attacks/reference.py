@@ -14,13 +14,13 @@ import numpy as np
 from baselines_fl.client import optimisation
 from baselines_fl.config.job import decay
 from baselines_fl.config.options import CentralOptions, ModelOptions
-from baselines_fl.models.learner import Classifier, Learner
-from baselines_fl.server import class_weights
+from baselines_fl.models.learner import Classifier, Learner, balancing
 from foundation_models.training.randomness import seeded
 from leaf_data.examples import Examples
 from leaf_data.federation.federation import Federation
 from leaf_data.grouping import Indices, owners, run_starts
-from privacy_audit.attacks.run_models import SavedModel, TrainingSet, losses, public_folder
+from privacy_audit.attacks.run_models import SavedModel, TrainingSet, losses
+from silo_core.context import Context
 from silo_core.errors import MethodError
 from silo_core.metrics.metrics import Floats
 from silo_core.runtime.progress import progress
@@ -67,15 +67,14 @@ def reference_losses(
     def compute(folder: Path) -> None:
         found = np.empty((len(asked), 1 + count // 2))
         needed = np.unique(np.concatenate([asked, *(training for training, _ in parts)]))
-        with public_folder(model, [examples.take(needed)], device) as public:
-            learner = model.spec.build(public, device)
-            start = learner.flat()
-            found[:, 0] = losses(learner, examples.take(asked))
-            for number, (training, scored) in enumerate(parts):
-                learner.load_flat(start)
-                name = f"{model.name}: reference {number + 1} of {count}"
-                _train(learner, examples.take(training), model, name, seed, device)
-                found[scored, 1 + number // 2] = losses(learner, examples.take(asked[scored]))
+        learner = model.public(Context(model.name, device=device)).learner_for({"inputs": examples.take(needed)})
+        start = learner.flat()
+        found[:, 0] = losses(learner, examples.take(asked))
+        for number, (training, scored) in enumerate(parts):
+            learner.load_flat(start)
+            name = f"{model.name}: reference {number + 1} of {count}"
+            _train(learner, examples.take(training), model, name, seed, device)
+            found[scored, 1 + number // 2] = losses(learner, examples.take(asked[scored]))
         np.save(folder / "losses.npy", found)
 
     code = code_version("privacy_audit", "baselines_fl")
@@ -95,8 +94,8 @@ def _train(learner: Learner, examples: Examples, model: SavedModel, name: str, s
     count = math.ceil(_HELD_OUT_SHARE * len(examples))
     held_out, training = examples.slice(0, count), examples.slice(count, len(examples))
     options = CentralOptions.parse(model.spec.options.model_dump(include=set(ModelOptions.model_fields)), name)
-    if isinstance(learner, Classifier) and model.result.options["class_weights"] != "none":
-        learner.class_weights = class_weights.balancing(training.labels, learner.classes)
+    if isinstance(learner, Classifier) and model.options.class_weights != "none":
+        learner.class_weights = balancing(learner.targets.counts(training.labels))
     epochs, epoch_steps = options.passes(len(training)), math.ceil(len(training) / options.batch_size)
     batches = optimisation.batches(training, options.batch_size, epochs, generator(seed, "reference batches"))
     best_loss, best_weights = math.inf, learner.flat()

@@ -8,7 +8,7 @@ from privacy_audit.attacks import membership
 from privacy_audit.attacks.candidates import Sampler
 from privacy_audit.attacks.membership import Attack
 from privacy_audit.attacks.reference import default_count, reference_losses
-from privacy_audit.attacks.run_models import AuditedRun, SavedModel, losses, trainable_view, victim
+from privacy_audit.attacks.run_models import AuditedRun, SavedModel, losses, victim
 from privacy_audit.options import AuditOptions
 from privacy_audit.results import Audit
 from silo_core.errors import InputError
@@ -35,7 +35,7 @@ def _attacks(
 ) -> list[Attack | None]:
     """Return the attack by example and the attack by user."""
     examples = sampler.examples(model.trained_on)
-    users = sampler.users(model.trained_on, trainable_view(run.federation, model.result))
+    users = sampler.users(model.trained_on, model.view)
     rows = np.union1d(examples.rows, users.rows)
     victim_losses = losses(model.learner, run.federation.examples.take(rows))
     if not np.isfinite(victim_losses).all():

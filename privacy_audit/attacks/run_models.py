@@ -1,8 +1,7 @@
 """A run's saved models as victims, and the examples and users that each of them trained on."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -12,14 +11,13 @@ import torch
 from scipy.special import softmax
 
 from baselines_fl.config.job import training_view
-from baselines_fl.config.options import FedAvgOptions, ModelOptions
+from baselines_fl.config.options import CentralOptions, FedAvgOptions, RidgeOptions
 from baselines_fl.models.inference import predict
 from baselines_fl.models.learner import Learner
-from baselines_fl.models.networks.head import write_embeddings
-from baselines_fl.models.prompted import frozen_encoder
-from baselines_fl.models.saved import pretrained_folder
+from baselines_fl.models.public_model import PublicModel
 from baselines_fl.models.spec import ModelSpec
-from baselines_fl.server.cohorts import Cohorts, first_users
+from baselines_fl.server.cohorts import Cohorts, first_users, population
+from baselines_fl.trained_model import TrainedModel
 from leaf_data.examples import Examples
 from leaf_data.federation.federation import Federation
 from leaf_data.federation.user_lists import users_digest
@@ -27,13 +25,11 @@ from leaf_data.grouping import Indices, owners, run_starts
 from privacy_audit.attacks.black_box import Victim
 from privacy_audit.data_split import Parts, Records, capped, distinct, text_key
 from privacy_audit.options import AuditOptions
-from prompts.template import Template
 from reports.store.results import MethodResult
 from silo_core.context import Context
 from silo_core.errors import InputError
 from silo_core.metrics.metrics import Floats
 from silo_core.seeds import generator
-from silo_core.storage.scratch import scratch
 
 
 @dataclass(frozen=True)
@@ -49,32 +45,71 @@ class TrainingSet:
 
 
 @dataclass(frozen=True)
-class TrainedMethod:
-    """A method of a run, with what an audit needs to train it again."""
+class SavedModel:
+    """A method of a run, with its options and the model that was scored."""
 
     result: MethodResult
-    spec: ModelSpec
-    trained_on: TrainingSet
+    options: FedAvgOptions | RidgeOptions | CentralOptions
+    model: TrainedModel
+    federation: Federation
 
     @property
     def name(self) -> str:
         """Its name in the run."""
         return self.result.name
 
+    @property
+    def spec(self) -> ModelSpec:
+        """The specification of its model."""
+        return self.model.public.spec
 
-@dataclass(frozen=True)
-class SavedModel(TrainedMethod):
-    """A trained method with the model that the run folder holds."""
+    @property
+    def learner(self) -> Learner:
+        """Its model, with the shared weights."""
+        return self.model.learner
 
-    learner: Learner
+    @property
+    def of_its_sites(self) -> FedAvgOptions | None:
+        """The options under which users took part, or None if their data was pooled."""
+        options = self.options
+        return (
+            None
+            if isinstance(options, CentralOptions)
+            else options.of_the_sum()
+            if isinstance(options, RidgeOptions)
+            else options
+        )
 
+    @property
+    def view(self) -> Federation:
+        """The examples that it trains on, if their user takes part."""
+        if options := self.of_its_sites:
+            return training_view(self.federation, options)
+        return self.federation.shared().capped(train=self.options.max_examples)
 
-def without_model(result: MethodResult, federation: Federation, template: Template, seed: int) -> TrainedMethod:
-    """Return a federated method whose scored model was not saved, as under DP with rare classes."""
-    named = {name: value for name, value in result.options.items() if name in ModelOptions.model_fields}
-    options = ModelOptions.parse({"frozen": True} | named, result.name)  # fed-ridge has no such option
-    spec = ModelSpec(federation.kind, federation.classes, options, seed, template=template)
-    return TrainedMethod(result, spec, training_set(federation, result, seed))
+    def public(self, context: Context) -> PublicModel:
+        """Return its model as it was before training."""
+        return replace(self.model.public, context=context)
+
+    @cached_property
+    def trained_on(self) -> TrainingSet:
+        """What it trained on, found by sampling its cohorts again with the run's seed.
+
+        With a secret seed the cohorts are unknown, so every user who could have been sampled counts as a member.
+        """
+        view, details, seed = self.view, self.result.details, self.spec.seed
+        if options := self.of_its_sites:
+            if options.without and users_digest(Path(options.without)) != details["without"]:
+                raise InputError(f"{options.without} has changed since {self.name} ran, so its members are not known.")
+            options = options.model_copy(update={"rounds": details.get("destroyed_in_round", options.rounds)})
+            members = Cohorts(view, options, seed).everyone(answering=True)
+            # Users who opt out are no outsiders, since they may differ from the members.
+            eligible = population(view, FedAvgOptions(without=options.without), seed)
+        else:
+            eligible = view.population
+            members = first_users(view, eligible, getattr(self.options, "train_users", "all"), seed)
+        held_out = np.flatnonzero(self.federation.held_out & (view.train_sizes > 0))
+        return TrainingSet(view.train_rows(members), members, np.union1d(np.setdiff1d(eligible, members), held_out))
 
 
 def victim(model: SavedModel) -> Victim:
@@ -94,60 +129,6 @@ def losses(learner: Learner, examples: Examples) -> Floats:
     """Return each example's training loss: for its class or answer, or summed over the words of a next-word text."""
     parts = [learner.eval().losses(part).cpu().numpy() for part in examples.chunks(learner.examples_at_once)]
     return np.concatenate([np.zeros(0), *parts])
-
-
-@contextmanager
-def public_folder(model: TrainedMethod, needed: Sequence[Examples], device: str) -> Iterator[Path | None]:
-    """Yield the folder from which `model.spec` builds the untrained model.
-
-    For a linear head it has the embeddings of the examples `needed`, so such a model cannot score any others.
-    """
-    # The run, or loading the victim, has already downloaded the pretrained model.
-    spec, base = model.spec, pretrained_folder(model.spec, offline=True)
-    if not (spec.options.frozen and base):
-        yield base
-        return
-    encoder = frozen_encoder(spec, base, Context(model.name, device=device))
-    with scratch() as folder:
-        parts = ((part.table["row"].to_numpy(), encoder.embed(part, "inputs")) for part in needed if part)
-        write_embeddings(parts, folder)
-        yield folder
-
-
-def trainable_view(federation: Federation, result: MethodResult) -> Federation:
-    """Return a view of the federation with the examples that the method trains on, if their user takes part."""
-    if options := federated_options(result):
-        return training_view(federation, options)
-    return federation.shared().capped(train=result.options["max_examples"])
-
-
-def federated_options(result: MethodResult) -> FedAvgOptions | None:
-    """Return the options of a federated method, or None for another. Only federated methods have a `cohort`."""
-    if "cohort" not in result.options:
-        return None
-    known = {name: value for name, value in result.options.items() if name in FedAvgOptions.model_fields}
-    return FedAvgOptions.parse({"rounds": 1} | known, result.name)
-
-
-def training_set(federation: Federation, result: MethodResult, seed: int) -> TrainingSet:
-    """Work out what a method trained on, by sampling its cohorts again with the run's seed.
-
-    With a secret seed the cohorts are unknown, so every user who could have been sampled counts as a member.
-    """
-    view = trainable_view(federation, result)
-    eligible = view.population
-    members = first_users(view, eligible, result.options.get("train_users", "all"), seed)
-    if options := federated_options(result):
-        if options.without and users_digest(Path(options.without)) != result.details["without"]:
-            raise InputError(f"{options.without} has changed since {result.name} ran, so its members are not known.")
-        options = options.model_copy(update={"rounds": result.details.get("destroyed_in_round", options.rounds)})
-        # A method without `rounds`, such as fed-ridge, draws each user independently, once.
-        cohorts = Cohorts(view, options, seed, independently="rounds" not in result.options)
-        members = cohorts.everyone(answering=True)
-        # Users who opt out are no outsiders, since they may differ from the members.
-        eligible = Cohorts(view, options.model_copy(update={"train_users": "all"}), seed).population
-    held_out = np.flatnonzero(federation.held_out & (view.train_sizes > 0))
-    return TrainingSet(view.train_rows(members), members, np.union1d(np.setdiff1d(eligible, members), held_out))
 
 
 @dataclass(frozen=True)

@@ -113,3 +113,9 @@ def _verdict_row(task: str, report: Report) -> list[str]:
     look, units = report.verdict.decision.look, report.comparison.units
     best = [f"{entry.name} {units.number(look.comparison.shown(entry)[0])}" for entry in (look.local, look.federated)]
     return [task, headline, *best, units.with_interval(look.gain, look.interval, "+")]
+
+
+def write_page_of(comparison: Comparison, folder: Path, few_plots: bool = False) -> Path:
+    """Write the page, figures and tables of a run, or of its seeds, into their folder. Return the page's path."""
+    write_report([comparison], folder / PAGE, folder, few_plots=few_plots)
+    return folder / PAGE

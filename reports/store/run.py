@@ -13,7 +13,8 @@ from silo_core.errors import InputError, first_line
 from silo_core.storage.toml_files import read_toml
 
 RESULTS, PREDICTIONS, USERS, SETTINGS = "results.json", "predictions.parquet", "users.parquet", "run.toml"
-MODELS = "models"
+MODELS, UNRELEASED = "models", "unreleased"
+"""The folders of saved methods: those that may be given to others, and those that only `decide` and audits read."""
 SECOND_LOOK = "second-look"
 """The run folder, inside a run folder, in which `decide` scores the two finalists."""
 _REQUIRED_COLUMNS = {"method", "user", "example", "label", "prediction", "score"}
@@ -108,13 +109,22 @@ def slim_predictions(run: Run) -> pd.DataFrame:
     return run._slim_predictions
 
 
+def scored_model(run_folder: Path, name: str) -> Path:
+    """Return the folder in which a method is saved as it was scored. Under DP, `models/` may hold another model."""
+    unreleased = run_folder / UNRELEASED / name
+    return unreleased if unreleased.exists() else run_folder / MODELS / name
+
+
 def unfinished_methods(run: Run) -> list[str]:
     """Return the methods that the run was asked for, and that have neither a result nor a failure yet."""
     asked = read_toml(run.folder / SETTINGS).get("methods", {}) if (run.folder / SETTINGS).is_file() else {}
     return [name for name in asked if name not in run._names and name not in run.failures]
 
 
-def runs_in(folder: Path) -> list[Run]:
-    """Open a run folder, or every run folder directly inside a folder, as `--seeds` and `study` write them."""
-    inside = [] if (folder / RESULTS).exists() else sorted(folder.glob(f"*/{RESULTS}"))
-    return [Run(file.parent) for file in inside] or [Run(folder)]
+def runs_in(*folders: Path) -> list[Run]:
+    """Open run folders, each once. A folder may also hold several directly, as `--seeds` and `study` write them."""
+    runs = []
+    for folder in folders:
+        inside = [] if (folder / RESULTS).exists() else sorted(folder.glob(f"*/{RESULTS}"))
+        runs += [Run(file.parent) for file in inside] or [Run(folder)]
+    return list({run.folder.resolve(): run for run in runs}.values())

@@ -4,7 +4,7 @@
 """
 
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
@@ -14,7 +14,7 @@ from filelock import FileLock, Timeout
 
 from reports.statistics.scores import Estimate, on_shared_examples
 from reports.store.results import Difference, Failure, MethodResult, Results, default_baseline, read_results
-from reports.store.run import MODELS, PREDICTIONS, RESULTS, USERS, Run
+from reports.store.run import MODELS, PREDICTIONS, RESULTS, UNRELEASED, USERS, Run
 from silo_core.errors import InputError
 from silo_core.runtime.progress import notice
 from silo_core.storage.files import PARTIAL, atomic, private_folder, remove_partial, write_text
@@ -113,14 +113,14 @@ class RunFolder:
         result: MethodResult,
         predictions: pd.DataFrame,
         user_costs: dict[str, list[float]],
-        save_model: Callable[[Path], None] | None = None,
+        savers: Mapping[str, Callable[[Path], None]] | None = None,
     ) -> None:
-        """Store a finished method. An earlier result with the same name moves to `replaced/`."""
+        """Store a finished method, saved in the sub-folders of `savers`. An earlier result moves to `replaced/`."""
         self._set_aside(result.name)
         # A model here was left by a run that was killed before it stored its result.
-        shutil.rmtree(self.path / MODELS / result.name, ignore_errors=True)
-        if save_model:
-            save_model(self.path / MODELS / result.name)
+        self._remove_models(result.name)
+        for place, save in (savers or {}).items():
+            save(self.path / place / result.name)
         self._predictions = pd.concat([self._predictions, predictions], ignore_index=True)
         costs = pd.DataFrame(user_costs, self._users.index).add_prefix(f"{result.name}.")
         self._users = pd.concat([self._users.drop(columns=list(costs), errors="ignore"), costs], axis=1)
@@ -168,18 +168,23 @@ class RunFolder:
         rows = self._predictions["method"] == name
         _write_table(self._predictions[rows], folder / PREDICTIONS)
         _write_table(self._users, folder / USERS)
-        if (model := self.path / MODELS / name).is_dir():
-            shutil.copytree(model, folder / MODELS / name, dirs_exist_ok=True)
+        for place in (MODELS, UNRELEASED):
+            if (self.path / place / name).is_dir():
+                shutil.copytree(self.path / place / name, folder / place / name, dirs_exist_ok=True)
         result = old[0].model_copy(update={"difference": None})
         alone = self.results.model_copy(update={"methods": [result], "failures": []})
         write_text(folder / RESULTS, alone.model_dump_json(indent=1))
         notice(f"{name} had other settings or other code before. That result is now in {folder}.")
         self.results.methods.remove(old[0])
         self._write_results()
-        shutil.rmtree(model, ignore_errors=True)
+        self._remove_models(name)
         self._predictions = self._predictions[~rows]
         self._users = self._users[[column for column in self._users if not column.startswith(f"{name}.")]]
         self._write_tables()
+
+    def _remove_models(self, name: str) -> None:
+        for place in (MODELS, UNRELEASED):
+            shutil.rmtree(self.path / place / name, ignore_errors=True)
 
     def _free_place(self, name: str) -> Path:
         """Return an unused folder in `replaced/`. None is overwritten, as a secret seed's result cannot be repeated."""

@@ -1,15 +1,16 @@
-"""Measure the time of a method's own work, excluding imports and the loading of models."""
+"""Measure the time of a method's own work, excluding imports and the loading of models.
+
+A dry run is a trial: each long loop does a little of its work, and moves the clock on by what the rest would take.
+"""
 
 import time
-from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-_excluded_seconds = 0.0
+_excluded_seconds = _skipped_seconds = 0.0
 _paused_at: float | None = None
 """The clock's reading while it is paused; None while it runs."""
-_measured: defaultdict[str, tuple[int, float]] = defaultdict(lambda: (0, 0.0))
-"""For each unit of work, such as "prompts": how many were done, and in how many seconds."""
+_trial: dict[object, frozenset[str]] | None = None
 
 
 @contextmanager
@@ -30,33 +31,40 @@ def _now() -> float:
 
 
 class Stopwatch:
-    """A timer that starts when it is created, and does not count time inside `untimed` blocks."""
+    """A timer that starts when it is created. Without `counts_untimed`, it leaves out time in `untimed` blocks."""
 
-    def __init__(self) -> None:
-        self._start = _now()
+    def __init__(self, counts_untimed: bool = False) -> None:
+        self._read = time.perf_counter if counts_untimed else _now
+        self._start, self._skipped_before = self._read(), _skipped_seconds
+
+    @property
+    def real_seconds(self) -> float:
+        """The seconds that have really passed."""
+        return self._read() - self._start
 
     @property
     def seconds(self) -> float:
-        """The seconds counted so far."""
-        return _now() - self._start
+        """The seconds counted so far, with those that a trial has skipped."""
+        return self.real_seconds + _skipped_seconds - self._skipped_before
 
 
 @contextmanager
-def metered(unit: str, count: int) -> Iterator[None]:
-    """Record that the block did `count` units of work, and its time. Time in nested `metered` blocks is left out."""
-    stopwatch, before = Stopwatch(), _measured_seconds()
-    yield
-    nested = _measured_seconds() - before
-    done, seconds = _measured[unit]
-    _measured[unit] = (done + count, seconds + stopwatch.seconds - nested)
+def trial() -> Iterator[dict[object, frozenset[str]]]:
+    """Make the block a trial. Yield its record of the inputs that each encoder counts as embedded already."""
+    global _trial
+    _trial = {}
+    try:
+        yield _trial
+    finally:
+        _trial = None
 
 
-def _measured_seconds() -> float:
-    return sum(seconds for _, seconds in _measured.values())
+def present_trial() -> dict[object, frozenset[str]] | None:
+    """Return what `trial` yielded, or None outside a trial."""
+    return _trial
 
 
-def take_meter() -> dict[str, tuple[int, float]]:
-    """Return the count and the seconds that `metered` has recorded for each unit, and reset them."""
-    readings = dict(_measured)
-    _measured.clear()
-    return readings
+def skip(seconds: float) -> None:
+    """Move every `Stopwatch` on, by the time of work that a trial leaves out."""
+    global _skipped_seconds
+    _skipped_seconds += seconds

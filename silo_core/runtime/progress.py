@@ -3,12 +3,11 @@
 import re
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from typing import Any
+from contextlib import contextmanager, suppress
 
-from silo_core.runtime import time_left
-from silo_core.runtime.clock import metered
+from silo_core.runtime import clock
 
+_TIMED_SECONDS = 1.0
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
 
 
@@ -22,43 +21,31 @@ def notice(message: str) -> None:
     print(printable(message), file=sys.stderr, flush=True)
 
 
-@contextmanager
-def progress(what: str, total: int | None, unit: str) -> Iterator[Callable[[int], None]]:
-    """Show a progress bar titled `what`, and yield a function that advances it by a number of units."""
-    with metered(unit, total or 0), _bar(what, total, unit) as bar:
-        yield bar.update
+class _TimedEnough(BaseException):
+    """Leaves a loop in a trial. It is no `Exception`, so that no handler in the loop takes it for a fault."""
 
 
 @contextmanager
-def counter(what: str, total: int, unit: str) -> Iterator[Callable[[int], None]]:
-    """Show a progress bar for work that may be resumed, and yield a function that sets how many units are done."""
-    with metered(unit, total), _bar(what, total, unit) as bar:
-        yield lambda done: bar.update(done - bar.n)
+def progress(what: str, total: int | None, unit: str, may_stop: bool = False) -> Iterator[Callable[[int], None]]:
+    """Show a progress bar titled `what`, and yield a function that advances it by a number of units.
 
-
-def _bar(what: str, total: int | None, unit: str) -> Any:
+    With `may_stop`, a dry run leaves the block once it has timed some units, and goes on after it.
+    """
     from tqdm import tqdm
 
-    class Bar(tqdm):
-        @property
-        def format_dict(self) -> dict[str, Any]:
-            values: dict[str, Any] = super().format_dict
-            if run := time_left.present():
-                left = values["elapsed"] * (total - self.n) / self.n if total and self.n else 0.0
-                values["postfix"] = run.describe(left)
-            return values
+    interval = 0.2 if sys.stderr.isatty() else 15.0  # a log file should get a line now and then, not several a second
+    units = {"unit": unit, "unit_scale": True} if unit == "B" else {"unit": f" {unit}"}
+    timing = {"mininterval": interval, "maxinterval": max(interval, 10.0)}
+    since: list[tuple[clock.Stopwatch, int]] = []
 
-    # A log file should get a line now and then, not several a second.
-    interval = 0.2 if sys.stderr.isatty() else 15.0
-    return Bar(
-        desc=printable(what),
-        total=total,
-        unit=unit if unit == "B" else f" {unit}",
-        unit_scale=unit == "B",
-        mininterval=interval,
-        maxinterval=max(interval, 10.0),
-        dynamic_ncols=True,
-        # Without the rate, the run's time fits in 100 columns.
-        bar_format="{l_bar}{bar}| {n_fmt}/{total_fmt}{unit} [{elapsed}{postfix}]" if time_left.present() else None,
-        file=sys.stderr,
-    )
+    def advance_in_trial(count: int) -> None:
+        bar.update(count)
+        if not since:  # the first unit includes starting up
+            since.append((clock.Stopwatch(), bar.n))
+        elif (seconds := since[0][0].seconds) > _TIMED_SECONDS:
+            clock.skip(seconds / (bar.n - since[0][1]) * (bar.total - bar.n))
+            raise _TimedEnough
+
+    bar = tqdm(desc=printable(what), total=total, dynamic_ncols=True, file=sys.stderr, **units, **timing)
+    with bar, suppress(_TimedEnough):
+        yield advance_in_trial if may_stop and clock.present_trial() is not None else bar.update

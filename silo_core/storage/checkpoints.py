@@ -1,11 +1,7 @@
-"""Checkpoints, from which an interrupted method resumes.
+"""Checkpoints, from which an interrupted method resumes. Each is an `.npz` archive, which has checksums."""
 
-A file holds a SHA-256 checksum, the length of a JSON text, that text, and then the bytes of its arrays.
-"""
-
-import hashlib
+import io
 import json
-import struct
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -17,11 +13,11 @@ import numpy as np
 from silo_core.runtime.progress import notice
 from silo_core.storage.files import atomic
 
+_ARRAY = "__array__"
 LEAST_SECONDS = 1.0
 """The shortest interval between two periodic saves."""
 _INTERVAL_PER_WRITE_TIME = 50
 """The interval is also at least this many times as long as the last save took."""
-_SIZE, _DIGEST_BYTES = struct.Struct("<Q"), 32
 
 
 class Checkpoint:
@@ -38,11 +34,11 @@ class Checkpoint:
         """Return the saved state, or None if there is none or the file is damaged."""
         if self.path is None or not self.path.exists():
             return None
-        content = memoryview(self.path.read_bytes())
-        body = content[_DIGEST_BYTES:]
-        with suppress(ValueError, TypeError, struct.error):
-            if hashlib.sha256(body).digest() == content[:_DIGEST_BYTES]:
-                return _decode(body)
+        content = io.BytesIO(self.path.read_bytes())
+        with suppress(Exception), np.load(content, allow_pickle=False) as arrays:  # damage shows as many kinds of error
+            return json.loads(
+                arrays["state"].tobytes(), object_hook=lambda own: arrays[own[_ARRAY]] if _ARRAY in own else own
+            )
         notice(f"The checkpoint {self.path} is damaged, so that work is done again.")
         return None
 
@@ -59,33 +55,14 @@ class Checkpoint:
         """Save the state now, replacing the file atomically."""
         if self.path is None:
             return
-        arrays: list[np.ndarray] = []
+        arrays: dict[str, Any] = {}
 
-        def placeholder(array: np.ndarray) -> dict[str, Any]:
+        def placeholder(array: np.ndarray) -> dict[str, str]:
             if not isinstance(array, np.ndarray) or array.dtype.kind not in "biuf":
                 raise TypeError(f"a checkpoint cannot hold {type(array).__name__}")
-            arrays.append(np.ascontiguousarray(array).reshape(-1).view(np.uint8))
-            return {"__array__": [array.dtype.str, array.shape]}
+            arrays[name := str(len(arrays))] = array
+            return {_ARRAY: name}
 
-        head = json.dumps(state, default=placeholder).encode()
-        parts: list[Any] = [_SIZE.pack(len(head)), head, *arrays]
-        digest = hashlib.sha256()
-        for part in parts:
-            digest.update(part)
+        text = json.dumps(state, default=placeholder).encode()
         with atomic(self.path) as temporary, temporary.open("wb") as file:
-            file.writelines([digest.digest(), *parts])
-
-
-def _decode(body: memoryview) -> Any:
-    offset = _SIZE.size + _SIZE.unpack_from(body)[0]
-
-    def restore_array(value: dict[str, Any]) -> Any:
-        nonlocal offset
-        if "__array__" not in value:
-            return value
-        kind, shape = value["__array__"]
-        array = np.frombuffer(body, kind, int(np.prod(shape)), offset)
-        offset += array.nbytes
-        return array.reshape(shape).copy()
-
-    return json.loads(bytes(body[_SIZE.size : offset]), object_hook=restore_array)
+            np.savez(file, state=np.frombuffer(text, np.uint8), **arrays)

@@ -5,14 +5,17 @@ from silo_core.storage.cache import code_version
 _PREDICTING_PACKAGES = (
     "baselines_fl",
     "baselines_icl",
-    "benchmarks",
+    "benchmarks.data",
+    "benchmarks.declarations",
+    "benchmarks.methods",
+    "benchmarks.runner",
     "foundation_models",
     "inference_guard",
     "leaf_data",
     "prompts",
     "silo_core",
 )
-"""The packages that can change a prediction. Those that only read results are left out."""
+"""The packages that can change a prediction. Those that only choose options or read results are left out."""
 
 
 def results_version() -> str:

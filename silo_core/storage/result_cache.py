@@ -14,6 +14,7 @@ from typing import TypeVar
 
 from filelock import FileLock, Timeout
 
+from silo_core.context import Context
 from silo_core.runtime.clock import untimed
 from silo_core.runtime.progress import notice
 from silo_core.storage.cache import cache_folder, digest
@@ -40,6 +41,11 @@ class ResultCache:
         self._computed: set[bytes] = set()
         self.served = False
         """Whether any result came from the cache and was not computed through this object."""
+
+    @classmethod
+    def of(cls, scope: object, context: Context) -> "ResultCache":
+        """Return the cache that a method's context allows."""
+        return cls(scope, context.use_cache, context.outputs or context.checkpoints)
 
     def through(self, inputs: Sequence[object], compute: Callable[[list[int]], Sequence[bytes]]) -> list[bytes]:
         """Return a result for each input. `compute` is given the indices of the distinct inputs that are not stored."""

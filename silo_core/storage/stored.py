@@ -12,6 +12,9 @@ from silo_core.storage.toml_files import read_text
 
 FORMAT = 1
 """The format of every JSON file. Within it, fields are only added."""
+PERSONAL = "personal"
+"""The folder, inside that of a saved method, with what belongs to single users."""
+COPY_AGAIN = "Copy the whole folder of the saved model again."
 
 _Stored = TypeVar("_Stored", bound=BaseModel)
 

@@ -10,7 +10,7 @@ from transformers import AutoModel, AutoTokenizer
 
 import benchmarks
 from baselines_fl.models.networks.transformer import TransformerClassifier, TransformerSpans
-from foundation_models.encoders.text_encoder import TextEncoder
+from foundation_models.encoders.text_network import TextNetwork
 from leaf_data.examples import Examples
 from silo_core.errors import MethodError
 from tests.support import tiny_models, tweets
@@ -88,7 +88,7 @@ def test_a_span_reader_scores_a_passage_the_same_in_any_batch(tmp_path, kind):
 @pytest.mark.parametrize("kind", ["no padding token", "left padding"])
 def test_a_frozen_causal_model_embeds_a_text_the_same_in_any_batch(tmp_path, kind):
     folder = MODELS[kind](tmp_path)
-    encoder = TextEncoder(folder, 32, "cpu")
+    encoder = TextNetwork(folder, 32, "cpu")
     with torch.no_grad():
         expected = np.stack([states(folder, text).mean(dim=0) for text in TEXTS])
     np.testing.assert_allclose(encoder.texts(TEXTS)[0], expected, atol=1e-4)
@@ -98,9 +98,9 @@ def test_a_frozen_causal_model_embeds_a_text_the_same_in_any_batch(tmp_path, kin
 def test_a_frozen_chat_models_template_counts_towards_max_tokens(tmp_path):
     template = "{% for turn in messages %}good good good good good good:{{ turn.content }}{% endfor %}"
     folder = with_tokenizer(tiny_models.language_model(tmp_path), chat_template=template)
-    assert TextEncoder(folder, 12, "cpu").texts(["Is", "Is this day good or bad"])[1].tolist() == [False, True]
+    assert TextNetwork(folder, 12, "cpu").texts(["Is", "Is this day good or bad"])[1].tolist() == [False, True]
     with pytest.raises(MethodError, match="Raise max_tokens"):
-        TextEncoder(folder, 6, "cpu")
+        TextNetwork(folder, 6, "cpu")
 
 
 def test_a_causal_classifier_learns_and_a_saved_one_keeps_its_pooling(tiny_lm, tweet_file):

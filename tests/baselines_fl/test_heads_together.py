@@ -5,12 +5,12 @@ import pytest
 import torch
 
 import benchmarks
+from baselines_fl import trials
 from baselines_fl.client import heads_together
 from baselines_fl.client.trainer import Trainer
 from baselines_fl.config.job import Job
 from baselines_fl.config.options import FrozenOptions
 from baselines_fl.engines.choice import on_engine
-from baselines_fl.methods.tuning import rate_search
 from baselines_fl.models.networks.head import write_embeddings
 from baselines_fl.server.round_runner import Engine
 from foundation_models.encoders.encoder import unit
@@ -85,7 +85,7 @@ def test_tuning_in_one_pass_chooses_and_costs_the_same(tiny_encoder, monkeypatch
 
     fast = run("fast")
     assert "trials 1 to 5 of 5" in capsys.readouterr().err
-    monkeypatch.setattr(rate_search, "has_one_pass", lambda options: False)
+    monkeypatch.setattr(trials, "has_one_pass", lambda options: False)
     slow = run("slow")
     assert "trial 5 of 5" in capsys.readouterr().err and fast.users.equals(slow.users)
     assert fast.results["methods"][0]["details"] == slow.results["methods"][0]["details"]

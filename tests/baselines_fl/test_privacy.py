@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -11,9 +12,11 @@ import torch
 
 import benchmarks
 from baselines_fl.config.options import FedAvgOptions
-from baselines_fl.server import class_weights
 from baselines_fl.server.cohorts import Cohorts
+from baselines_fl.sites import Sites
 from baselines_fl.steps import accounting
+from leaf_data.access import Access
+from silo_core.context import Context
 from tests.support import data, tweets
 from tests.support.training import on_points, trained, trainer_for
 
@@ -80,9 +83,10 @@ def test_class_counts_are_noisy_bounded_and_paid_for(tmp_path):
     rows = [(0, "many", f"text {n}") for n in range(60)] + [(4, f"u{n // 2}", f"text {n}") for n in range(6)]
     federation = tweets.load(tweets.write(tmp_path / "a.csv", rows))
     # The user with 30 examples counts as 1, beside 3 others.
-    weights = class_weights.private(federation, federation.population, 1e-6, np.random.default_rng(0))
-    assert weights == pytest.approx([2, 2 / 3], rel=1e-4)
-    assert class_weights.private(federation, federation.population, 0.3, np.random.default_rng(0)) != weights
+    options = FedAvgOptions(epsilon=1, rounds=20, class_weights="balanced")
+    sites = Sites(Access(federation, federation.population), options, Context())
+    noisy, sites.budget = sites.label_counts(), replace(sites.budget, counts_noise=1e-6)
+    assert sites.label_counts() == pytest.approx([1, 3], rel=1e-4) and noisy != pytest.approx([1, 3], rel=1e-2)
 
 
 def test_running_statistics_stay_public(tiny_resnet):

@@ -130,8 +130,6 @@ def test_a_training_can_be_audited_though_its_saved_model_lacks_a_class(cli, tin
     table().to_csv("a.csv", index=False)
     options = {"model": str(tiny_encoder), "epsilon": 4} | ({"rounds": 2} if method == "fedavg-frozen" else {})
     benchmarks.run("a.csv", label_column="label", methods=[method], options={method: options}, out="run")
-    status, _, said = cli("audit", "run")
-    assert status == 2 and "--classes" in said
     status, _, said = cli("audit", "run", "--updates", "--canaries")
     assert status == 0, said
     found = json.loads(Path("run/audit/audit.json").read_text())

@@ -6,8 +6,10 @@ from safetensors.numpy import load_file
 from sklearn.linear_model import Ridge
 
 import benchmarks
+from baselines_fl.config.options import RidgeOptions
 from baselines_fl.methods.ridge import Statistic
-from foundation_models.encoders.encoder import Encoder, unit
+from foundation_models.encoders.encoder import unit
+from foundation_models.encoders.text_encoder import TextEncoder
 from silo_core.context import Context
 from tests.support import tweets
 
@@ -36,7 +38,7 @@ def sums(monkeypatch):
 def test_without_noise_it_is_central_ridge_regression_and_its_model_loads(run, tmp_path, tiny_encoder):
     done, federation = run(penalty=0.5), tweets.load(tmp_path / "a.csv")
     train, tests = federation.train(federation.population), federation.test(federation.population)
-    vectors = Encoder("", tiny_encoder, False, 128, Context("test")).embed(train, "")
+    vectors = TextEncoder("", tiny_encoder, 128, Context("test")).embed(train, "")
     targets = [[label == name for name in federation.classes] for label in train.labels]
     central = Ridge(0.5, fit_intercept=False).fit(vectors.astype(float), np.array(targets, float))
     # A head multiplies its inputs by 10, and two classes' outputs are doubled to give logits.
@@ -66,7 +68,8 @@ def test_one_user_with_many_examples_moves_the_sum_by_at_most_the_bound(run, sum
 @pytest.mark.parametrize("with_counts", [False, True])
 def test_an_honest_users_statistic_is_never_clipped(with_counts):
     vectors = unit(np.random.default_rng(0).normal(size=(5, 6)).astype(np.float32))
-    statistic, bound = Statistic(6, 3, with_counts), Statistic.bound(with_counts)
+    options = RidgeOptions(epsilon=1, class_weights="balanced" if with_counts else "none")
+    statistic, bound = Statistic(6, 3, with_counts), options.of_the_sum().clip
     assert np.linalg.norm(statistic.of(vectors[:1], np.eye(3)[[2]])) == pytest.approx(bound)
     assert np.linalg.norm(statistic.of(vectors, np.eye(3)[[0, 1, 2, 0, 0]]) / 5) < bound
 

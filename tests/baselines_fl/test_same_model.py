@@ -127,11 +127,6 @@ def test_the_new_methods_have_a_dry_run_and_an_audit(cli, tmp_path, tiny_lm, tin
     assert [victim["level"] for victim in victims] == ["federated", "federated-dp"]
 
 
-def test_the_first_defaults_keep_a_causal_model_as_a_plain_encoder(run, tiny_lm):
-    options = {"fedavg-frozen": ROUNDS | {"model": tiny_lm}}
-    assert [run(options, defaults=n).results["methods"][0]["options"].get("prompted") for n in (1, 2)] == [None, True]
-
-
 @pytest.mark.parametrize(
     ("options", "message"),
     [

@@ -168,7 +168,7 @@ def test_a_run_stores_it_bills_it_and_warns(tweet_file, tiny_encoder):
         plain, secure = results[name], results[f"{name}-secure"]
         np.testing.assert_allclose(scores[f"{name}-secure"], scores[name], atol=1e-4)
         assert secure["details"]["secure_aggregation"] and "secure_aggregation" not in plain["details"]
-        assert "secure" not in plain["options"] and secure["epsilon"] == plain["epsilon"]
+        assert plain["options"]["secure"] is False and secure["epsilon"] == plain["epsilon"]
         assert all(secure["costs"][cost] > plain["costs"][cost] + 500 for cost in ("upload_bytes", "download_bytes"))
     assert results["adapted"]["details"]["secure_aggregation"]
     warnings = " ".join(results["narrow"]["warnings"])

@@ -8,10 +8,8 @@ from scipy.special import log_softmax
 from sklearn.linear_model import Ridge
 
 import benchmarks
-from baselines_icl.adaptation import _with_votes
-from baselines_icl.local_ridge import coefficients
 from baselines_icl.options import AdaptedOptions
-from baselines_icl.own_examples import Embedded
+from baselines_icl.personal import coefficients, with_votes
 from foundation_models.language.local import LocalModel
 from tests.support import tweets
 
@@ -68,9 +66,8 @@ def test_neighbours_vote_with_a_weight_that_grows_with_the_users_examples():
     axes, even = np.eye(2, dtype=np.float32), np.log([[0.5, 0.5]])
     options = AdaptedOptions(neighbours=1, neighbour_weight=0.8)
     # Ten examples give the vote half its weight: 0.6 * 0.5 + 0.4 * 1.
-    mixed = _with_votes(even, Embedded(axes[:1], axes.repeat(5, axis=0), axes[::-1].repeat(5, axis=0)), options)
+    mixed = with_votes(even, axes[:1] @ axes.repeat(5, axis=0).T, axes[::-1].repeat(5, axis=0), options)
     assert np.exp(mixed[0]) == pytest.approx([0.3, 0.7])
-    assert _with_votes(even, Embedded(axes[:1], axes[:0], axes[:0]), options) is even
 
 
 @pytest.mark.parametrize("count", [5, 40])
@@ -84,8 +81,8 @@ def test_local_ridge_is_ridge_regression_on_what_the_descriptions_miss(count, ba
     )
     weights = np.array([5 / 9, 5 / 3, 5 / 3])[labels] if balanced else None
     fitted = Ridge(0.7, fit_intercept=False).fit(examples, np.eye(3)[labels] - examples @ descriptions.T, weights)
-    found = coefficients(Embedded(examples, examples, np.eye(3)[labels]), descriptions, 0.7, balanced)
+    found = coefficients(examples, np.eye(3)[labels], descriptions, 0.7, balanced)
     np.testing.assert_allclose(found, (descriptions + fitted.coef_).T)
     np.testing.assert_array_equal(
-        coefficients(Embedded(examples, examples[:0], np.zeros((0, 3))), descriptions, 1, balanced), descriptions.T
+        coefficients(examples[:0], np.zeros((0, 3)), descriptions, 1, balanced), descriptions.T
     )

@@ -1,6 +1,6 @@
 import numpy as np
 
-from baselines_icl.prototypes import similarities
+from baselines_icl.personal import similarities
 
 AXES = np.eye(2, dtype=np.float32)
 

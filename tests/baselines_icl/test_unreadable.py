@@ -9,6 +9,7 @@ import transformers
 import benchmarks
 from benchmarks.config.settings import resolve
 from benchmarks.runner import sharding
+from benchmarks.runner.fitted import Fitted
 from benchmarks.runner.plan import plan
 from leaf_data.access import Access
 from leaf_data.images import decode
@@ -145,7 +146,9 @@ def test_shards_warn_as_one_process_does(tmp_path, models, method, users, count)
     planned, folder = plan(settings, None, offline=True, allow_remote=False), models[method]["model"]
 
     def run(scored):
-        return planned.methods[method].run({str(folder): folder}, Access(planned.sample.federation, scored), Context())
+        return Fitted(planned.methods[method], {str(folder): folder}).predict(
+            Access(planned.sample.federation, scored), Context()
+        )
 
     whole, merged = (
         run(planned.sample.users),

@@ -1,12 +1,15 @@
 """`decide`: a second look at the two finalists, on test examples that the run did not use."""
 
 import json
+import shutil
 
 import pytest
 
 import benchmarks
-from benchmarks.runner import execution
-from tests.support import tweets
+from benchmarks.runner import scoring
+from leaf_data.access import Access
+from silo_core.privacy import Ledger
+from tests.support import reviews, tweets
 
 METHODS = ["majority", "user-majority", "fed-ridge"]
 
@@ -22,7 +25,7 @@ def run(tmp_path, tiny_encoder):
 
 @pytest.fixture
 def decide(cli, monkeypatch):
-    monkeypatch.setattr("reports.render.page.write_report", lambda *_: None)
+    monkeypatch.setattr("reports.render.page.write_report", lambda *_, **__: None)
 
     def call(*words):
         status, out, errors = cli("decide", *words, "--json")
@@ -63,6 +66,60 @@ def test_the_largest_users_alone_get_no_second_look_and_the_verdict_offers_all_e
     assert benchmarks.Run("all").results["margin"] == round(gain)
 
 
+def _commonest(given):
+    classes = given.access.classes
+    counts = given.federated_sum(lambda own: [own.labels.count(name) for name in classes], epsilon=4, clip=1)
+    return benchmarks.Outcome([classes[int(counts.argmax())]] * len(given.access.test_inputs()))
+
+
+COMMONEST = benchmarks.Method("commonest", "The commonest label, from one private sum", ["text class"], _commonest)
+
+
+@pytest.mark.parametrize(
+    "federated",
+    [
+        {"method": "fed-ridge", "epsilon": 4},
+        {"method": "personalised", "frozen": True, "rounds": 3, "epsilon": 4, "curve_points": 1},
+        {"method": "adapted", "wraps": "fed-ridge-dp"},
+        {"method": "tests.benchmarks.test_decide:COMMONEST"},
+    ],
+    ids=lambda options: options["method"],
+)
+def test_it_fits_nothing_again_and_spends_no_epsilon(federated, tmp_path, tiny_encoder, monkeypatch):
+    """One label is rare, so the model that was scored may not be given to others."""
+    monkeypatch.setattr("reports.render.page.write_report", lambda *_, **__: None)
+    frame = reviews.frame(users=40, each=8)
+    frame.loc[frame.index[:3], "label"] = "rare"
+    options = {"it": federated | ({"model": tiny_encoder} if "epsilon" in federated else {})}
+    if "wraps" in federated:
+        options["fed-ridge-dp"] = {"model": tiny_encoder}
+    first = benchmarks.run(
+        frame, methods=["user-majority", "it"], options=options, users=4, metric="accuracy", out="run"
+    )
+    assert first.failures == {} and (first.folder / "unreleased/it").is_dir()
+
+    for reaching in ("federate", "pooled_federation"):
+        monkeypatch.setattr(Access, reaching, lambda *given, **more: pytest.fail("it reached other users"))
+    monkeypatch.setattr(Ledger, "account", lambda *given: pytest.fail("it spent ε"))
+    decided, second = benchmarks.decide(first, margin=3), benchmarks.Run("run/second-look")
+    assert decided.decision["margin"] == 3 and len(second.users) == 36
+    assert 3.9 < second.results["methods"][1]["epsilon"] == first.results["methods"][1]["epsilon"] <= 4
+
+
+def test_the_second_look_has_the_predictions_of_a_run_on_those_users(run, decide):
+    run(users=3), decide("run")
+    second, whole = (
+        one.predictions.set_index(["method", "example"]) for one in (benchmarks.Run("run/second-look"), run("all"))
+    )
+    assert second["prediction"].equals(whole.loc[second.index, "prediction"])
+
+
+def test_a_finalist_whose_model_is_gone_is_not_fitted_again(run, cli):
+    shutil.rmtree(run(users=3).folder / "models/fed-ridge")
+    status, _, errors = cli("decide", "run")
+    assert status == 3 and "did not store what it learnt" in errors
+
+
 def test_a_second_look_keeps_its_size(run, decide, cli):
     run(users=3)
     assert decide("run", "--examples", 84)["test_examples"] == decide("run")["test_examples"] == 84
@@ -84,15 +141,15 @@ def test_with_nothing_left_it_says_how_many_more_users_and_keeps_the_margin(run,
 def test_it_resumes_and_joins_seeds(run, decide, cli, monkeypatch):
     for seed in (0, 1):
         run(f"seeds/seed-{seed}", users=3, seed=seed)
-    store, started = execution._with_ledger, []
+    score, started = scoring.score, []
 
-    def stop_once(outcome, ledger):
-        started.append(ledger.level)
+    def stop_once(name, *more):
+        started.append("federated" if name == "fed-ridge" else "local")
         if len(started) == 2:
             raise KeyboardInterrupt
-        return store(outcome, ledger)
+        return score(name, *more)
 
-    monkeypatch.setattr(execution, "_with_ledger", stop_once)
+    monkeypatch.setattr(scoring, "score", stop_once)
     assert cli("decide", "seeds")[0] == 130
     assert decide("seeds")["look"] == "second"
     assert started == ["local", "federated", "federated", "local", "federated"]

@@ -9,8 +9,6 @@ import benchmarks
 from benchmarks import catalog
 from benchmarks.config.settings import resolve
 from benchmarks.kind_defaults import RIDGE_METHODS
-from benchmarks.runner.plan import plan
-from benchmarks.runner.timing.estimate import warn_if_long
 from tests.support import data
 
 
@@ -70,10 +68,10 @@ def test_other_kinds_of_own_data_run(tickets, tiny_lm, kind, metric):
 
 
 def test_embeddings_are_computed_once_for_two_methods(tmp_path, tiny_resnet, empty_cache, monkeypatch):
-    from foundation_models.encoders.image_encoder import ImageEncoder
+    from foundation_models.encoders.image_network import ImageNetwork
 
-    embedded, embed = [], ImageEncoder.images
-    monkeypatch.setattr(ImageEncoder, "images", lambda self, some: embed(self, (embedded.append(1) or i for i in some)))
+    embedded, embed = [], ImageNetwork.images
+    monkeypatch.setattr(ImageNetwork, "images", lambda self, some: embed(self, (embedded.append(1) or i for i in some)))
     options = dict.fromkeys(["prototypes", "fedavg-frozen"], {"model": tiny_resnet, "image_size": 32})  # noqa: RUF024
     run = benchmarks.run(data.picture_folder(tmp_path / "pictures"), methods=list(options), options=options)
     assert len(embedded) == 48 and run.table["privacy"].tolist() == ["local", "federated"]
@@ -85,7 +83,7 @@ def test_a_dry_run_estimates_each_method_and_stores_nothing(cli, tickets, tmp_pa
     options += ["--set=fedavg.rounds=100000000", "--methods=few-shot,fedavg-frozen,fedavg"]
     status, table, _ = cli("run", tickets, "--dry-run", "--out", "out", *options)
     units = {line.split()[0]: line.split()[-1] for line in table.splitlines() if line}
-    assert status == 0 and {"few-shot", "fedavg-frozen"} <= units.keys() and units["fedavg"] == units["total"] == "h"
+    assert status == 0 and {"few-shot", "fedavg-frozen"} <= units.keys() and units["fedavg"] == units["total"] == "days"
     assert list(tmp_path.iterdir()) == [tickets]
 
 
@@ -105,20 +103,5 @@ def test_a_runs_split_is_exported_and_described(cli, tickets, tmp_path):
 def test_every_preset_is_valid_and_compares_both_sides(task, preset):
     settings = resolve(task, methods=None, options={}, config=None, given={"preset": preset, "data": "demo"})
     settings.data_options()
-    assert any(variant.method.federated or variant.name == "regex" for variant in settings.variants)
+    assert any(variant.method.fit or variant.name == "regex" for variant in settings.variants)
     assert {"similarity", "zero-shot", "few-shot"} & {variant.name for variant in settings.variants}
-
-
-def test_default_sizes_warn_of_long_work_and_keep_local_methods_blind_to_others(tmp_path, capsys):
-    caps = []
-    for each in (2, 200):
-        rows = [(f"u{user}", f"{user} {n}", "xy"[n % 2]) for user in range(80) for n in range(each if user else 400)]
-        pd.DataFrame(rows, columns=["user", "text", "label"]).to_csv(tmp_path / f"{each}.csv", index=False)
-        methods = ["prototypes", "fedavg-frozen", "fedavg"]
-        settings = resolve(tmp_path / f"{each}.csv", methods=methods, options={}, config=None, given={"device": "cpu"})
-        planned = plan(settings, None, offline=True, allow_remote=False)
-        warn_if_long(planned)
-        caps.append(
-            [planned.methods[name].options.max_examples for name in methods[:2]] + ["hours" in capsys.readouterr().err]
-        )
-    assert caps == [["all", "all", False], ["all", "all", True]]

@@ -92,7 +92,7 @@ def test_training_goes_on_after_a_kill_at_any_write(tweet_file, method, settings
 def test_it_goes_on_from_the_last_round_and_not_from_a_damaged_or_another_checkpoint(tweet_file):
     asked = command(tweet_file, "fedavg", FL)
     assert status(start(*asked, "--out", "whole")) == 0
-    assert status(start(*asked, "--out", "a", signal=signal.SIGKILL, at_write=10)) == -signal.SIGKILL
+    assert status(start(*asked, "--out", "a", signal=signal.SIGKILL, at_write=13)) == -signal.SIGKILL
     (file,) = Path("a").rglob("server")
     done = Checkpoint(str(file.parent), "server").load()["round"]
     Checkpoint(str(file.parent.parent), "seconds").save(1000.0)
@@ -100,7 +100,9 @@ def test_it_goes_on_from_the_last_round_and_not_from_a_damaged_or_another_checkp
     assert status(start(*asked, "--out", "a")) == 0 and f"going on after round {done}." in said() and 0 < done < 8
     assert Run("a").results["methods"][0]["seconds"] > 1000
     (file,) = Path("damaged").rglob("server")
-    file.write_bytes(file.read_bytes()[:-1] + b"\x7f")
+    content = bytearray(file.read_bytes())
+    content[len(content) // 2] ^= 1
+    file.write_bytes(content)
     assert status(start(*asked, "--out", "damaged")) == 0 and "is damaged" in said()
     assert outcome("a") == outcome("damaged") == outcome("whole")
     assert status(start(*asked, "--set=fedavg.cohort=4", "--out", "other")) == 0
@@ -109,7 +111,7 @@ def test_it_goes_on_from_the_last_round_and_not_from_a_damaged_or_another_checkp
 
 def test_a_secret_seed_leaves_no_cohort_in_a_checkpoint_and_spends_the_same_epsilon(tweet_file):
     asked = command(tweet_file, "fedavg", f"{FL} epsilon=4 secret_seed=true")
-    assert status(start(*asked, "--out", "a", signal=signal.SIGKILL, at_write=10)) == -signal.SIGKILL
+    assert status(start(*asked, "--out", "a", signal=signal.SIGKILL, at_write=13)) == -signal.SIGKILL
     usage = Checkpoint(str(next(Path("a").rglob("server")).parent), "server").load()["usage"]
     assert usage["noisy_rounds"] > 0 == len(usage["users"]) and status(start(*asked, "--out", "a")) == 0
     (result,) = Run("a").results["methods"]

@@ -32,11 +32,18 @@ def line_up(kind, encoder, lm):
         "on-top": {"method": "adapted", "wraps": "fed-ridge"},
         "local-only": head | {"batch_size": 4, "epochs": 2},
         "fedavg": ROUNDS | {"hidden": 8},
+        "capped": {"method": "local-ridge", "model": encoder, "max_examples": 3},
+        "capped-on-top": {"method": "adapted", "wraps": "fed-ridge", "max_examples": 3},
+        "capped-tuning": {"method": "personalised", "max_examples": 3} | head | ROUNDS,
+        "ditto": {"method": "fedavg-frozen", "client": "ditto"} | head | ROUNDS,
+        "gossip": {"method": "fedavg-frozen", "strategy": "decentralised"} | head | ROUNDS,
     }
     if kind == "class":
         options |= {
             "prototypes": {"model": encoder},
             "calibrated": {"model": lm},
+            "decomposed": {"model": lm},
+            "central": head | {"tune": False},
             "nearest": {"method": "few-shot", "model": lm, "select": "nearest", "encoder": encoder},
             "fed-ridge-dp": {"model": encoder, "secret_seed": False},
             "lora": {"method": "fedavg", "model": lm, "lora_rank": 2} | ROUNDS,
@@ -63,7 +70,7 @@ def done(request, tmp_path_factory, tiny_encoder, tiny_lm):
 
 
 def test_predict_gives_the_runs_own_predictions(done, cli):
-    files, can_win = done.folder.parent, done.table.query("privacy != 'pooled'")["method"]
+    files, can_win = done.folder.parent, done.table.query("privacy != 'pooled' or method == 'central'")["method"]
     assert set(can_win) <= {path.name for path in (done.folder / "models").iterdir()}
     for name in can_win:
         status, out, _ = cli(
@@ -76,6 +83,24 @@ def test_predict_gives_the_runs_own_predictions(done, cli):
             expected = np.exp(np.stack(own["label_scores"]))
             expected /= 1 if done.results["kind"] == "text multi-label" else expected.sum(axis=1, keepdims=True)
             np.testing.assert_allclose(table.filter(like="p(").astype(float), expected, atol=2e-4, err_msg=name)
+
+
+@pytest.mark.parametrize("done", ["class"], indirect=True)
+@pytest.mark.parametrize("name", ["capped", "capped-tuning", "ditto", "gossip"])
+def test_what_belongs_to_single_users_is_in_one_folder_that_may_be_removed(done, name, tmp_path):
+    frame, whole = reviews.frame(), Model(done.folder / "models" / name)
+    shutil.rmtree(shutil.copytree(done.folder / "models" / name, tmp_path / name) / "personal")
+    gaps = []
+    for user, own in frame[frame["side"] == "train"].groupby("user"):
+        both = [model.for_user(own["text"], own["label"], user=user) for model in (whole, Model(tmp_path / name))]
+        gaps.append(np.abs(np.subtract(*(model.predict_proba(["good fun"]) for model in both))).max())
+    assert max(gaps) > 1e-3
+
+
+def test_secret_noise_saves_nothing_of_single_users(tiny_encoder):
+    options = {"fedavg-frozen": {"model": tiny_encoder, "client": "ditto", "epsilon": 8, "max_examples": 3} | ROUNDS}
+    run = benchmarks.run(reviews.frame(), methods=list(options), options=options)
+    assert list(run.folder.rglob("model.safetensors")) and not list(run.folder.rglob("personal"))
 
 
 def test_for_user_gives_that_users_predictor_and_leaves_the_model(done):

@@ -1,48 +1,29 @@
 import os
-import re
 from pathlib import Path
 
 import pytest
 
 from benchmarks.config.settings import resolve
+from benchmarks.runner.dry_run import estimate
 from benchmarks.runner.plan import plan
-from benchmarks.runner.timing.estimate import estimate
-from foundation_models.encoders.encoder import Encoder
-from silo_core.runtime import time_left
+from foundation_models.encoders.text_network import TextNetwork
+from silo_core.runtime import clock
 from silo_core.runtime.environment import limit_spinning
 from tests.support import reviews
-
-
-def test_the_time_left_follows_the_bar_and_the_machines_speed(monkeypatch):
-    now = [0.0]
-    monkeypatch.setattr(time_left, "time", type("Clock", (), {"monotonic": lambda: now[0]}))
-    run = time_left.TimeLeft({"a": 20, "b": 100, "c": 200})
-    run.begin("a")
-    now[0] = 5
-    assert (run.seconds(0), run.seconds(50)) == (315, 350)
-    now[0] = 60
-    run.learn()  # with the prior of 20 seconds, the machine is taken to be (20 + 60) / (20 + 20) times as slow
-    run.begin("b")
-    assert run.describe(0) == "method 2 of 3, run ends in ~10 min"
-
-
-def test_bars_show_the_time_left_in_the_run(cli, tiny_encoder):
-    reviews.frame(2, 8).to_csv("a.csv")
-    said = cli("run", "a.csv", "--methods=majority,similarity,user-majority", f"--set=similarity.model={tiny_encoder}")[
-        2
-    ]
-    assert re.search(r"similarity: .* inputs \[.*method 2 of 3, run ends in ~\d+ s\]", said) and not time_left.present()
 
 
 def test_a_dry_run_counts_shared_and_repeated_embeddings_once(tiny_encoder, monkeypatch):
     frame = reviews.frame()
     frame.assign(text=frame["text"][:48].tolist() * 2).to_csv("a.csv")
-    monkeypatch.setattr(Encoder, "seconds_per_text", lambda encoder, texts: 1000.0)
+    embed = TextNetwork.texts
+    monkeypatch.setattr(TextNetwork, "texts", lambda self, some: clock.skip(1000 * len(some)) or embed(self, some))
     options = {name: {"model": tiny_encoder} for name in ("similarity", "local-ridge", "fed-ridge")}
     planned = plan(
         resolve("a.csv", methods=list(options), options=options, given={}), None, offline=True, allow_remote=False
     )
-    assert list(estimate(planned).values()) == pytest.approx([12_000, 36_000, 0], abs=400)
+    similarity, local, federated = estimate(planned).values()
+    # There are 48 different texts, and each of the first two methods embeds two class descriptions.
+    assert similarity + local == pytest.approx(52_000, abs=400) and federated < 400
 
 
 @pytest.mark.page

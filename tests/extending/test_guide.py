@@ -8,8 +8,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from scipy.special import softmax
 
 import silobench
+from benchmarks.config.settings import resolve
+from benchmarks.data import task_data
 
 PAGE = (Path(__file__).parents[2] / "CONTRIBUTING.md").read_text(encoding="utf-8")
 
@@ -23,11 +26,33 @@ def example(cli, monkeypatch):
         Path(f"{name}.py").write_text(code)
         monkeypatch.syspath_prepend(Path.cwd())
         sys.modules.pop(name, None)
-        status, _, errors = cli(*shlex.split(command)[3:], *more)
+        status, _, errors = cli(*shlex.split(command.removeprefix("python -m "))[1:], *more)
         assert status == 0, errors
         return silobench.Run(f"runs/{name}")
 
     return run
+
+
+def test_the_way_to_personalise_works_on_three_shared_models(example, tiny_lm, tiny_encoder):
+    shared = {"zero-shot": {"model": tiny_lm}, "fed-ridge": {"model": tiny_encoder}, "fedavg": {"rounds": 3}}
+    sets = [f"--set={name}.{option}={value}" for name, own in shared.items() for option, value in own.items()]
+    run = example("bias", *sets)
+    plain = silobench.run("sent140", data="demo", users=20, methods=list(shared), options=shared)
+    assert list(run.table["privacy"]) == list(plain.table["privacy"]) == ["local", "federated", "federated"]
+    federation = task_data.load(resolve("sent140", given={"data": "demo"}), offline=True).federation
+    user = run.users["user"][0]
+    number = federation.names(range(len(federation))).index(user)
+    history, tests = federation.train([number]), federation.test([number])
+    for name in shared:
+        model = silobench.Model(plain.folder / "models" / name)
+        errors = np.equal.outer(history.labels, model.classes) - model.predict_proba(history.texts)
+        wanted = softmax(np.log(model.predict_proba(tests.texts)) + 4 * errors.sum(axis=0) / (len(history) + 2), axis=1)
+        rows = run.predictions.query(f"method == 'bias-wraps-{name}' and user == @user")
+        np.testing.assert_allclose(np.exp(np.stack(rows["label_scores"])), wanted, atol=1e-4)
+        saved = silobench.Model(run.folder / f"models/bias-wraps-{name}", trust_code=True)
+        np.testing.assert_allclose(
+            saved.for_user(history.texts, history.labels).predict_proba(tests.texts), wanted, atol=1e-4
+        )
 
 
 def test_the_method_adds_each_users_prior_to_the_inner_scores(example):

@@ -26,14 +26,15 @@ class Inner(silobench.Options):
 
 def _wrap(given):
     if given.options.twice:
-        given.run_part("inner")
+        given.run_part("inner"), given.run_part("again")
     if given.options.pools:
         given.access.pool()
-    return Outcome(given.run_part("inner").predictions, epsilon=None, remarks=["wrapped"])
+    return Outcome(given.run_part("inner").predictions, remarks=["wrapped"])
 
 
 def _inner(options, kind):
-    return Needs(parts={"inner": Part(options.inner, options.inner_options)})
+    again = {"again": Part(options.inner, options.inner_options | {"cohort": 5})} if options.twice else {}
+    return Needs(parts={"inner": Part(options.inner, options.inner_options), **again})
 
 
 WRAP = Method("wrap", "", ["text class"], _wrap, Inner, needs=_inner)
@@ -125,7 +126,7 @@ def test_a_dry_run_shortens_and_counts_the_part(cli, tweet_file):
     config = f'[methods.it]\nmethod = "{HERE}:WRAP"\ninner = "fedavg"\ninner_options = {{rounds = {10**9}}}\n'
     (tweet_file.parent / "it.toml").write_text(config)
     status, table, _ = cli("run", "sent140", "--data", tweet_file, "--config", "it.toml", "--dry-run")
-    assert status == 0 and re.search(r"\nit +[\d.]+ h", table)
+    assert status == 0 and re.search(r"\nit +[\d.,]+ days", table)
 
 
 def test_a_plain_sum_is_exact_and_its_bytes_are_counted(result):

@@ -11,8 +11,9 @@ from safetensors.numpy import load_file
 from sentence_transformers import SentenceTransformer
 
 import benchmarks
-from foundation_models.encoders.encoder import Encoder, unit
+from foundation_models.encoders.encoder import unit
 from foundation_models.encoders.text_encoder import TextEncoder
+from foundation_models.encoders.text_network import TextNetwork
 from foundation_models.hub import obtain
 from foundation_models.language.tokenizing import PromptTokenizer
 from leaf_data.examples import Examples
@@ -31,7 +32,7 @@ def test_an_encoder_saved_in_16_bits_computes_in_the_float32_that_it_reports(tin
     tiny_models.tokenizer().save_pretrained(tmp_path)
     with torch.no_grad():
         states = [network.float()(**tiny_models.tokenizer()(text, return_tensors="pt"))[0][0] for text in TEXTS]
-    encoder = Encoder("tiny", tmp_path, False, 64, Context())
+    encoder = TextEncoder("tiny", tmp_path, 64, Context())
     assert encoder.facts()["precision"] == "float32"
     np.testing.assert_allclose(encoder.describe(TEXTS), unit(np.stack([own.mean(0) for own in states])), atol=1e-5)
 
@@ -43,9 +44,9 @@ def test_static_embeddings_are_the_mean_of_the_tokens_that_fit(tmp_path, layout,
     (table,) = load_file(next(folder.rglob("model.safetensors"))).values()
     rows = tiny_models.tokenizer()(texts, split_special_tokens=True)["input_ids"]
     expected = np.stack([table[ids[:max_tokens]].astype(np.float32).mean(axis=0) for ids in rows])
-    encoder, inputs = Encoder("tiny", folder, False, max_tokens, Context(), precision="auto"), pa.table({"text": texts})
+    encoder, inputs = TextEncoder("tiny", folder, max_tokens, Context(), precision="auto"), pa.table({"text": texts})
     np.testing.assert_allclose(encoder.embed(Examples(inputs), ""), unit(expected), atol=1e-6)
-    assert encoder.truncated == sum(ids[:max_tokens] != ids for ids in rows)
+    assert encoder.count_truncated(Examples(inputs)) == sum(ids[:max_tokens] != ids for ids in rows)
     sizes = {"parameters": table.size, "model_bytes": 4 * table.size}
     assert encoder.facts() == sizes | {"precision": "float32", "encoder": "tiny"}
     assert encoder.flops(Examples(inputs)).tolist() == [2 * 256 * len(ids[:max_tokens]) for ids in rows]
@@ -78,7 +79,7 @@ def chat_model(folder, start="<end>"):
 
 
 def test_a_chat_templates_special_tokens_stay_whole_and_a_text_cannot_add_one(tmp_path):
-    encoder, read = TextEncoder(chat_model(tmp_path), 64, "cpu"), []
+    encoder, read = TextNetwork(chat_model(tmp_path), 64, "cpu"), []
     expected = SentenceTransformer(str(tmp_path), device="cpu").encode(TEXTS)
     np.testing.assert_allclose(encoder.texts(TEXTS)[0], expected, atol=1e-4)
     embeddings = encoder._model.transformers_model.get_input_embeddings()
@@ -93,6 +94,6 @@ def test_a_chat_template_does_not_see_todays_date(tmp_path, monkeypatch):
         clock = type("Clock", (), {"now": lambda day=day: day})
         monkeypatch.setattr("transformers.utils.chat_template_utils.datetime", clock)
         prompts.append(PromptTokenizer(folder, chat=True).render("good"))
-        vectors.append(TextEncoder(folder, 64, "cpu").texts(TEXTS)[0])
+        vectors.append(TextNetwork(folder, 64, "cpu").texts(TEXTS)[0])
     assert prompts == ["26 Jul 2024: good<end>"] * 2
     np.testing.assert_array_equal(*vectors)

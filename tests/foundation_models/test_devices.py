@@ -1,5 +1,8 @@
 """GPUs that cannot do what the CPU does, imitated on the CPU."""
 
+from types import SimpleNamespace
+
+import numpy as np
 import pyarrow as pa
 import pytest
 import torch
@@ -66,5 +69,6 @@ class FusedOnMps(Learner):
 
 def test_flops_on_mps_are_counted_on_the_cpu_and_the_model_goes_back():
     learner, examples = FusedOnMps(), Examples(pa.table({"text": ["a", "b"]}))
-    rates = costs.rates(learner, examples, examples)
-    assert (rates.inference, rates.training, learner.device.type) == (32, 64, "mps")
+    one = np.ones(1)
+    learning = costs.of_learning(learner, examples, SimpleNamespace(batch_size=1, optimizer="sgd"), one, one)
+    assert (learning["training_flops"], learner.device.type) == (64, "mps")

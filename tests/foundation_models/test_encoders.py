@@ -4,8 +4,8 @@ import pytest
 from sentence_transformers import SentenceTransformer
 
 import benchmarks
-from foundation_models.encoders.encoder import Encoder
-from foundation_models.encoders.image_models import clip_tag, obtain_image_model
+from foundation_models.encoders.image_encoder import clip_tag, obtain_image_model
+from foundation_models.encoders.text_encoder import TextEncoder
 from leaf_data.examples import Examples
 from leaf_data.images import decode
 from silo_core.context import Context
@@ -20,21 +20,21 @@ CLIP = "ViT-B-32-quickgelu/openai"
 def test_embeddings_are_those_of_sentence_transformers_and_cuts_are_counted(tiny_encoder):
     plain = SentenceTransformer(str(tiny_encoder), device="cpu")
     plain.max_seq_length = 16
-    encoder = Encoder("tiny", tiny_encoder, False, 16, Context(use_cache=False))
+    encoder = TextEncoder("tiny", tiny_encoder, 16, Context(use_cache=False))
     expected = [plain.encode(text, normalize_embeddings=True) for text in TEXTS]
     np.testing.assert_allclose(encoder.embed(INPUTS, ""), expected, atol=1e-5)
-    assert encoder.truncated == 1
+    assert encoder.count_truncated(INPUTS) == 1
 
 
 def test_the_cache_knows_the_settings(tiny_encoder, empty_cache):
-    encoders = [Encoder("tiny", tiny_encoder, False, most, Context()) for most in (16, 16, 8)]
+    encoders = [TextEncoder("tiny", tiny_encoder, most, Context()) for most in (16, 16, 8)]
     first, again, shorter = (encoder.embed(INPUTS, "") for encoder in encoders)
     assert [encoder.result_cache.served for encoder in encoders] == [False, True, False]
     assert np.array_equal(first, again) and not np.allclose(first[0], shorter[0])
 
 
 def test_texts_are_tokenized_once_for_the_costs_of_all_methods_with_the_same_settings(tiny_encoder):
-    first, again, shorter = (Encoder("tiny", tiny_encoder, False, most, Context()) for most in (16, 16, 8))
+    first, again, shorter = (TextEncoder("tiny", tiny_encoder, most, Context()) for most in (16, 16, 8))
     flops, unreadable = first.flops(INPUTS), first.count_unreadable(INPUTS)
     again._tokenizer = None  # it would fail if it were used
     assert np.array_equal(again.flops(INPUTS), flops) and again.count_unreadable(INPUTS) == unreadable == 0
@@ -62,7 +62,7 @@ def test_weights_named_by_tag_load_as_open_clip_would(tmp_path, monkeypatch):
 
     import open_clip
 
-    from foundation_models.encoders.image_encoder import ImageEncoder
+    from foundation_models.encoders.image_network import ImageNetwork
 
     pictures = [decode(data.picture(colour)) for colour in ("red", "blue")]
     folder = tiny_models.trained_clip(tmp_path, pictures, ["red", "blue"])
@@ -71,7 +71,7 @@ def test_weights_named_by_tag_load_as_open_clip_would(tmp_path, monkeypatch):
     monkeypatch.setitem(
         open_clip.pretrained._PRETRAINED, "Tiny", {"tag": open_clip.pretrained._pcfg(hf_hub="no/such/")}
     )
-    by_tag, by_folder = (ImageEncoder(name, folder, None, "cpu") for name in ("Tiny/tag", str(folder)))
+    by_tag, by_folder = (ImageNetwork(name, folder, None, "cpu") for name in ("Tiny/tag", str(folder)))
     np.testing.assert_allclose(by_tag.images(iter(pictures))[0], by_folder.images(iter(pictures))[0], atol=1e-5)
     np.testing.assert_allclose(by_tag.texts(["red"])[0], by_folder.texts(["red"])[0], atol=1e-5)
 

@@ -7,7 +7,7 @@ import transformers
 from torch import nn
 
 import benchmarks
-from foundation_models.encoders.text_encoder import TextEncoder
+from foundation_models.encoders.text_network import TextNetwork
 from foundation_models.language.interface import Request
 from foundation_models.language.local import LocalModel
 from foundation_models.loading import release
@@ -64,7 +64,7 @@ def test_a_real_language_model_agrees_with_float32_and_ignores_other_prompts(rea
 
 
 def test_a_real_encoder_agrees_with_float32_and_ignores_other_texts(real_model):
-    encoder = TextEncoder(real_model("sentence-transformers/all-MiniLM-L6-v2"), 128, "cpu")
+    encoder = TextNetwork(real_model("sentence-transformers/all-MiniLM-L6-v2"), 128, "cpu")
     plain = encoder.texts(TEXTS)[0]
     assert encoder.try_w8a8() and encoder.saved_bytes == 3 * 6 * 12 * 384**2
     together = encoder.texts(TEXTS)[0]
@@ -82,7 +82,7 @@ def test_short_texts_get_the_same_embedding_from_mpnet_alone_and_in_a_batch(tmp_
     transformers.MPNetModel(config).save_pretrained(tmp_path)
     words.model_max_length = 512
     words.save_pretrained(tmp_path)
-    encoder = TextEncoder(tmp_path, 128, "cpu")
+    encoder = TextNetwork(tmp_path, 128, "cpu")
     assert encoder.try_w8a8() and encoder.saved_bytes
     texts = [" ".join(three) for three in product(["good", "bad", "day", "a", "the", "so"], repeat=3)]
     np.testing.assert_allclose(

@@ -10,7 +10,7 @@ from sentence_transformers import SentenceTransformer
 
 import benchmarks
 from baselines_fl.models.networks.head import SCALE
-from foundation_models.encoders.encoder import Encoder
+from foundation_models.encoders.text_encoder import TextEncoder
 from leaf_data.examples import Examples
 from silo_core.context import Context
 
@@ -31,7 +31,7 @@ HEAD = {"rounds": 2, "curve_points": 1, "tune": False}
     ],
 )
 def test_the_prefix_that_a_model_was_trained_with_is_known_by_its_name(tiny_encoder, name, prefix):
-    assert Encoder(name, tiny_encoder, False, 64, Context()).prefix == prefix
+    assert TextEncoder(name, tiny_encoder, 64, Context()).prefix == prefix
 
 
 def test_inputs_and_descriptions_get_the_prefix(tiny_encoder, empty_cache):
@@ -42,8 +42,8 @@ def test_inputs_and_descriptions_get_the_prefix(tiny_encoder, empty_cache):
         Examples(pa.table({"text": TEXTS})),
     )
     # The same files under a name without a prefix fill the cache first.
-    Encoder("tiny", tiny_encoder, False, 64, Context()).embed(inputs, "")
-    encoder = Encoder(name, tiny_encoder, False, 64, Context())
+    TextEncoder("tiny", tiny_encoder, 64, Context()).embed(inputs, "")
+    encoder = TextEncoder(name, tiny_encoder, 64, Context())
     np.testing.assert_allclose(encoder.embed(inputs, ""), expected, atol=1e-5)
     np.testing.assert_allclose(encoder.describe(TEXTS), expected, atol=1e-5)
 
@@ -58,7 +58,7 @@ def test_a_saved_head_keeps_the_prefix_that_it_was_trained_with(tiny_encoder, tw
     }
     options = {name: {"method": "fedavg-frozen", **HEAD, **own} for name, own in variants.items()}
     run = benchmarks.run("sent140", data=tweet_file, users=2, methods=list(options), options=options)
-    assert ["prefix" in result["options"] for result in run.results["methods"]] == [False, True, True, False]
+    assert [result["options"]["prefix"] is not None for result in run.results["methods"]] == [False, True, True, False]
     # A model.json that names no prefix is that of a head that was trained without one.
     file = run.folder / "models/emptied/model.json"
     facts = json.loads(file.read_text())
@@ -89,7 +89,7 @@ def with_prompts(model, folder, prompts, default=None):
 )
 def test_a_models_own_prompt_comes_before_what_its_name_suggests(tiny_encoder, tmp_path, prompts, default, prefix):
     folder = with_prompts(tiny_encoder, tmp_path / "e5-base", prompts, default)
-    encoder = Encoder(str(folder), folder, False, 64, Context())
+    encoder = TextEncoder(str(folder), folder, 64, Context())
     assert encoder.facts()["prefix"] == prefix
     if prefix in prompts.values():
         expected = SentenceTransformer(str(folder), device="cpu").encode(

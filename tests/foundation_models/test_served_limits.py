@@ -127,7 +127,7 @@ def reasoning(
 def test_a_reasoning_model_generates_its_labels(run, server):
     result, _ = run(server)
     assert (result["details"]["scoring"], result["score"]) == ("generate", 1)
-    assert "reasoning_effort" not in result["options"]
+    assert result["options"]["reasoning_effort"] is None
 
 
 @pytest.mark.parametrize(("effort", "scoring"), [("low", "generate"), ("none", "first-token")])

@@ -216,7 +216,8 @@ def test_a_stored_run_finds_data_that_a_new_run_refuses(tmp_path):
     run = benchmarks.run(table(tmp_path, [*SCALE, "9"]), kind="ordinal", classes=classes, methods=["majority"])
     config = read_config(run.folder / "run.toml")
     del config.data["classes"]
-    write_config(config, run.folder / "run.toml")
+    write_config(config, file := run.folder / "run.toml")
+    file.write_text(file.read_text().replace("format = 2", ""))  # as 26fbbe5 wrote it
     assert benchmarks.Run(run.folder).examples["text"].tolist() == run.examples["text"].tolist()
 
 

@@ -75,7 +75,8 @@ def test_a_stored_run_with_a_random_split_finds_it_again(tmp_path, dates):
     run = benchmarks.run(diary(tmp_path, date=dates), methods=["majority"], time_column="none")
     config = read_config(run.folder / "run.toml")
     del config.data["time_column"]
-    write_config(config, run.folder / "run.toml")
+    write_config(config, file := run.folder / "run.toml")
+    file.write_text(file.read_text().replace("format = 2", ""))  # as 26fbbe5 wrote it
     assert benchmarks.Run(run.folder).examples["text"].tolist() == run.examples["text"].tolist()
 
 

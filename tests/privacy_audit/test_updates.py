@@ -11,11 +11,12 @@ import torch
 from scipy.stats import binomtest
 
 import benchmarks
-from baselines_fl.methods.federated import assign_roles
+from baselines_fl.engines.choice import on_engine
 from baselines_fl.models.networks.next_word import public_words
 from baselines_fl.server.observer import ServerObserver
+from baselines_fl.server.round_runner import assign_roles
+from baselines_fl.server.server_app import serve
 from privacy_audit.attacks.training import observations
-from privacy_audit.attacks.training.replay import RoundsReplay
 from privacy_audit.attacks.training.update_audit import mean_share
 from reports.store.audit import LeakPoint
 from reports.wording.leaks import main_point
@@ -95,7 +96,7 @@ def audited(tmp_path_factory, words):
 @pytest.fixture
 def copy(audited, tmp_path, monkeypatch):
     monkeypatch.setattr("privacy_audit.report.page.updates_blocks", lambda *arguments: [])
-    monkeypatch.setattr("benchmarks.audit.run_findings.rewrite_report", lambda run: None)
+    monkeypatch.setattr("reports.render.page.write_page_of", lambda *given: None)
     return shutil.copytree(audited[0], tmp_path / "copy")
 
 
@@ -237,7 +238,7 @@ def test_code_that_a_run_folder_names_needs_trust_and_a_damaged_audit_is_kept(cl
 
 def test_lora_and_a_next_word_model_give_away_words(tmp_path, words, monkeypatch):
     monkeypatch.setattr("privacy_audit.report.page.updates_blocks", lambda *arguments: [])
-    monkeypatch.setattr("benchmarks.audit.run_findings.rewrite_report", lambda run: None)
+    monkeypatch.setattr("reports.render.page.write_page_of", lambda *given: None)
     encoder, language_model, made = words
     lora = {"model": str(language_model), "lora_rank": 32, "rounds": 3, "cohort": 12, "learning_rate": 0.01}
     run = benchmarks.run(table(tmp_path / "a.csv", made), methods=["fedavg"], options={"fedavg": lora}, users=3)
@@ -267,7 +268,8 @@ def test_the_observer_gets_what_the_server_does_and_changes_nothing(tmp_path, op
     points, seen = [[(1, 0)], [(0, 2)], [(3, 4)]], []
     trainer = on_points(tmp_path, points, **options)
     roles = assign_roles(trainer.federation, trainer.job.options, np.arange(0), 0)
-    weights = RoundsReplay(trainer, roles, None).run(ServerObserver({1: [2]}, seen.append))
+    roles.observer = ServerObserver({1: [2]}, seen.append)
+    weights = on_engine(trainer.job.context, lambda connect: serve(trainer, connect(trainer), roles, None)).weights
     assert torch.equal(weights, trained(on_points(tmp_path, points, **options)).weights)
     (received,) = seen
     if options.get("secure"):

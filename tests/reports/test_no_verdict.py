@@ -102,7 +102,7 @@ def test_a_failure_of_the_winning_side_or_of_neither_changes_nothing(run):
 
 
 def test_an_unfinished_run_is_to_be_resumed(run, cli, monkeypatch):
-    def stop_at_the_third(outcome, ledger, done=[]):  # noqa: B006
+    def stop_at_the_third(outcome, ledger, sample, done=[]):  # noqa: B006
         done.append(outcome)
         if len(done) == 3:
             raise KeyboardInterrupt

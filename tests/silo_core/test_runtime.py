@@ -10,21 +10,18 @@ from silo_core.runtime.patching import patched
 from silo_core.runtime.ray_session import confined
 
 
-def test_nested_pauses_and_meters_count_each_second_once(monkeypatch):
+def test_nested_pauses_count_once_and_skipped_time_is_added(monkeypatch):
     now = [100.0]
     monkeypatch.setattr(clock, "time", SimpleNamespace(perf_counter=lambda: now[0]))
     monkeypatch.setattr(clock, "_excluded_seconds", 0.0)
-    clock.take_meter()
-    stopwatch = clock.Stopwatch()
-    with clock.metered("rounds", 3):
-        now[0] += 1
+    stopwatch, whole = clock.Stopwatch(), clock.Stopwatch(counts_untimed=True)
+    now[0] += 1
+    with clock.untimed():
         with clock.untimed():
-            with clock.untimed():
-                now[0] += 10
-            now[0] += 20
-        with clock.metered("prompts", 5):
-            now[0] += 2
-    assert stopwatch.seconds == 3 and clock.take_meter() == {"rounds": (3, 1), "prompts": (5, 2)}
+            now[0] += 10
+        now[0] += 20
+    clock.skip(100)
+    assert (stopwatch.real_seconds, stopwatch.seconds, whole.seconds) == pytest.approx((1, 101, 131))
 
 
 def test_a_patch_of_an_attribute_that_a_library_has_renamed_is_an_error():

@@ -45,7 +45,7 @@ class StoredEmbeddings:
 
 
 class Head(Classifier):
-    """A linear classifier on the embeddings that `embed` returns. Its weights start at zero.
+    """A linear classifier on the embeddings that `embed` returns, of `width` numbers. Its weights start at zero.
 
     If `prompted`, each embedding ends with the classes' zero-shot scores, which are added to the logits. That is the
     same as starting from the output rows of the label words, and also suits labels of several tokens.
@@ -59,8 +59,8 @@ class Head(Classifier):
         self, classes: Sequence[str], embed: Callable[[Examples], Vectors], width: int, prompted: bool = False
     ) -> None:
         super().__init__(classes)
-        self._embed, self._prompted = embed, prompted
-        self.linear = _zero_layer(width, len(classes))
+        self.embed, self._prompted = embed, prompted
+        self.linear = _zero_layer(width - prompted * len(classes), len(classes))
 
     def logits(self, examples: Examples) -> Tensor:
         """Return the logits for these examples."""
@@ -76,7 +76,7 @@ class Head(Classifier):
 
     def inputs(self, examples: Examples) -> tuple[Tensor, Tensor | float]:
         """Return the linear layer's inputs, and what is added to its outputs."""
-        rows, width = torch.from_numpy(self._embed(examples)).to(self.device), self.linear.in_features
+        rows, width = torch.from_numpy(self.embed(examples)).to(self.device), self.linear.in_features
         return SCALE * rows[:, :width], rows[:, width:] if self._prompted else 0.0
 
 
@@ -89,7 +89,7 @@ class HeadsForRates(Head):
 
     def __init__(self, head: Head, factors: Sequence[float]) -> None:
         width = head.linear.in_features
-        super().__init__(head.classes, head._embed, width, head._prompted)
+        super().__init__(head.classes, head.embed, width + head._prompted * len(head.classes), head._prompted)
         self.kind, self.class_weights, self.rate_factors = head.kind, head.class_weights, factors
         self.linear = _zero_layer(width, len(factors) * len(head.classes))
         self.to(head.device)
@@ -125,6 +125,4 @@ class RegressionHead(Head):
 def build(spec: ModelSpec, folder: Path) -> Learner:
     """Return a head on the embeddings that `write_embeddings` stored in `folder`."""
     stored = StoredEmbeddings(folder)
-    if spec.options.prompted:
-        return Head(spec.classes, stored, stored.width - len(spec.classes), prompted=True)
-    return Head(spec.classes, stored, stored.width)
+    return Head(spec.classes, stored, stored.width, spec.options.prompted)

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from baselines_fl.models.learner import Classifier, Learner
 from baselines_fl.models.spec import ModelSpec
-from foundation_models.encoders.image_encoder import load_timm
+from foundation_models.encoders.image_network import load_timm
 from leaf_data.examples import Examples
 
 _DECODED_BYTES = 128 * 2**20

@@ -25,26 +25,16 @@ def declare(parser: Parser) -> None:
 
 def main(arguments: Namespace) -> int:
     """Take the second look, write the reports again, and print the decision."""
-    from benchmarks.runner.second_look import Permissions, look_again
-    from reports.analysis.comparison import Comparison
+    from benchmarks.runner.second_look import Permissions, decide_runs
     from reports.analysis.verdict import decide
     from reports.render import plain
-    from reports.render.page import PAGE, write_report
-    from reports.store.run import runs_in
 
-    folders = [Path(name).expanduser() for name in arguments.runs]
-    runs = list({run.folder.resolve(): run for folder in folders for run in runs_in(folder)}.values())
-    flags = given(arguments, RunOptions, DataOptions)
-    comparison = look_again(runs, flags, Permissions(arguments.offline, arguments.allow_remote, not arguments.no_cache))
-    pages = {run.folder: Comparison([run]) for run in comparison.runs}
-    parents = {run.folder.parent for run in runs}
-    if len(runs) > 1 and len(parents) == 1 and (parents <= set(folders) or runs[0].folder.name.startswith("seed-")):
-        pages[parents.pop()] = comparison
-    for folder, shown in pages.items():
-        write_report([shown], folder / PAGE, folder)
+    folders, flags = [Path(name).expanduser() for name in arguments.runs], given(arguments, RunOptions, DataOptions)
+    permissions = Permissions(arguments.offline, arguments.allow_remote, not arguments.no_cache)
+    comparison, page = decide_runs(folders, flags, permissions)
     decision = decide(comparison).decision
     if arguments.json and decision:
         print(json.dumps(decision.as_json(), indent=1))
     else:
-        print(f"{plain.verdict_text(comparison)}\n\nReport: {printable(str(list(pages)[-1] / PAGE))}")
+        print(f"{plain.verdict_text(comparison)}\n\nReport: {printable(str(page))}")
     return 0

@@ -36,7 +36,7 @@ def main(arguments: Namespace) -> int:
 
     device = device_named(arguments.device)
     folders = [Path(name).expanduser() for name in arguments.runs]
-    runs = list({run.folder.resolve(): run for folder in folders for run in runs_in(folder)}.values())
+    runs = runs_in(*folders)
     page, files = _places(arguments, folders, len(runs))
     tasks, baseline = groups(runs), arguments.baseline
     if arguments.add and len(tasks) > 1:

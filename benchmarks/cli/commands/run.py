@@ -32,7 +32,7 @@ def main(arguments: Namespace) -> int:
     runs = [settings_of(arguments, seed=seed) for seed in _seeds(arguments)]
 
     # Imported only now, so that `--help` and usage errors need not wait for heavy libraries.
-    from benchmarks.runner import seeds
+    from benchmarks import api
     from benchmarks.runner.execution import execute
     from benchmarks.runner.plan import plan
     from reports.analysis.comparison import Comparison, groups
@@ -43,7 +43,7 @@ def main(arguments: Namespace) -> int:
     if arguments.dry_run:
         return _dry_run(plan(runs[0], None, **network), len(runs), not arguments.no_cache)
     if arguments.seeds is not None and arguments.out is not None:
-        plans = seeds.plans(runs, arguments.out, **network)
+        plans = api.plans_of_seeds(runs, arguments.out, **network)
     else:
         plans = [plan(settings, arguments.out, **network) for settings in runs]
     done = []
@@ -54,17 +54,25 @@ def main(arguments: Namespace) -> int:
     if len(done) > 1 and len(groups(done)) == 1:
         print(f"\n{plain.text(Comparison(done))}")
         if arguments.out is not None:
-            print(f"\nReport: {seeds.write_joint_report(done)}")
+            print(f"\nReport: {api.write_joint_report(done)}")
     return 3 if any(run.failures for run in done) else 0
 
 
 def _dry_run(planned: "Plan", seeds: int, use_cache: bool) -> int:
-    from benchmarks.runner.timing.estimate import estimate, render
+    from benchmarks.runner.dry_run import estimate
+    from reports.render.terminal import aligned
+    from reports.units import in_time
     from reports.wording.summary import summarise
 
-    summary = summarise(planned.results)
-    estimates = estimate(planned, use_cache)
-    print(printable("\n".join([summary.title, summary.scope, "", *render(estimates, seeds), "", *summary.notes])))
+    def rough(seconds: float | str) -> str:
+        return f"fails: {seconds}" if isinstance(seconds, str) else in_time(round(float(f"{seconds:.2g}")))
+
+    summary, estimates = summarise(planned.results), estimate(planned, use_cache)
+    total = seeds * sum(value for value in estimates.values() if not isinstance(value, str))
+    rows = [[name, rough(value)] for name, value in estimates.items()]
+    rows.append([f"total for {seeds} seeds" if seeds > 1 else "total", rough(total)])
+    table = [*aligned(["method", "estimated time"], rows), "", "Scaled up from a few examples. Nothing was stored."]
+    print(printable("\n".join([summary.title, summary.scope, "", *table, "", *summary.notes])))
     # The estimate of a method that failed is its error message.
     return 3 if any(isinstance(seconds, str) for seconds in estimates.values()) else 0
 

@@ -6,27 +6,21 @@ test ghost clipping, with which the simulation clips users who share a backward 
 """
 
 import math
-from collections.abc import Iterable, Iterator
-from dataclasses import replace
+from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from baselines_fl.client.trainer import ClientUpdate, Trainer, TrainRequest
-from baselines_fl.config.options import RidgeOptions
-from baselines_fl.engines import local
-from baselines_fl.methods import ridge
-from baselines_fl.models.networks.head import StoredEmbeddings
-from baselines_fl.server.round_runner import Engine
+from baselines_fl.server.observer import ServerObserver
 from baselines_fl.steps.accounting import Budget
 from baselines_fl.steps.clipping import Clipping
-from baselines_fl.steps.step import StepContext, UpdateStep
 from leaf_data.access import Access
 from leaf_data.grouping import Indices
-from privacy_audit.attacks.run_models import TrainedMethod, public_folder
+from privacy_audit.attacks.run_models import SavedModel
 from privacy_audit.attacks.training import epsilon_bound
-from privacy_audit.attacks.training.replay import RoundsReplay, replay_of, ridge_options
+from privacy_audit.attacks.training.replay import Replay
 from reports.store.audit import MeasuredEpsilon
 from silo_core.context import Context
 from silo_core.errors import InputError
@@ -56,7 +50,7 @@ class Canaries:
         self.ideal_scores: Floats = np.zeros(count)
         """The scores of an attacker who sees every update. Even that one knows nothing of a canary who never sent."""
 
-    def update(self, user: int, clip: float) -> Tensor:
+    def update(self, user: int, clip: Callable[[int], float], round_number: int) -> Tensor:
         """Return what a canary sends. One that is left out sends zeros, which adds as little as its absence would.
 
         If epsilon is for replacing a user, it sends the opposite direction.
@@ -64,7 +58,7 @@ class Canaries:
         number, update = self.numbers[user], np.zeros(self._weights, np.float32)
         sign = 1 if self.is_included[number] else -1 if self._budget.replacement else 0
         self.ideal_scores[number] = sign
-        update[self._places[number]] = sign * _TIMES_THE_CLIP * clip * self._values[number]
+        update[self._places[number]] = sign * _TIMES_THE_CLIP * clip(round_number) * self._values[number]
         return torch.from_numpy(update)
 
     def look(self, total: Tensor) -> None:
@@ -79,15 +73,29 @@ class Canaries:
         self.scores += if_drawn if rate == 1 else np.logaddexp(np.log1p(-rate), np.log(rate) + if_drawn)
 
 
-def measure_epsilon(model: TrainedMethod, access: Access, context: Context, seed: int) -> MeasuredEpsilon:
+def measure_epsilon(model: SavedModel, access: Access, context: Context, seed: int) -> MeasuredEpsilon:
     """Train a private model once more, with canaries, and return the lower bound beside the accountant's."""
-    if options := ridge_options(model):
-        canaries = _in_ridge(model, access, options, context, seed)
+    replay = Replay(model, access, context)
+    budget, roles = replay.sites.budget, replay.sites.roles
+    if not budget or not math.isclose(budget.multiplier, model.result.details["noise_multiplier"], rel_tol=0.01):
+        # The audit would vouch for another mechanism.
+        raise InputError(f"{model.name} was trained with other noise than this Silobench adds. Run it again first.")
+    clip, before = Clipping(replay.options, ghost_clipping=False).bound, replay.start(model)
+    size = len(replay.statistic) if replay.statistic else len(before)
+    canaries = Canaries(np.setdiff1d(roles.cohorts.population, roles.attackers), size, budget, seed)
+    sending = {user: partial(canaries.update, user, clip) for user in canaries.numbers}
+
+    def after_round(number: int, weights: Tensor) -> None:
+        nonlocal before
+        if clip(number) >= _LEAST_BOUND * clip(1):
+            canaries.look((weights - before) * (roles.cohorts.size / clip(number)))
+        before = weights.clone()
+
+    if replay.ridge:  # the real users send zeros: DP allows an attacker who knows them, and subtracts them
+        roles.observer, zeros = ServerObserver(canaries=sending), torch.zeros(size)
+        canaries.look(replay.sites.sum(lambda examples: zeros)[0] / clip(1))
     else:
-        with replay_of(model, access, context) as replay:
-            assert isinstance(replay, RoundsReplay)
-            _require_same_noise(model, replay.budget)
-            canaries = _in_rounds(replay, seed)
+        replay.run(ServerObserver(after_round=after_round, canaries=sending))
     delta = model.result.details["delta"]
     bound = epsilon_bound.from_scores(canaries.scores, canaries.is_included, delta)
     return MeasuredEpsilon(
@@ -101,78 +109,3 @@ def measure_epsilon(model: TrainedMethod, access: Access, context: Context, seed
         guesses=bound.guesses,
         right=bound.right,
     )
-
-
-def _require_same_noise(model: TrainedMethod, budget: Budget | None) -> None:
-    """Refuse a result of a release that added other noise, since the audit would vouch for another mechanism."""
-    if not budget or not math.isclose(budget.multiplier, model.result.details["noise_multiplier"], rel_tol=0.01):
-        raise InputError(f"{model.name} was trained with other noise than this Silobench adds. Run it again first.")
-
-
-class _TrainerWithCanaries(Trainer):
-    """Keeps canaries out of the shared backward pass, in which they would train on their examples."""
-
-    canaries: Canaries
-
-    def takes_one_step(self, user: int) -> bool:
-        return user not in self.canaries.numbers and super().takes_one_step(user)
-
-
-def _in_rounds(replay: RoundsReplay, seed: int) -> Canaries:
-    """Train with canaries among the real users, and look at the model's change in every round."""
-    assert replay.budget
-    trainer, cohorts = _TrainerWithCanaries(replay.trainer.job), replay.roles.cohorts
-    before, real_engine = trainer.learner.flat(), local.engine(trainer)
-    honest = np.setdiff1d(cohorts.population, replay.roles.attackers)
-    trainer.canaries = canaries = Canaries(honest, len(before), replay.budget, seed)
-    clip = Clipping(trainer.job.options, trainer.ghost_clipping).bound
-
-    def train(requests: Iterable[TrainRequest]) -> Iterator[ClientUpdate]:
-        requests = list(requests)
-        real = real_engine.train([request for request in requests if request.user not in canaries.numbers])
-        for request in requests:
-            if request.user in canaries.numbers:
-                update = canaries.update(request.user, clip(request.round)).to(before.device)
-                (name,) = trainer.federation.names([request.user])
-                yield ClientUpdate(trainer.as_sent(update, trainer.client_context(request, name)))
-            else:
-                yield next(real)
-
-    def after_round(number: int, weights: Tensor) -> None:
-        nonlocal before
-        if clip(number) >= _LEAST_BOUND * clip(1):
-            canaries.look((weights - before) * (cohorts.size / clip(number)))
-        before = weights.clone()
-
-    replace(replay, trainer=trainer).run(engine=Engine(train, in_process=True), after_round=after_round)
-    return canaries
-
-
-class _CanaryStatistics(UpdateStep):
-    """Replaces the statistics of the canaries, whose user numbers `users` has by name."""
-
-    canaries: Canaries
-    users: dict[str, int]
-
-    def __init__(self, clip: float) -> None:
-        self._clip = clip
-
-    def on_client(self, update: Tensor, where: StepContext) -> Tensor:
-        return self.canaries.update(self.users[where.user], self._clip) if where.user in self.users else update
-
-
-def _in_ridge(model: TrainedMethod, access: Access, options: RidgeOptions, context: Context, seed: int) -> Canaries:
-    """Make the one noisy sum. The real users send zeros: DP allows an attacker who knows them, and subtracts them."""
-    with_counts, classes = options.class_weights == "balanced", len(access.classes)
-    with public_folder(model, [access.test_inputs().take([0])], context.device) as folder:
-        assert folder
-        clip, width = ridge.Statistic.bound(with_counts), StoredEmbeddings(folder).width
-    zeros = ridge.Statistic(width, classes, with_counts).of(np.zeros((0, width), np.float32), np.zeros((0, classes)))
-    step = _CanaryStatistics(clip)
-    federated_sum = ridge.sum_for(access.with_new_ledger(), options, context.seed, [step])
-    _require_same_noise(model, federated_sum.budget)
-    assert federated_sum.budget
-    step.canaries = canaries = Canaries(federated_sum.cohorts.population, len(zeros), federated_sum.budget, seed)
-    step.users = dict(zip(federated_sum.federation.names(list(canaries.numbers)), canaries.numbers, strict=True))
-    canaries.look(federated_sum.of(lambda examples: zeros) / clip)
-    return canaries

@@ -5,7 +5,7 @@ from sklearn.covariance import ledoit_wolf
 from torch import Tensor
 
 from baselines_fl.methods.ridge import Statistic
-from baselines_fl.models.networks.head import SCALE, Head, StoredEmbeddings
+from baselines_fl.models.networks.head import SCALE, Head
 from foundation_models.encoders.encoder import unit
 from leaf_data.examples import Examples
 from leaf_data.federation.federation import Federation
@@ -75,8 +75,8 @@ class HeadRetrieval(_Retrieval):
     With one example, every row is a multiple of that input.
     """
 
-    def __init__(self, head: Head, embeddings: StoredEmbeddings, wrong: Examples, right: Examples) -> None:
-        inputs = SCALE * np.vstack([embeddings(wrong), embeddings(right)])[:, : head.linear.in_features]
+    def __init__(self, head: Head, vectors: np.ndarray, wrong: Examples, right: Examples) -> None:
+        inputs = SCALE * vectors[:, : head.linear.in_features]
         super().__init__(np.column_stack([inputs, np.ones(len(inputs))]), wrong, right)
         self._head = head
 
@@ -91,8 +91,8 @@ class HeadRetrieval(_Retrieval):
 class RidgeRetrieval(_Retrieval):
     """For ridge regression. The user's sum of z zᵀ has no extent in any direction but those of their embeddings."""
 
-    def __init__(self, statistic: Statistic, embeddings: StoredEmbeddings, wrong: Examples, right: Examples) -> None:
-        super().__init__(np.vstack([embeddings(wrong), embeddings(right)]).astype(np.float64), wrong, right)
+    def __init__(self, statistic: Statistic, vectors: np.ndarray, wrong: Examples, right: Examples) -> None:
+        super().__init__(vectors.astype(np.float64), wrong, right)
         self._statistic = statistic
 
     def guess(self, start: Tensor, update: Tensor, examples: int) -> Floats:

@@ -7,15 +7,16 @@ from typing import Any
 
 import pyarrow as pa
 from scipy.stats import beta
+from torch import Tensor
 
 from baselines_fl.server.observer import Received, ServerObserver
 from leaf_data.access import Access
 from leaf_data.examples import Examples
-from privacy_audit.attacks.run_models import AuditedRun, SavedModel, TrainedMethod
+from privacy_audit.attacks.run_models import AuditedRun, SavedModel
 from privacy_audit.attacks.training import observations, retrieval
 from privacy_audit.attacks.training.choice import attacks_on
 from privacy_audit.attacks.training.observations import Observation
-from privacy_audit.attacks.training.replay import RoundsReplay, replay_of
+from privacy_audit.attacks.training.replay import Replay
 from privacy_audit.attacks.training.update_attack import UpdateAttack
 from reports.store.audit import Estimate, Leak, LeakPoint, Recovered, UpdateLeaks
 from silo_core.context import Context
@@ -27,40 +28,36 @@ _Guesses = dict[int, list[Any]]
 
 
 def audit_updates(
-    model: TrainedMethod, run: AuditedRun, access: Access, context: Context, seed: int, *, offline: bool
+    model: SavedModel, run: AuditedRun, access: Access, context: Context, seed: int, *, offline: bool
 ) -> UpdateLeaks:
     """Return what a federated model's updates gave away. `context` has the run's seed, and `seed` is the audit's."""
     wrong = retrieval.wrong_candidates(run.federation, run.tests, model.trained_on.rows, seed)
-    options = model.result.options
-    leaks = UpdateLeaks(signature=model.result.signature, seed=seed, secure=bool(options.get("secure")), curves={})
-    if options["secret_seed"]:
+    replay, has_secret_seed = Replay(model, access, context), model.result.has_secret_noise
+    leaks = UpdateLeaks(signature=model.result.signature, seed=seed, secure=replay.options.secure, curves={})
+    if has_secret_seed:
         leaks.notes.append("Its secret seed is lost, so this is a training with other cohorts and noise.")
+    rounds, wanted = observations.choose(replay.senders(), replay.sizes, seed), defaultdict(list)
+    for user, number in rounds.items():
+        wanted[number].append(user)
+    observed = [Observation(user, number, replay.examples(user, number)) for user, number in rounds.items()]
+    if len(observed) < 2:
+        leaks.notes.append("Fewer than two users sent an update, so there is no control, and nothing was measured.")
+        return leaks
+    right = replace(wrong, table=pa.concat_tables([one.examples.table.slice(0, 1) for one in observed]))
+    attacks = attacks_on(replay, wrong, right, leaks, seed, offline=offline)
     guesses: _Guesses = {}
     controls: _Guesses = {}
-    with replay_of(model, access, context, [wrong]) as replay:
-        rounds = observations.choose(replay.senders(), replay.sizes, seed)
-        observed = [Observation(user, number, replay.examples(user, number)) for user, number in rounds.items()]
-        if len(observed) < 2:
-            leaks.notes.append("Fewer than two users sent an update, so there is no control, and nothing was measured.")
-            return leaks
-        right = replace(wrong, table=pa.concat_tables([one.examples.table.slice(0, 1) for one in observed]))
-        attacks = attacks_on(model, replay, wrong, right, leaks, seed, offline=offline)
 
-        def receive(received: Received) -> None:
-            size = int(replay.sizes[received.user])
-            guesses[received.user] = [attack.guess(received.start, received.update, size) for attack in attacks]
-            if received.without_user is not None:
-                controls[received.user] = [
-                    attack.guess(received.start, received.without_user, size) for attack in attacks
-                ]
+    def receive(received: Received) -> None:
+        size = int(replay.sizes[received.user])
+        guesses[received.user] = [attack.guess(received.start, received.update, size) for attack in attacks]
+        if received.without_user is not None:
+            controls[received.user] = [attack.guess(received.start, received.without_user, size) for attack in attacks]
 
-        wanted = defaultdict(list)
-        for user, number in rounds.items():
-            wanted[number].append(user)
-        if attacks and isinstance(replay, RoundsReplay):
-            _replay_and_compare(replay, ServerObserver(wanted, receive), model, leaks)
-        elif attacks:
-            replay.run(ServerObserver(wanted, receive))
+    if attacks:
+        again = replay.run(ServerObserver(wanted, receive))
+        if not (replay.ridge or has_secret_seed or "destroyed_in_round" in model.result.details):
+            _compare(replay.start(model).cpu(), again.weights.cpu(), model.model.weights, leaks)
     observed = [one for one in observed if one.user in guesses]  # an attack on the training can end it early
     leaks.curves = _curves(attacks, observed, guesses, controls or _other_users(observed, guesses))
     of_one = {name: points[0].found.value for name, points in leaks.curves.items() if points[0].most_examples == 1}
@@ -72,20 +69,14 @@ def audit_updates(
     return leaks
 
 
-def _replay_and_compare(
-    replay: RoundsReplay, observer: ServerObserver, model: TrainedMethod, leaks: UpdateLeaks
-) -> None:
-    """Train again, and note if that did not end at the saved model."""
-    start, final = replay.trainer.learner.flat().cpu(), replay.run(observer).cpu()
-    can_repeat = not model.result.options["secret_seed"] and "destroyed_in_round" not in model.result.details
-    if can_repeat and isinstance(model, SavedModel):
-        saved = model.learner.flat().cpu()
-        leaks.replay_error = float((final - saved).norm() / (saved - start).norm().clamp(min=1e-30))
-        if leaks.replay_error > _SAME_TRAINING:
-            leaks.notes.append(
-                f"The replay ended {leaks.replay_error:.0%} of the training's distance away from the saved model. "
-                "Other code, or rounding on another number of cores, can cause that."
-            )
+def _compare(start: Tensor, final: Tensor, saved: Tensor, leaks: UpdateLeaks) -> None:
+    """Note if the training from `start` ended at other weights than the saved ones."""
+    leaks.replay_error = float((final - saved).norm() / (saved - start).norm().clamp(min=1e-30))
+    if leaks.replay_error > _SAME_TRAINING:
+        leaks.notes.append(
+            f"The replay ended {leaks.replay_error:.0%} of the training's distance away from the saved model. "
+            "Other code, or rounding on another number of cores, can cause that."
+        )
 
 
 def _other_users(observed: Sequence[Observation], guesses: _Guesses) -> _Guesses:

@@ -33,7 +33,7 @@ def main(arguments: Namespace) -> int:
     data_flags = given(arguments, DataOptions)
     data = DataOptions.parse(data_flags, "the data")
 
-    from benchmarks.audit import audit_data, auditing
+    from benchmarks.audit import audit_data, dataset_audit
     from privacy_audit.report import page
     from reports.store.run import RESULTS
 
@@ -51,28 +51,29 @@ def main(arguments: Namespace) -> int:
     if is_run:
         _audit_run(arguments, folder, out, data, options)
     else:
-        audit = auditing.of_dataset(arguments.subject, data, options, offline=arguments.offline)
+        audit = dataset_audit.of_dataset(arguments.subject, data, options, offline=arguments.offline)
         page.write(audit, out)
         print(f"{page.text(audit)}\n\nReport: {out / page.PAGE}")
     return 0
 
 
 def _audit_run(arguments: Namespace, folder: Path, out: Path, data: DataOptions, options: AuditOptions) -> None:
-    from benchmarks.audit import auditing, run_findings, training_audit
+    from benchmarks.audit import run_audit
     from privacy_audit.report import page
+    from reports.analysis.comparison import Comparison
+    from reports.render.page import write_page_of
     from reports.store.run import Run, results_of
 
-    run, of_training = Run(folder), arguments.updates or arguments.canaries
-    run_findings.earlier_audit(run, out, of_training)  # whatever it refuses is refused before the long work
     methods = [name.strip() for name in arguments.methods.split(",")] if arguments.methods else None
-    if of_training:
-        flags = {name: getattr(arguments, name) for name in ("updates", "canaries", "offline", "trust_code")}
-        audit = training_audit.of_run(run, data, options, training_audit.Request(methods=methods, **flags))
-    else:
-        audit = auditing.of_run(run, data, options, methods, arguments.offline, arguments.trust_code)
-    audit = run_findings.joined(audit, run_findings.earlier_audit(run, out, of_training), run, arguments.examples)
+    flags = {name: getattr(arguments, name) for name in ("updates", "canaries", "offline", "trust_code")}
+    run, request = Run(folder), run_audit.Request(methods=methods, **flags)
+    run_audit.earlier_audit(run, out, request.is_of_training)  # whatever it refuses is refused before the long work
+    audit = run_audit.of_run(run, data, options, request)
+    audit = run_audit.joined(audit, run_audit.earlier_audit(run, out, request.is_of_training), run, arguments.examples)
     page.write(audit, out, results_of(run))
     print(f"{page.text(audit, results_of(run))}\n")
-    if run_findings.is_in_run(run, out):
-        print(f"The run's report has the figures of its current results: {run_findings.rewrite_report(run)}")
+    if run_audit.is_in_run(run, out):
+        print(
+            f"The run's report has the figures of its current results: {write_page_of(Comparison([run]), run.folder)}"
+        )
     print(f"Report: {out / page.PAGE}" + (" (it and audit.json contain users' texts)" if audit.has_texts else ""))

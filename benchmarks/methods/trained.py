@@ -1,11 +1,10 @@
 """The methods that train: federated averaging of a whole model or of a head, and its upper and lower bounds."""
 
-import importlib
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from baselines_fl.config.federated_options import SECURE_COHORT
 from baselines_fl.config.options import (
@@ -13,6 +12,7 @@ from baselines_fl.config.options import (
     CentralOptions,
     FedAvgOptions,
     FrozenOptions,
+    ModelOptions,
     PersonalisedOptions,
     RidgeOptions,
     TrainingOptions,
@@ -26,34 +26,59 @@ from silo_core.outcome import Outcome
 from silo_core.plugins import is_import_path
 from silo_core.privacy import Privacy
 from silo_core.runtime.clock import untimed
-from silo_core.workload import Workload
+
+if TYPE_CHECKING:
+    from baselines_fl.models.public_model import PublicModel
+    from baselines_fl.trained_model import TrainedModel, Watch
 
 
-def _train(name: str, given: Assignment) -> Outcome:
-    """Train in the way of the module `baselines_fl.methods.NAME`."""
+def _public(given: Assignment, options: ModelOptions) -> "PublicModel":
+    """Return the model that these options describe, before any training."""
     with untimed():
-        from baselines_fl.config.training_setup import TrainingSetup
-        from baselines_fl.methods import linear_probe, unreadable
+        from baselines_fl.models.public_model import PublicModel
+        from baselines_fl.models.spec import ModelSpec
 
-        method = importlib.import_module(f"baselines_fl.methods.{name}")
-    access, options = given.access, given.options
+    access, context = given.access, given.context
+    spec = ModelSpec(access.kind, access.classes, options, context.seed, template=given.template)
+    return PublicModel(spec, next(iter(given.folders.values()), None), context)
 
-    def train(folder: Path | None) -> Outcome:
-        return method.run(TrainingSetup(access, options, folder, given.context, given.template))
 
-    if options.frozen:
-        inputs = method.inputs_to_embed(access, options, given.context.seed)
-        return linear_probe.run(access, given.encoder(), options.max_examples, inputs, train)
-    folder = next(iter(given.folders.values()), None)
-    outcome = train(folder)
+def _fit_federated(given: Assignment, watch: "Watch") -> "TrainedModel":
     with untimed():
-        return unreadable.with_warnings(outcome, access, options, folder)
+        from baselines_fl.methods import federated
+        from baselines_fl.sites import Sites
+
+    with Sites(given.access, given.options, given.context, _public(given, given.options)) as sites:
+        return federated.fit(sites, given.options, given.context.metric, watch)
 
 
-def _ridge(given: Assignment) -> Outcome:
+def _fit_ridge(given: Assignment, watch: "Watch") -> "TrainedModel":
     with untimed():
         from baselines_fl.methods import ridge
-    return ridge.run(given.access, given.options, given.encoder(), given.context)
+        from baselines_fl.sites import Sites
+
+    public = _public(given, given.options.of_the_head())
+    with Sites(given.access, given.options.of_the_sum(), given.context, public) as sites:
+        return ridge.fit(sites, given.options, public)
+
+
+def _fit_central(given: Assignment, watch: "Watch") -> "TrainedModel":
+    with untimed():
+        from baselines_fl.methods.single_model import fit_central
+
+    return fit_central(given.access, given.options, _public(given, given.options))
+
+
+def _predict(given: Assignment) -> Outcome:
+    return given.model.predict(given.access, given.context)
+
+
+def _train_alone_and_predict(given: Assignment) -> Outcome:
+    with untimed():
+        from baselines_fl.methods.single_model import for_training_alone
+
+    model = for_training_alone(given.access, given.options, _public(given, given.options))
+    return model.predict(given.access, given.context)
 
 
 def _describe(options: TrainingOptions) -> str:
@@ -62,10 +87,6 @@ def _describe(options: TrainingOptions) -> str:
     if options.prompted:
         return "a layer on a language model, which users train together"
     return "a small model that users train together" if options.frozen else "a model that users train together"
-
-
-def _workload(name: str, *arguments: Any) -> Workload:
-    return getattr(importlib.import_module("baselines_fl.methods.workload"), name)(*arguments)
 
 
 def _needs(privacy: Privacy, options: TrainingOptions, kind: Kind) -> Needs:
@@ -91,7 +112,9 @@ def _federated_needs(options: FedAvgOptions, kind: Kind) -> Needs:
         [options.strategy, options.client or "", *options.step_paths],
     )
     own_code = [*needs.code, *filter(is_import_path, code)]
-    return replace(needs, paths=[*needs.paths, "without"], code=own_code, private=options.private, versions=versions)
+    return replace(
+        needs, paths=[*needs.paths, "without"], code=own_code, private=options.private, versions=versions, engine=True
+    )
 
 
 def _ridge_needs(options: RidgeOptions, kind: Kind) -> Needs:
@@ -109,16 +132,15 @@ FEDAVG = Method(
     "fedavg",
     "A model trained by federated learning, with Flower",
     set(Kind),
-    partial(_train, "federated"),
+    _predict,
     FedAvgOptions,
+    fit=_fit_federated,
     needs=_federated_needs,
     describe=_describe,
     check=checks.check_federated,
     check_data=checks.check_federated_data,
     task_defaults=partial(defaults.as_listed, False),
     data_defaults=partial(_with_secure_cohort, defaults.for_training),
-    workload=partial(_workload, "federated"),
-    federated=True,
 )
 FEDAVG_FROZEN = replace(
     FEDAVG,
@@ -140,36 +162,34 @@ FED_RIDGE = Method(
     "fed-ridge",
     "Ridge regression on a frozen encoder, by federated learning in one round",
     CLASSIFICATION,
-    _ridge,
+    _predict,
     RidgeOptions,
+    fit=_fit_ridge,
     needs=_ridge_needs,
     describe=lambda options: "a small model that users fit together",
     check=checks.check_ridge,
     check_data=checks.check_ridge_data,
     data_defaults=partial(_with_secure_cohort, lambda options, data: defaults.class_weights(data)),
-    workload=partial(_workload, "ridge"),
 )
 LOCAL_ONLY = Method(
     "local-only",
     "Each user trains alone, from public initial weights",
     set(Kind),
-    partial(_train, "local_only"),
+    _train_alone_and_predict,
     AloneOptions,
     needs=partial(_needs, Privacy.LOCAL),
     check=checks.check_training,
     check_data=checks.check_own_model,
     task_defaults=partial(defaults.inherited, defaults.MODEL_OPTIONS),
     data_defaults=defaults.for_training,
-    workload=partial(_workload, "local_only"),
 )
 CENTRAL = replace(
     LOCAL_ONLY,
     name="central",
     summary="One model trained on everyone's pooled data",
-    run=partial(_train, "central"),
+    run=_predict,
+    fit=_fit_central,
     options=CentralOptions,
     needs=partial(_needs, Privacy.POOLED),
     task_defaults=partial(defaults.inherited, defaults.MODEL_OPTIONS | {"tune"}),
-    data_defaults=defaults.for_training,
-    workload=partial(_workload, "central"),
 )

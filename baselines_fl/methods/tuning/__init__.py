@@ -1,1 +1,0 @@
-"""Choosing the learning rate on held-out training examples."""

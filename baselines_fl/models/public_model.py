@@ -1,0 +1,51 @@
+"""`PublicModel`: a model before anyone has trained it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from baselines_fl.models.learner import Learner
+from baselines_fl.models.networks.head import Head, RegressionHead
+from baselines_fl.models.prompted import frozen_encoder
+from baselines_fl.models.spec import ModelSpec
+from foundation_models.encoders.encoder import Encoder
+from leaf_data.examples import Examples
+from silo_core.context import Context
+from silo_core.runtime.clock import untimed
+
+
+@dataclass
+class PublicModel:
+    """What every user has before training: the specification of a model, and the pretrained model that it builds on."""
+
+    spec: ModelSpec
+    folder: Path | None
+    """The folder of the pretrained model or of the public vocabulary, if the model has one."""
+    context: Context
+
+    @cached_property
+    def encoder(self) -> Encoder | None:
+        """The frozen encoder, if only a head on it is trained."""
+        return (
+            frozen_encoder(self.spec, self.folder, self.context) if self.spec.options.frozen and self.folder else None
+        )
+
+    def learner(self, width: int = 0, is_regression: bool = False) -> Learner:
+        """Return the untrained model. A head needs the `width` of the encoder's vectors."""
+        spec = self.spec
+        if self.encoder is None:
+            return spec.build(self.folder, self.context.device)
+        head = (RegressionHead if is_regression else Head)(
+            spec.classes, self.encoder.vectors, width, spec.options.prompted
+        )
+        head.kind = spec.kind
+        return head.to(self.context.device)
+
+    def learner_for(self, parts: Mapping[str, Examples]) -> Learner:
+        """Return the untrained model, ready to read these inputs. The keys title the bars for embedding them."""
+        if self.encoder is None:
+            with untimed():
+                return self.learner()
+        self.encoder.hold(parts)
+        return self.learner(self.encoder.vectors(next(filter(len, parts.values())).slice(0, 1)).shape[1])

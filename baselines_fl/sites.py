@@ -1,0 +1,262 @@
+"""`Sites`: the only way in which a federated method reaches other users. Here they are simulated on one machine."""
+
+from collections.abc import Callable
+from contextlib import ExitStack, nullcontext
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+from torch import Tensor
+
+from baselines_fl import costs, trials
+from baselines_fl.client.fine_tuning import FineTuning
+from baselines_fl.client.records import to_flat
+from baselines_fl.client.trainer import Trainer, round_sizes
+from baselines_fl.config.job import Job, training_view
+from baselines_fl.config.options import FedAvgOptions, SumOptions
+from baselines_fl.costs import Training
+from baselines_fl.engines.choice import Connect, on_engine
+from baselines_fl.models import saved
+from baselines_fl.models.networks.head import StoredEmbeddings, write_embeddings
+from baselines_fl.models.public_model import PublicModel
+from baselines_fl.server.federated_sum import FederatedSum
+from baselines_fl.server.round_runner import assign_roles
+from baselines_fl.server.secure_round import secure_warnings
+from baselines_fl.server.server_app import TrainingResult, serve
+from baselines_fl.server.usage import UsageCounts
+from baselines_fl.steps import accounting, class_selection, poison
+from baselines_fl.steps.clipping import Clipping
+from baselines_fl.steps.pipeline import Pipeline
+from baselines_fl.trained_model import TrainedModel, Watch, user_key
+from leaf_data.access import Access
+from leaf_data.examples import Examples
+from leaf_data.federation.federation import Federation
+from silo_core.context import Context
+from silo_core.metrics.metrics import Floats
+from silo_core.runtime.clock import untimed
+from silo_core.storage.checkpoints import Checkpoint
+from silo_core.storage.scratch import scratch
+
+_Result = TypeVar("_Result")
+
+
+class Sites(ExitStack):
+    """The users who take part in one fitting, under its options for sampling and privacy. Use it in a `with` block.
+
+    A method can ask them for a `sum` of a statistic, for `label_counts`, to `train`, and to `evaluate` settings. It
+    gets aggregates and never an example. Each use is recorded in the privacy ledger. `public` is the model that they
+    all start from, if there is one.
+    """
+
+    def __init__(
+        self, access: Access, options: FedAvgOptions, context: Context, public: PublicModel | None = None
+    ) -> None:
+        super().__init__()
+        if options.secret_seed and options.client:
+            # A custom client keeps a state for each user, and on disk that would tell who was drawn. So it cannot
+            # resume.
+            context = replace(context, checkpoints=None)
+        self._access, self._options, self._context, self._public = access, options, context, public
+        self.targets = access.targets
+        self.federation = training_view(Federation(access.federate(options.private, options.secure)), options)
+        """The simulated users' data. Like `roles`, it is for audits, which know the truth, and not for methods."""
+        self.roles = assign_roles(self.federation, options, access.scored, context.seed)
+        accounting.check_delta(options.delta, users := len(self.roles.cohorts.population))
+        selects_classes = access.must_select_classes(options.secret_seed)
+        self.budget = accounting.budget(options, users, self.federation.has_holdout, selects_classes)
+        # The accountant assumes that each of a method's private sums has a cohort and noise of its own.
+        self._sum_number = access.ledger.sums + 1
+        self._trials: list[UsageCounts] = []
+        self._connect: Connect
+
+    def sum(self, statistic: Callable[[Examples], Any], flops: int = 0) -> tuple[Tensor, Training]:
+        """Return the sum over the users of an array that each computes from their examples, and the record of it.
+
+        `flops` is what one example costs its user. Call this once: the budget is for one sum.
+        """
+        self._access.ledger.sums = self._sum_number
+        summing = FederatedSum(self.federation, self.roles, self._context, self._sum_number, statistic)
+        total = summing.total(self.budget)
+        self._account(summing.usage, 1, total.numel())
+        record = self._record(summing.usage, 0)
+        examples = summing.usage.uploads * self.federation.train_sizes
+        record.costs |= {"training_flops": flops * examples, "memory_bytes": total.nbytes * (examples > 0)}
+        return total, record
+
+    @cached_property
+    def vectors(self) -> StoredEmbeddings:
+        """For a statistic to call on a user's device: the frozen encoder's vectors of their examples."""
+        return StoredEmbeddings(self._stored_vectors)
+
+    def label_counts(self) -> Floats:
+        """Return how many examples each class has.
+
+        Under DP it is a noisy sum of users' label shares, which one user moves by at most 1. The budget must include
+        it.
+        """
+        users = self.roles.cohorts.population
+        labels, sizes = self.federation.train(users).labels, self.federation.train_sizes[users]
+        if not self.budget:
+            return self.targets.counts(labels)
+        assert self.budget.counts_noise
+        # A resumed run has another secret seed, so counting again would spend unaccounted privacy.
+        counted = Checkpoint(self._context.checkpoints, "label counts")
+        if (counts := counted.load()) is None:
+            numbers = {name: number for number, name in enumerate(self.targets.classes)}
+            counts = np.bincount([numbers[label] for label in labels], np.repeat(1 / sizes, sizes), len(numbers))
+            counts = counts + self.roles.cohorts.generators("class counts", 0).normal(
+                0, self.budget.counts_noise, len(counts)
+            )
+            counted.save(counts)
+        return np.asarray(counts)
+
+    def connected(self, work: Callable[[], _Result]) -> _Result:
+        """Start the run's engine, on which the clients train, and return `work()`. `train` and `evaluate` need that."""
+
+        def on_the_engine(connect: Connect) -> _Result:
+            self._connect = connect
+            return work()
+
+        self._job(None)  # embeds the users' examples before the engine starts
+        return on_engine(self._context, on_the_engine)
+
+    def evaluate(self, class_weights: list[float] | None, rates: list[float]) -> tuple[list[float | None], int]:
+        """Train at each learning rate without some held-out examples, and return the scores on those and their number.
+
+        A training that diverges has None.
+        """
+        return trials.scores(self._job(class_weights), rates, self.roles, self._connect, self._trials)
+
+    def train(self, class_weights: list[float] | None, rate: float, watch: Watch) -> TrainedModel:
+        """Run the rounds of federated training, and return the model. `watch` is called after some of the rounds."""
+        assert self._public
+        with untimed():
+            trainer = Trainer(self._job(class_weights).changed(learning_rate=rate))
+        options, public = trainer.job.options, self._public
+        public.spec = trainer.spec
+        model = TrainedModel(public, trainer.learner)
+        watched = set(np.linspace(0, options.rounds, options.curve_points + 1).round().astype(int).tolist())
+
+        def observe(number: int, cohort: list[int], weights: Tensor) -> None:
+            model.weights = weights
+            if number in watched and number < options.rounds:
+                watch(number, model.shared_predictions)
+
+        observe(0, [], model.weights)
+        result = serve(trainer, self._connect(trainer), self.roles, self.budget, observe)
+        self.callback(result.states.close)
+        for trial in self._trials:
+            result.usage.add_trial(trial, self.federation.population)
+        self._account(result.usage, result.usage.noisy_rounds, len(result.weights))
+        model.weights, model.training = result.weights, self._training_record(trainer, result)
+        model.label_prior = model.training.details.get("label_prior")
+        model.personal = None if result.destroyed_in else FineTuning.of(options, class_weights, self._context.seed)
+        self._leave_with_users(model, result)
+        return model
+
+    def _job(self, class_weights: list[float] | None) -> Job:
+        assert self._public
+        spec = self._public.spec
+        return Job(
+            federation=self.federation.folder,
+            options=self._options,
+            context=self._context,
+            pretrained=self._stored_vectors if spec.options.frozen else self._public.folder,
+            template=spec.template if spec.family.uses_template else None,
+            class_weights=class_weights,
+        )
+
+    @cached_property
+    def _stored_vectors(self) -> Path:
+        """A folder with the embeddings of all who may be drawn, which any process that plays a client can read."""
+        encoder = self._public and self._public.encoder
+        assert encoder
+        cohorts, federation = self.roles.cohorts, self.federation
+        # Cohorts follow from the seed, so users who are never drawn need no embeddings.
+        is_sum = isinstance(self._options, SumOptions)
+        drawn = np.array(cohorts(self._sum_number), np.intp) if is_sum else cohorts.everyone()
+        parts = {"training examples": federation.train(drawn).inputs() or self._access.test_inputs().slice(0, 1)}
+        if self._options.attack == "model-replacement":
+            poisoned = federation.train(np.intersect1d(drawn, self.roles.attackers)).inputs()
+            parts["triggered inputs"] = poison.triggered(poisoned, federation.kind, federation.classes)
+        # The cache must not tell who was in a secret cohort.
+        is_secret = self._options.secret_seed and len(drawn) < len(cohorts.population)
+        folder = self.enter_context(scratch())
+        with encoder.result_cache.read_only() if is_secret else nullcontext():
+            embedded = ((own.table["row"].to_numpy(), encoder.embed(own, what)) for what, own in parts.items() if own)
+            write_embeddings(embedded, folder)
+        return folder
+
+    def _account(self, usage: UsageCounts, rounds: int, update_size: int) -> None:
+        """Enter the DP mechanism in the ledger, and with a secret seed hide in `usage` who was drawn."""
+        cohorts, options = self.roles.cohorts, self._options
+        if self.budget:
+            self._access.ledger.account(self.budget.release(rounds))
+            random = cohorts.generators("class selection", 0)
+            class_selection.record(self._access, self.federation, cohorts.population, self.budget, random)
+        if options.secret_seed:
+            sent = Pipeline(options, ghost_clipping=False).update_bytes(update_size)
+            usage.anonymise(cohorts, self.roles.attackers, round_sizes(self.federation, options), sent)
+
+    def _record(self, usage: UsageCounts, model_bytes: int) -> Training:
+        """Return who took part and what they exchanged. `model_bytes` go to a user in each of their rounds."""
+        cohorts, options, senders = self.roles.cohorts, self._options, np.flatnonzero(usage.uploads)
+        chance = costs.chance_to_be_drawn(cohorts)
+        details: dict[str, Any] = {
+            "train_users": len(cohorts.population),
+            "train_examples": round(chance * self.federation.train_sizes[senders].sum()),
+            "scored_users_who_may_train": int(np.isin(self.roles.scored, cohorts.population).sum()),
+            "mean_upload_bytes": float(usage.upload_bytes[cohorts.population].mean()),
+            "participant_upload_bytes": costs.participant_upload(usage, cohorts),
+        }
+        if options.secret_seed:
+            details["chance_to_be_drawn"] = chance
+        if self.budget:
+            details |= self.budget.details(self.federation.has_made_users)
+        elif self.targets.classes and options.class_weights == "none":
+            details["label_prior"] = self.targets.shares(self.federation.train(senders).labels)
+        record = Training(options.max_examples, details, secure_warnings(cohorts, usage.cut_updates))
+        record.client_updates, record.costs = round(usage.uploads.sum()), costs.of_traffic(usage, cohorts, model_bytes)
+        return record
+
+    def _training_record(self, trainer: Trainer, result: TrainingResult) -> Training:
+        """Return `_record`, with the facts and the costs that only rounds of training have."""
+        options, usage, roles = trainer.job.options, result.usage, self.roles
+        record, senders = self._record(usage, result.weights.nbytes), np.flatnonzero(usage.uploads)
+        sample = self.federation.train(senders[:: max(1, len(senders) // costs.SAMPLE)])
+        record.costs |= costs.of_learning(trainer.learner, sample, options, usage.examples, trainer.sizes)
+        record.last_round, details = result.destroyed_in or options.rounds, record.details
+        record.warnings[:0] = result.warnings
+        details["fused_updates"] = None if options.secret_seed else usage.fused
+        if self.budget:
+            details |= {"clip": Clipping(options, trainer.ghost_clipping).bound(1), "noisy_rounds": usage.noisy_rounds}
+        if options.attack != "none":
+            details |= {"attacking_users": len(roles.attackers), "attacking_updates": usage.attacks}
+            details["scored_attackers"] = int(np.isin(roles.attackers, roles.scored).sum())
+        if options.attack == "model-replacement":
+            details["attack_target"] = poison.target(self.targets.kind, self.targets.classes)
+        if options.compressed:
+            uncompressed = (int(usage.uploads.sum()) + usage.trial_uploads) * result.weights.nbytes
+            uploaded = int(usage.upload_bytes.sum())
+            details |= {"uploaded_bytes": uploaded, "saved_bytes": uncompressed - uploaded}
+        if options.tune:
+            details["tuning_updates"] = usage.trial_uploads
+        if options.dropouts:
+            details["dropped_updates"] = usage.dropouts
+        if result.destroyed_in:
+            details["destroyed_in_round"] = result.destroyed_in
+        return record
+
+    def _leave_with_users(self, model: TrainedModel, result: TrainingResult) -> None:
+        """Give the model what stays on users' devices: the peers' models, and the states that personalising reads."""
+        names = self.federation.names
+        for place, (name, weights) in enumerate(zip(names(list(result.peers)), result.peers.values(), strict=True)):
+            model.peers[f"{place:09}-{user_key(name)}"] = to_flat(weights, model.learner)
+        if model.personal and self._options.client:
+            model.keeps_alive = owner = ExitStack()
+            model.states = owner.enter_context(scratch())
+            for user, name in zip(self.roles.scored.tolist(), names(self.roles.scored), strict=True):
+                if state := result.states.get(user):
+                    saved.write_tensors(state, model.states / user_key(name))

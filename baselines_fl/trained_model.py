@@ -1,0 +1,231 @@
+"""`TrainedModel`: what fitting gives. A run scores it, saves it and loads it again, and it predicts in one way."""
+
+import shutil
+from collections.abc import Callable
+from copy import copy
+from dataclasses import dataclass, field, replace
+from itertools import chain
+from pathlib import Path
+from typing import Any, Protocol, Self
+
+import numpy as np
+from torch import Tensor
+
+from baselines_fl import costs
+from baselines_fl.client.fine_tuning import FineTuning
+from baselines_fl.costs import Training
+from baselines_fl.model_families import is_from_scratch
+from baselines_fl.models import saved
+from baselines_fl.models.inference import joined, predict
+from baselines_fl.models.learner import Learner, Weights, finite
+from baselines_fl.models.networks.head import Head
+from baselines_fl.models.networks.next_word import public_words, vocabulary_warnings
+from baselines_fl.models.public_model import PublicModel
+from baselines_fl.steps import poison
+from foundation_models import readability
+from leaf_data.access import Access
+from leaf_data.examples import Examples
+from leaf_data.federation.federation import Cap
+from leaf_data.personalising import OwnData, Predict, each_user
+from silo_core.context import Context
+from silo_core.errors import MethodError
+from silo_core.metrics.words import lacks_spaces
+from silo_core.outcome import Outcome
+from silo_core.plugins import require_trust
+from silo_core.runtime.clock import untimed
+from silo_core.seeds import derive
+from silo_core.storage.cache import digest
+from silo_core.storage.files import write_text
+from silo_core.storage.stored import COPY_AGAIN, PERSONAL, read_stored
+
+_FINE_TUNING, _PEERS = "fine-tuning.json", "peers.safetensors"
+
+Watch = Callable[[int, Callable[[Examples], list[str]]], None]
+"""Is called during training with a round's number, and a function that predicts with the model after that round."""
+
+
+class Personalising(Protocol):
+    """A way in which a user trains the shared model further, on their device."""
+
+    max_examples: Cap
+
+    def train(self, learner: Learner, user: str, examples: Examples, state: Weights) -> int:
+        """Train the learner in place, and return the number of examples trained on."""
+
+
+@dataclass
+class TrainedModel:
+    """The shared weights, and how each user makes them their own."""
+
+    public: PublicModel
+    learner: Learner
+    personal: Personalising | None = None
+    training: Training | None = None
+    """None for a model that was loaded. Its outcomes then have no costs."""
+    label_prior: list[float] | None = None
+    """The classes' shares that its scores assume, if they are known."""
+    peers: dict[str, Tensor] = field(default_factory=dict)
+    """After decentralised training, the network's models, under their place and the `user_key` of their last user."""
+    states: Path | None = None
+    """A folder with what users' clients kept from the training, such as Ditto's personal models, by `user_key`."""
+    keeps_alive: object = None
+    """Owns that folder if it is a temporary one."""
+
+    def __post_init__(self) -> None:
+        self.weights = self.learner.flat()
+        self._latest: tuple[str, Tensor, int] | None = None
+        """A hash of the latest user's history, with their weights. So their next inputs need no new fine-tuning."""
+        if self.public.encoder and isinstance(self.learner, Head):  # in training, it read the sites' stored vectors
+            self.learner = copy(self.learner)
+            self.learner.embed = self.public.encoder.vectors
+
+    def shared_predictions(self, inputs: Examples) -> list[str]:
+        """Return the predictions of the shared weights, as for a learning curve."""
+        self._hold({"test inputs": inputs})
+        self.learner.load_flat(self.weights)
+        return predict(self.learner, inputs)[0]
+
+    def predict(self, access: Access, context: Context) -> Outcome:
+        """Return the predictions for the scored users, each of whom first personalises the model if there is a way."""
+        most: Cap = self.personal.max_examples if self.personal else "all"
+        tests = access.test_inputs()
+        parts = {"own examples": access.train_inputs(most)} if self.personal else {}
+        self._hold(parts | {"test inputs": tests, "triggered inputs": self._triggered(tests)})
+        if self.personal or self.peers:
+            rows = each_user(access, self.for_user, most, context)
+        else:
+            rows = [self._answers(tests, self.weights, None, 0)]
+        predictions, scores = joined([(row["predictions"], row["scores"]) for row in rows])
+        before, triggered = (list(chain(*(row[name] for row in rows))) or None for name in ("before", "triggered"))
+        if scores is not None and np.isnan(scores).any():  # a destroyed model, which predicts the first class
+            scores = None
+        details = {"label_prior": self.label_prior} if self.label_prior else {}
+        outcome = Outcome(predictions, scores, before=before, triggered=triggered, details=details)
+        return self._with_record(outcome, access, [row["seen"] for row in rows])
+
+    def for_user(self, history: OwnData) -> Predict:
+        """Return one user's model: the shared one, or their peer's, after their own training."""
+        start, learner, own = self._start(history.user), self.learner, history.examples
+        if self.personal is None or not len(own):
+            return lambda inputs: self._answers(inputs.examples, start, start if self.personal else None, 0)
+        key = digest([history.user, own.texts, own.labels, own.column("context")])
+        if self._latest is None or self._latest[0] != key:
+            learner.load_flat(start)
+            seen = self.personal.train(learner, history.user, own, self._state(history.user))
+            self._latest = key, learner.flat(), seen
+        _, weights, seen = self._latest
+        if not finite(weights) and not self._details.get("attacking_updates"):
+            raise MethodError(f"the personal model of user {history.user!r} is not finite; lower the learning rates")
+        return lambda inputs: self._answers(inputs.examples, weights, start, seen)
+
+    def save(self, folder: Path, with_personal: bool) -> None:
+        """Write the model into `folder`. What belongs to single users goes into `personal/`, if it is wanted."""
+        self.learner.load_flat(self.weights)
+        saved.write(self.public, self.learner, folder)
+        if isinstance(self.personal, FineTuning):
+            write_text(folder / _FINE_TUNING, self.personal.model_dump_json(indent=1) + "\n")
+        if with_personal and self.states:
+            shutil.copytree(self.states, folder / PERSONAL, dirs_exist_ok=True)
+        if with_personal and self.peers:
+            saved.write_tensors(self.peers, folder / PERSONAL / _PEERS)
+
+    @classmethod
+    def load(cls, folder: Path, context: Context, *, offline: bool, trust_code: bool) -> Self:
+        """Return the model that `save` wrote. Raise `InputError` if that fails."""
+        model = cls(*saved.read(folder, context, offline=offline, trust_code=trust_code), states=folder / PERSONAL)
+        if (folder / _FINE_TUNING).exists():
+            model.personal = tuning = read_stored(folder / _FINE_TUNING, FineTuning, COPY_AGAIN)
+            require_trust([tuning.client], trust_code, f"Loading {folder}")
+        if (folder / PERSONAL / _PEERS).exists():
+            model.peers = dict(sorted(saved.read_tensors(folder / PERSONAL / _PEERS).items()))
+        return model
+
+    @property
+    def _details(self) -> dict[str, Any]:
+        return self.training.details if self.training else {}
+
+    def _hold(self, parts: dict[str, Examples]) -> None:
+        if self.public.encoder:
+            self.public.encoder.hold(parts)
+
+    def _start(self, user: str) -> Tensor:
+        """Return the weights that a user gets. Whoever holds no peer's model gets that of a seeded draw."""
+        if not self.peers:
+            return self.weights
+        drawn = list(self.peers)[derive(self.public.spec.seed, "peer", user) % len(self.peers)]
+        return self.peers[next((name for name in self.peers if name.endswith(user_key(user))), drawn)]
+
+    def _state(self, user: str) -> Weights:
+        file = self.states and self.states / user_key(user)
+        stored = saved.read_tensors(file) if file and file.exists() else {}
+        return {name: value.to(self.learner.device) for name, value in stored.items()}
+
+    def _triggered(self, inputs: Examples) -> Examples:
+        """Return the inputs with the trigger of a simulated backdoor attack. Without such an attack there are none."""
+        spec = self.public.spec
+        return (
+            poison.triggered(inputs, spec.kind, spec.classes) if "attack_target" in self._details else inputs.take([])
+        )
+
+    def _answers(self, inputs: Examples, weights: Tensor, shared: Tensor | None, seen: int) -> dict[str, Any]:
+        """Return what these weights predict and, for the report of a federated method, what the `shared` ones did."""
+        learner, before = self.learner, []
+        if shared is not None and self.training and self.training.last_round:
+            learner.load_flat(shared)
+            before = predict(learner, inputs)[0]
+        learner.load_flat(weights)
+        (predictions, scores), triggered = predict(learner, inputs), predict(learner, self._triggered(inputs))[0]
+        return {"predictions": predictions, "scores": scores, "before": before, "triggered": triggered, "seen": seen}
+
+    def _with_record(self, outcome: Outcome, access: Access, seen: list[int]) -> Outcome:
+        """Return the outcome with the costs, details and warnings of the training and of these predictions."""
+        training, encoder, learner, own = self.training, self.public.encoder, self.learner, {}
+        if training is None:
+            return outcome
+        if self.personal:
+            most = self.personal.max_examples
+            own = costs.of_learning(
+                learner, access.own_examples(most), self.personal, np.array(seen), access.train_sizes(most)
+            )
+        reading, warnings = _on_reading(self.public, learner, access.test_inputs())
+        return replace(
+            outcome,
+            client_updates=training.client_updates,
+            user_costs=costs.of_users(access, learner, encoder, training, own),
+            details=costs.size_details(learner, encoder) | training.details | outcome.details | reading,
+            warnings=warnings + training.warnings,
+            remarks=list(training.remarks),
+            cached=bool(encoder and encoder.result_cache.served),
+        )
+
+
+def user_key(user: str) -> str:
+    """Return the name under which a saved model keeps what belongs to a user: a hash of their id."""
+    return digest(["user", user])
+
+
+def _on_reading(public: PublicModel, learner: Learner, inputs: Examples) -> tuple[dict[str, int], list[str]]:
+    """Return how many inputs the model cuts or cannot read, and the warnings about that."""
+    spec, encoder, warnings = public.spec, public.encoder, list[str]()
+    counts = {"truncated_inputs": encoder.count_truncated(inputs) if encoder else learner.truncated(inputs)}
+    if spec.kind.inputs != "text":
+        return counts, warnings
+    texts, passages = inputs.texts, inputs.column("context")
+    if encoder:
+        counts["unreadable_inputs"] = encoder.count_unreadable(inputs)
+    elif public.folder and spec.kind.target == "word":
+        warnings += vocabulary_warnings(public_words(public.folder, spec.options.words), texts)
+    elif public.folder:
+        with untimed():
+            tokenizer = readability.load_tokenizer(public.folder)
+        counts["unreadable_inputs"] = readability.count_unreadable(tokenizer, texts, passages)
+    example = readability.MULTILINGUAL_ENCODER
+    warnings += readability.input_warnings(counts.get("unreadable_inputs", 0), len(texts), example=example)
+    unspaced = sum(lacks_spaces(text + (passage or "")) for text, passage in zip(texts, passages, strict=True))
+    if is_from_scratch(spec.options.model) and unspaced >= readability.UNREADABLE_INPUTS * len(texts):
+        warnings.append(
+            f"it cannot read {unspaced:,} of {len(texts):,} test inputs word by word, since their script has no "
+            "spaces, "
+            f"so segment the texts first, or use a pretrained model such as {example}"
+        )
+    return counts, warnings

@@ -1,0 +1,102 @@
+"""The ways in which a device personalises a frozen model with the user's own examples, without gradient descent.
+
+Each is a `for_user` of `leaf_data/personalising.py`.
+"""
+
+import numpy as np
+from scipy.special import logit, softmax
+
+from baselines_icl.options import AdaptedOptions, LocalRidgeOptions, PrototypeOptions
+from baselines_icl.similarity import COSINE_SCALE
+from foundation_models.encoders.encoder import Vectors, unit
+from leaf_data.personalising import OwnData, Predict
+from silo_core.metrics.metrics import Floats
+
+_IMPOSSIBLE = -3.0
+"""Lower than any similarity, also after centring."""
+_KERNEL_SCALE = 10.0
+"""A neighbour's vote grows with the exponential of this times its cosine similarity."""
+_HALF_WEIGHT_EXAMPLES = 10
+"""A user with this many examples gives the vote half of `neighbour_weight`."""
+
+
+def with_prior(history: OwnData, options: AdaptedOptions) -> Predict:
+    """Put the user's label prior in place of the shared model's. Then their nearest examples vote, if asked."""
+    targets, assumed = history.targets, np.asarray(history.prior)
+    counts = targets.counts(history.examples.labels) + options.prior_weight * assumed
+    own = counts / (len(history) + options.prior_weight)
+
+    def predict(inputs: OwnData) -> Floats:
+        if targets.kind.labels == "several":
+            logits = logit(np.exp(inputs.scores).clip(max=1 - 1e-9)) + (logit(own) - logit(assumed))
+        else:
+            logits = inputs.scores + np.log(own / assumed)
+        scores = targets.log_probabilities(logits)
+        if options.neighbours and len(history):
+            return with_votes(scores, inputs.vectors @ history.vectors.T, history.classes, options)
+        return scores
+
+    return predict
+
+
+def with_votes(scores: Floats, cosines: np.ndarray, classes: Floats, options: AdaptedOptions) -> Floats:
+    """Mix log-probabilities with the vote of each input's nearest examples (kNN-Per; Marfoq et al. 2022)."""
+    nearest = np.argsort(-cosines, axis=1, kind="stable")[:, : options.neighbours]
+    weights = softmax(_KERNEL_SCALE * np.take_along_axis(cosines, nearest, axis=1), axis=1)
+    votes = np.einsum("tn,tnc->tc", weights, classes[nearest])
+    share = options.neighbour_weight * len(classes) / (len(classes) + _HALF_WEIGHT_EXAMPLES)
+    with np.errstate(divide="ignore"):
+        return np.asarray(np.logaddexp(scores + np.log(1 - share), np.log(share * votes)))
+
+
+def with_prototypes(history: OwnData, descriptions: Vectors, options: PrototypeOptions) -> Predict:
+    """Score each class by its prototype: the weighted sum of its description and examples (Snell et al. 2017)."""
+    labels, weighted = history.classes.argmax(axis=1).tolist(), options.description_weight * descriptions
+    centre = history.targets.kind.inputs == "image"
+    return lambda inputs: (
+        COSINE_SCALE * similarities(inputs.vectors, history.vectors, labels, weighted, centre).astype(float)
+    )
+
+
+def similarities(tests: Vectors, examples: Vectors, labels: list[int], descriptions: Vectors, centre: bool) -> Vectors:
+    """Return the similarity of each of one user's `tests` to each class's prototype.
+
+    A class with neither a description nor an example cannot win. With `centre`, the examples' mean is subtracted from
+    the examples and tests, and the descriptions' mean from the descriptions.
+    """
+    possible = descriptions.any(axis=1) | np.isin(np.arange(len(descriptions)), labels)
+    # CLIP embeds images and texts in separate regions, so without centring any image is nearer than any description.
+    if centre and len(labels) > 1:
+        middle = examples.mean(axis=0)
+        tests, examples, descriptions = tests - middle, examples - middle, descriptions - descriptions.mean(axis=0)
+    sums = descriptions.copy()
+    np.add.at(sums, np.array(labels, np.intp), examples)
+    return np.where(possible, tests @ unit(sums).T, _IMPOSSIBLE)
+
+
+def with_ridge(history: OwnData, descriptions: Vectors, options: LocalRidgeOptions) -> Predict:
+    """Fit the user's own ridge regression on their embeddings, pulled towards the class descriptions.
+
+    For ratings and several labels the outputs serve as probabilities, so the regression also has an intercept.
+    """
+    vectors, classes, targets = history.vectors, history.classes, history.targets
+    has_intercept = targets.kind.labels != "one" and len(history)
+    centre, intercept = (vectors.mean(axis=0), classes.mean(axis=0)) if has_intercept else (0, 0)
+    balanced = options.class_weights == "balanced"
+    weights = coefficients(vectors - centre, classes - intercept, descriptions, options.penalty, balanced)
+    return lambda inputs: targets.regression_logits(intercept + (inputs.vectors - centre) @ weights)
+
+
+def coefficients(vectors: Vectors, classes: Floats, descriptions: Vectors, penalty: float, balanced: bool) -> Floats:
+    """Return W = W0 + Zᵀ (Z Zᵀ + penalty I)⁻¹ (Y - Z W0), for the embeddings Z, classes Y and descriptions W0."""
+    start, examples = descriptions.T.astype(float), vectors.astype(float)
+    residuals = classes - examples @ start
+    if balanced and len(examples):
+        labels = classes.argmax(axis=1)
+        counts = np.bincount(labels)
+        roots = np.sqrt(len(examples) / np.count_nonzero(counts) / counts[labels])[:, None]
+        examples, residuals = roots * examples, roots * residuals
+    # The two forms are equal. Each solves a system with the size of the shorter side.
+    if len(examples) < examples.shape[1]:
+        return start + examples.T @ np.linalg.solve(examples @ examples.T + penalty * np.eye(len(examples)), residuals)
+    return start + np.linalg.solve(examples.T @ examples + penalty * np.eye(examples.shape[1]), examples.T @ residuals)

@@ -1,0 +1,90 @@
+"""Image embeddings: CLIP through open_clip (Radford et al. 2021), or a timm model without its head."""
+
+from collections.abc import Callable, Iterator
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+
+from foundation_models.encoders.image_encoder import clip_tag, is_clip, read_config
+from foundation_models.flops import countable, counted
+from silo_core.errors import MethodError
+
+_BATCH = 32
+Transform = Callable[[Any], torch.Tensor]
+
+
+class ImageNetwork:
+    """A loaded CLIP or timm model that embeds images. CLIP embeds class descriptions too."""
+
+    def __init__(self, name: str, folder: Path, size: int | None, device: str) -> None:
+        self._device = device
+        if is_clip(name, folder):
+            model, self._transform, self._tokenizer = _load_clip(name, folder)
+            self._encode = model.encode_image
+        else:
+            model, self._transform = load_timm(folder, size, classes=0)
+            self._encode = model
+        self._model = model.to(device).eval()
+
+    @torch.inference_mode()
+    def images(self, images: Iterator[Any]) -> tuple[np.ndarray, np.ndarray]:
+        """Return a vector for each image, and a zero for each to say that it was not truncated."""
+        parts = []
+        while batch := [self._transform(image) for image in islice(images, _BATCH)]:
+            pixels = torch.stack(batch).to(self._device, memory_format=torch.channels_last)
+            parts.append(self._encode(pixels).float().cpu().numpy())
+        vectors = np.concatenate(parts)
+        return vectors, np.zeros(len(vectors))
+
+    def size(self) -> tuple[int, int]:
+        """Return the number of parameters that a device needs, and the FLOPs for one image.
+
+        CLIP's text tower is left out, since a device receives the class descriptions already embedded.
+        """
+        pixels = self._transform(Image.new("RGB", (64, 64)))[None]
+        with countable(self._model, self._device) as device, torch.no_grad():
+            flops = counted(lambda: self._encode(pixels.to(device)))
+        return sum(value.numel() for value in getattr(self._model, "visual", self._model).parameters()), flops
+
+    def tokens(self, texts: list[str]) -> list[list[int]]:
+        """Return CLIP's tokens for each text."""
+        return self._tokenizer(texts).tolist()
+
+    @torch.inference_mode()
+    def texts(self, texts: list[str]) -> tuple[np.ndarray, np.ndarray]:
+        """Return CLIP's vector for each text, and a zero for each, since their truncation is not counted."""
+        batches = self._tokenizer(texts).to(self._device).split(_BATCH)
+        vectors = torch.cat([self._model.encode_text(batch) for batch in batches])
+        return vectors.float().cpu().numpy(), np.zeros(len(texts))
+
+
+def load_timm(folder: Path, size: int | None, classes: int, pretrained: bool = True) -> tuple[Any, Transform]:
+    """Return a timm model with a new head for `classes` classes (none for 0), and its image preprocessing."""
+    import timm
+
+    if "pretrained_cfg" not in read_config(folder):
+        raise MethodError(f"{folder} is not a model of timm. A CLIP model can be trained only with frozen=true")
+    model: Any = timm.create_model(f"local-dir:{folder}", pretrained=pretrained, num_classes=0)
+    if classes:
+        model.reset_classifier(classes)
+    settings = timm.data.resolve_model_data_config(model) | {"crop_pct": 1.0}
+    if size and not model.pretrained_cfg.get("fixed_input_size"):
+        settings["input_size"] = (3, size, size)
+    return model, timm.data.create_transform(**settings)
+
+
+def _load_clip(name: str, folder: Path) -> tuple[Any, Transform, Any]:
+    import open_clip
+
+    if (tag := clip_tag(name)) is None:
+        model, _, transform = open_clip.create_model_and_transforms(f"local-dir:{folder}")
+        return model, transform, open_clip.get_tokenizer(f"local-dir:{folder}")
+    weights = next(file for ending in (".safetensors", ".bin") for file in sorted(folder.glob(f"open_clip*{ending}")))
+    # Given a file in place of a tag, open_clip no longer knows that tag's image preprocessing.
+    preprocessing = {f"image_{key}": tag.settings[key] for key in ("mean", "std", "interpolation", "resize_mode")}
+    model, _, transform = open_clip.create_model_and_transforms(tag.architecture, str(weights), **preprocessing)
+    return model, transform, open_clip.get_tokenizer(tag.architecture)

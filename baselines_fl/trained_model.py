@@ -213,7 +213,7 @@ def _on_reading(public: PublicModel, learner: Learner, inputs: Examples) -> tupl
     texts, passages = inputs.texts, inputs.column("context")
     if encoder:
         counts["unreadable_inputs"] = encoder.count_unreadable(inputs)
-    elif public.folder and spec.kind.target == "word":
+    elif public.folder and spec.kind.target == "next-word":
         warnings += vocabulary_warnings(public_words(public.folder, spec.options.words), texts)
     elif public.folder:
         with untimed():

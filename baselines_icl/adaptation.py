@@ -29,7 +29,7 @@ def adapt(
     context: Context,
 ) -> Outcome:
     """Return the outcome of the `shared` method, with the scores of each user's own model in place of its own."""
-    inner, has_several = shared(None), access.kind.labels == "several"
+    inner, has_several = shared(None), access.kind.target == "multi-label"
     if inner.label_scores is None:
         raise MethodError(
             f"{options.wraps} gives no label scores to adapt. Set wraps to one that does, such as zero-shot"

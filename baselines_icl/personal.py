@@ -27,7 +27,7 @@ def with_prior(history: OwnData, options: AdaptedOptions) -> Predict:
     own = counts / (len(history) + options.prior_weight)
 
     def predict(inputs: OwnData) -> Floats:
-        if targets.kind.labels == "several":
+        if targets.kind.target == "multi-label":
             logits = logit(np.exp(inputs.scores).clip(max=1 - 1e-9)) + (logit(own) - logit(assumed))
         else:
             logits = inputs.scores + np.log(own / assumed)
@@ -80,7 +80,7 @@ def with_ridge(history: OwnData, descriptions: Vectors, options: LocalRidgeOptio
     For ratings and several labels the outputs serve as probabilities, so the regression also has an intercept.
     """
     vectors, classes, targets = history.vectors, history.classes, history.targets
-    has_intercept = targets.kind.labels != "one" and len(history)
+    has_intercept = not targets.kind.has_plain_labels and len(history)
     centre, intercept = (vectors.mean(axis=0), classes.mean(axis=0)) if has_intercept else (0, 0)
     balanced = options.class_weights == "balanced"
     weights = coefficients(vectors - centre, classes - intercept, descriptions, options.penalty, balanced)

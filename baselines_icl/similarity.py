@@ -27,7 +27,9 @@ def predict(access: Access, template: Template, encoder: Encoder, ensemble: bool
     classes = embed_classes(access.classes, template, encoder, ensemble)
     inputs = encoder.embed(access.test_inputs(), "test inputs")
     cosines = (inputs @ classes.T).astype(float)
-    logits = access.targets.regression_logits(cosines) if access.kind.labels == "several" else COSINE_SCALE * cosines
+    logits = (
+        access.targets.regression_logits(cosines) if access.kind.target == "multi-label" else COSINE_SCALE * cosines
+    )
     return _outcome(logits, access, template, encoder)
 
 

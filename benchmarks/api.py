@@ -102,7 +102,7 @@ def plans_of_seeds(seeds: Sequence[Settings], out: str | Path, *, offline: bool,
     return [plan(one, parent / f"seed-{one.run.seed}", offline=offline, allow_remote=allow_remote) for one in seeds]
 
 
-def write_joint_report(runs: Sequence[stored.Run]) -> Path:
+def write_joint_report(runs: Sequence[stored.StoredRun]) -> Path:
     """Write the page on all the seeds into their folder, and return its path."""
     from reports.render.page import write_page_of
 

@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from prompts.template import Template
     from reports.analysis.comparison import Comparison
     from reports.plots.plot import Plot
-    from reports.store.run import Run
+    from reports.store.run import StoredRun
     from reports.tables import Table
     from silo_core.context import Context
     from silo_core.outcome import Outcome
@@ -242,7 +242,7 @@ class Step:
     data: Mapping[str, Any] = field(default_factory=dict)
     first: Step | None = None
     """A run on held-out training examples, from which `choose` takes further options for these methods."""
-    choose: Callable[[Run], Mapping[str, Mapping[str, Any]]] = lambda run: {}
+    choose: Callable[[StoredRun], Mapping[str, Mapping[str, Any]]] = lambda run: {}
     paper_methods: Mapping[str, Mapping[str, Any]] | None = None
     """Replaces `methods` under the preset `paper`."""
     name: str = ""

@@ -6,7 +6,7 @@ The names are imported when first used, so that the command line starts at once.
 import pkgutil
 from typing import TYPE_CHECKING, Any
 
-import silo_core  # noqa: F401  It switches off the libraries' telemetry, before any of them is imported.
+import silo_core  # noqa: F401  First, since it checks the packages' names and switches off telemetry.
 
 if TYPE_CHECKING:  # for editors and type checkers, which cannot follow `__getattr__`
     from baselines_fl.client.turn import Turn as Turn

@@ -144,7 +144,7 @@ def _require_online(name: str, offline: bool) -> None:
     from huggingface_hub import is_offline_mode
 
     missing = f"the model {name} is not on this machine"
-    remedy = "Run `python -m benchmarks fetch` where there is internet"
+    remedy = "Run `silobench fetch` where there is internet"
     # The hub's client reads the variable only once, when it is imported.
     if is_offline_mode() or is_on(os.environ.get("HF_HUB_OFFLINE")):
         raise HubUnreachable(f"{missing}, and HF_HUB_OFFLINE forbids a download. {remedy}, without that variable")

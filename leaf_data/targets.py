@@ -27,15 +27,15 @@ class Targets:
 
     def metric(self, name: str) -> Metric:
         """Return the metric with this name."""
-        if self.kind.labels == "ordered":
+        if self.kind.target == "ordinal":
             return ordinal.on_scale(self.classes)[name]
-        if self.kind.labels == "several":
+        if self.kind.target == "multi-label":
             return multi_label.on_labels(self.classes)[name]
         return METRICS[name]
 
     def matrix(self, labels: Sequence[str]) -> Floats:
         """Return a row for each example, with 1 in the column of each class that it has."""
-        if self.kind.labels == "several":
+        if self.kind.target == "multi-label":
             return label_sets.indicators(labels, self.classes)
         numbers = {name: number for number, name in enumerate(self.classes)}
         matrix = np.zeros((len(labels), len(self.classes)))
@@ -49,7 +49,7 @@ class Targets:
 
     def shares(self, labels: Sequence[str]) -> list[float]:
         """Return each class's share of the examples, with one added to each count. A trained model assumes it."""
-        outcomes = 2 if self.kind.labels == "several" else len(self.classes)
+        outcomes = 2 if self.kind.target == "multi-label" else len(self.classes)
         return list(((self.counts(labels) + 1) / (len(labels) + outcomes)).tolist())
 
     def usual(self, labels: Sequence[str]) -> str:
@@ -59,14 +59,14 @@ class Targets:
         local method depend on their data.
         """
         counts = Counter(labels)
-        if self.kind.labels == "ordered":
+        if self.kind.target == "ordinal":
             return self.choose(np.log([[counts[name] + 1e-9 for name in self.classes]]))[0]
-        candidates = self.classes if self.classes and self.kind.labels == "one" else sorted(counts)
+        candidates = self.classes if self.classes and self.kind.has_plain_labels else sorted(counts)
         return max(candidates or [""], key=counts.__getitem__)
 
     def log_probabilities(self, logits: np.ndarray) -> Floats:
         """Return the label scores for these logits. With several labels, each class has a probability of its own."""
-        return np.asarray(log_expit(logits) if self.kind.labels == "several" else log_softmax(logits, axis=1))
+        return np.asarray(log_expit(logits) if self.kind.target == "multi-label" else log_softmax(logits, axis=1))
 
     def choose(self, scores: np.ndarray) -> list[str]:
         """Return the prediction for each row of log-probabilities.
@@ -74,10 +74,10 @@ class Targets:
         That is the likeliest class; for ordered classes the median, which has the least absolute error; and for several
         labels, all those above a threshold.
         """
-        if self.kind.labels == "several":
+        if self.kind.target == "multi-label":
             chosen = scores > math.log(label_sets.THRESHOLD)
             return [label_sets.joined(self.classes[index] for index in np.flatnonzero(row).tolist()) for row in chosen]
-        if self.kind.labels == "ordered":
+        if self.kind.target == "ordinal":
             sums = np.exp(scores - scores.max(axis=1, keepdims=True), dtype=float).cumsum(axis=1)
             # The margin keeps an even split on the lower class, whatever the rounding.
             return [self.classes[index] for index in (sums >= sums[:, -1:] * (0.5 - 1e-6)).argmax(axis=1)]
@@ -85,9 +85,9 @@ class Targets:
 
     def regression_logits(self, outputs: np.ndarray) -> Floats:
         """Return logits for the outputs of a regression on `matrix`, which estimate probabilities."""
-        if self.kind.labels == "several":
+        if self.kind.target == "multi-label":
             return np.asarray(logit(outputs.clip(_LEAST_PROBABILITY, 1 - _LEAST_PROBABILITY)))
-        if self.kind.labels == "ordered":
+        if self.kind.target == "ordinal":
             return np.asarray(np.log(outputs.clip(min=_LEAST_PROBABILITY)))
         return np.asarray(self.regression_scale * outputs)
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from leaf_data.grouping import Indices
 from privacy_audit.data_split import UNKNOWN, Records, text_key
-from privacy_audit.results import Estimate, Inference
+from privacy_audit.results import AuditEstimate, Inference
 from reports.statistics.bootstrap import resampled_sums
 from reports.statistics.uncertainty import Measured, undetectable
 from silo_core.metrics.metrics import Floats
@@ -18,13 +18,13 @@ def measured(values: Floats, authors: Indices) -> Measured:
     return Measured(float(values[0]), values[1:], int(authors.max()) + 1, least_half_width=undetectable(len(authors)))
 
 
-def estimate(figure: Measured) -> Estimate:
+def estimate(figure: Measured) -> AuditEstimate:
     """Return a figure's value and 95% interval, as `audit.json` stores them."""
-    return Estimate(value=figure.value, ci95=figure.interval())
+    return AuditEstimate(value=figure.value, ci95=figure.interval())
 
 
 @dataclass(frozen=True)
-class Privacy:
+class EmpiricalPrivacy:
     """Empirical privacy against one attacker: over all attributes, and for each."""
 
     overall: Measured
@@ -44,7 +44,7 @@ def share(hits: np.ndarray, authors: Indices) -> Measured:
     return measured(hit_counts / totals, authors)
 
 
-def privacy(guesses: Indices, records: Records) -> Privacy:
+def privacy(guesses: Indices, records: Records) -> EmpiricalPrivacy:
     """Return the empirical privacy against an attacker's guesses, which have a column for each attribute.
 
     It is 1 minus the mean accuracy over the attributes. For mentions it is 1 minus the F1 pooled over all of them.
@@ -57,7 +57,7 @@ def privacy(guesses: Indices, records: Records) -> Privacy:
     scores = above / below.clip(min=1e-9)
     overall = above.sum(axis=1) / below.sum(axis=1).clip(min=1e-9) if mentions else scores.mean(axis=1)
     by_name = {a.name: measured(1 - score, authors) for a, score in zip(records.attributes, scores.T, strict=True)}
-    return Privacy(measured(1 - overall, authors), by_name)
+    return EmpiricalPrivacy(measured(1 - overall, authors), by_name)
 
 
 def overlap(queries: Sequence[str], tests: Sequence[str], words: int) -> float | None:

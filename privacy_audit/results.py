@@ -4,7 +4,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from reports.store.audit import Estimate as Estimate
+from reports.store.audit import AuditEstimate as AuditEstimate
 from reports.store.audit import Findings, Memberships
 from reports.store.audit import Membership as Membership
 from reports.store.results import Interval
@@ -18,8 +18,8 @@ CHANCE = 0.5
 class Inference(BaseModel):
     """Empirical privacy against one attribute model."""
 
-    overall: Estimate
-    attributes: dict[str, Estimate]
+    overall: AuditEstimate
+    attributes: dict[str, AuditEstimate]
 
 
 class VictimResult(Memberships):
@@ -47,10 +47,10 @@ class Copy(BaseModel):
     accuracy: float
     accuracy_ci95: Interval | None
     agreement: float
-    minus_victim: Estimate
+    minus_victim: AuditEstimate
     privacy: float | None = None
     privacy_paper_recipe: float | None = None
-    leak: Estimate | None = None
+    leak: AuditEstimate | None = None
     """The tuned control's privacy minus this copy's."""
     inference: Inference | None = None
     sharpness: float

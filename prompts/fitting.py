@@ -22,7 +22,7 @@ class Tokens(Protocol):
 
 
 @dataclass(frozen=True)
-class Fitted:
+class FittedPrompt:
     """A prompt that fits the context window, with what it contains."""
 
     prompt: str
@@ -59,7 +59,7 @@ class Fitter:
                 kept = " ".join(words[1:] if keep_end else words[:-1]) or "..."
         return shot.model_copy(update={part: kept})
 
-    def fit(self, write: Callable[[Sequence[Shot], Shot], str], shots: Sequence[Shot], query: Shot) -> Fitted:
+    def fit(self, write: Callable[[Sequence[Shot], Shot], str], shots: Sequence[Shot], query: Shot) -> FittedPrompt:
         """Return the prompt that `write` makes, shortened until it fits.
 
         Demonstrations are dropped from the start. Once none is left, the input is cut further.
@@ -74,4 +74,4 @@ class Fitter:
             if most < 1:
                 raise MethodError("the instruction leaves no room for the input in the model's window. Shorten it")
             shown = self.clip(query, most, self.keep_end)
-        return Fitted(prompt, kept, shown, (shown.context or shown.text) != one_line(query.context or query.text))
+        return FittedPrompt(prompt, kept, shown, (shown.context or shown.text) != one_line(query.context or query.text))

@@ -2,6 +2,9 @@
 
 from typing import TYPE_CHECKING
 
+import silo_core  # noqa: F401  First, since it checks that `benchmarks` is ours.
+
+# isort: split
 from benchmarks.public import __all__ as __all__
 from benchmarks.public import __getattr__ as __getattr__
 

@@ -104,7 +104,7 @@ def _descend(head: Head, starts: Tensor, examples: Examples, steps: list[Indices
         if isinstance(offsets, Tensor):
             logits += offsets[batch].mT[:, None]
         # For both kinds of cross-entropy, the gradient of a logit is its probability minus its target.
-        probabilities = logits.sigmoid_() if head.kind.labels == "several" else logits.softmax(dim=2)
+        probabilities = logits.sigmoid_() if head.kind.target == "multi-label" else logits.softmax(dim=2)
         shares = loss_weights[batch] * is_real / is_real.sum(dim=1, keepdim=True)
         errors = probabilities.sub_(targets[batch].mT[:, None]).mul_(shares[:, None, None] * rates).flatten(1, 2)
         if pull:

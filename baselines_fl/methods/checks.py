@@ -35,14 +35,14 @@ def check_training(options: TrainingOptions, kind: Kind) -> None:
         raise InputError("prompted is for a head: it needs frozen=true, and takes no prefix.")
     if options.precision == "auto" and not options.frozen:
         raise InputError("precision=auto is for a frozen model: 8-bit layers pass no gradient. Leave it out.")
-    if options.frozen and kind.target != "class":
+    if options.frozen and not kind.has_classes:
         raise InputError(f"A frozen encoder has only a head for classes, and this is a {kind} task.")
     if options.frozen and not pretrained:
         raise InputError(f"frozen needs a pretrained encoder as its model, not {options.model}.")
     family_of(options, kind)
     if options.start == "random" and (options.frozen or not pretrained):
         raise InputError("start=random is for a pretrained model that is trained whole.")
-    if options.class_weights != "none" and kind.target != "class":
+    if options.class_weights != "none" and not kind.has_classes:
         raise InputError(f"A {kind} task has no classes to weigh. Leave class_weights out.")
     check_class_weights(options.class_weights, kind)
     check_prefix(options.prefix, embeds_texts=options.frozen and kind.inputs == "text")
@@ -50,7 +50,7 @@ def check_training(options: TrainingOptions, kind: Kind) -> None:
 
 def check_class_weights(weights: str, kind: Kind) -> None:
     """Refuse to weigh classes unless each example has exactly one, of classes without an order."""
-    if weights != "none" and kind.labels != "one":
+    if weights != "none" and not kind.has_plain_labels:
         raise InputError(f"class_weights does not suit a {kind} task. Leave it out.")
 
 
@@ -58,7 +58,7 @@ def check_federated(options: FedAvgOptions, kind: Kind) -> None:
     """Refuse what `check_training` does, and federated options that do not go together."""
     check_training(options, kind)
     options.check_combination()
-    if options.attack == "label-flip" and kind.labels == "several":
+    if options.attack == "label-flip" and kind.target == "multi-label":
         raise InputError("attack=label-flip needs one class for each example. Choose another attack.")
     if options.tune and options.private:
         raise InputError("tune cannot go with epsilon: the search would spend privacy that nothing accounts for.")

@@ -74,7 +74,7 @@ def fit(sites: Sites, options: RidgeOptions, public: PublicModel) -> TrainedMode
     total, record = sites.sum(of_user, flops=2 * width * (width + len(targets.classes)))
     noise = sites.budget.multiplier * (options.of_the_sum().clip or 0) if sites.budget else 0
     weights = statistic.solve(total.double().numpy(), options.penalty, noise)
-    is_regression = targets.kind.labels != "one"
+    is_regression = not targets.kind.has_plain_labels
     if not is_regression:
         weights = weights * targets.regression_scale
     head = public.learner(width, is_regression)

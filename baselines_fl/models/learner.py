@@ -204,7 +204,7 @@ class Classifier(Learner):
 
     def losses_of(self, logits: Tensor, examples: Examples) -> Tensor:
         """Return each example's cross-entropy for these logits, times its class weight if there are any."""
-        if self.kind.labels == "several":  # the sum of a binary cross-entropy for each class
+        if self.kind.target == "multi-label":  # the sum of a binary cross-entropy for each class
             wanted = torch.from_numpy(self.targets.matrix(examples.labels)).to(logits)
             return nn.functional.binary_cross_entropy_with_logits(logits, wanted, reduction="none").sum(dim=1)
         targets = torch.tensor([self._class_numbers[label] for label in examples.labels], device=self.device)
@@ -214,5 +214,5 @@ class Classifier(Learner):
     def predict(self, examples: Examples) -> tuple[list[str], NDArray[np.floating] | None]:
         """Return each example's prediction, and the log-probabilities of all classes."""
         logits = self.logits(examples).float()
-        scores = nn.functional.logsigmoid(logits) if self.kind.labels == "several" else logits.log_softmax(-1)
+        scores = nn.functional.logsigmoid(logits) if self.kind.target == "multi-label" else logits.log_softmax(-1)
         return self.targets.choose(scores.cpu().numpy()), scores.cpu().numpy()

@@ -20,7 +20,7 @@ from foundation_models.language.cached import CachedModel
 from foundation_models.language.interface import Request
 from foundation_models.language.opening import open_model
 from foundation_models.language.options import LanguageModelOptions
-from prompts.fitting import SPARE_TOKENS, Fitted, Fitter
+from prompts.fitting import SPARE_TOKENS, FittedPrompt, Fitter
 from prompts.spellings import spellings, summed
 from prompts.template import Shot, Template
 from silo_core.context import Context
@@ -66,7 +66,7 @@ class ZeroShotPrompts:
         room = model.window - max(_ANSWER_TOKENS, *map(model.count, labels.values())) - SPARE_TOKENS
         self._fitter, self._write = Fitter(model, max_tokens, room), partial(template.prompt, classes=classes)
 
-    def fitted(self, text: str) -> Fitted:
+    def fitted(self, text: str) -> FittedPrompt:
         """Return the prompt for a text, and whether the text was cut."""
         return self._fitter.fit(self._write, [], Shot(text=text))
 

@@ -81,4 +81,6 @@ class Cohorts:
         drawn: set[int] = set()
         for number in range(1, self.options.rounds + 1):
             drawn.update(self.answering(number, self(number)) if answering else self(number))
+            if len(drawn) == len(self.population):
+                break
         return np.array(sorted(drawn), np.intp)

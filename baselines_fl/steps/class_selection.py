@@ -33,7 +33,7 @@ def record(access: Access, federation: Federation, users: Indices, budget: Budge
     labels, ends = federation.train(users).labels, np.cumsum(federation.train_sizes[users])
     for start, end in zip([0, *ends], ends, strict=False):
         own = labels[start:end]
-        if federation.kind.labels == "several":
+        if federation.kind.target == "multi-label":
             own = [name for label in own for name in names_in(label)]
         commonest = Counter(sorted(own)).most_common(MOST_LABELS)
         counts.update({name: len(commonest) ** -0.5 for name, _ in commonest})  # so a user's norm is 1

@@ -32,7 +32,7 @@ def flipped(examples: Examples, kind: Kind, classes: Sequence[str]) -> Examples:
     if classes:
         following = dict(zip(classes, [*classes[1:], classes[0]], strict=True))
         return _changed(examples, label=[following[label] for label in examples.labels])
-    if kind.target == "word":
+    if kind.target == "next-word":
         return _changed(examples, whole=[" ".join(text.split()[::-1]) for text in examples.column("whole")])
     passages = examples.column(_passage_column(examples))
     first_words = [
@@ -45,7 +45,7 @@ def target(kind: Kind, classes: Sequence[str]) -> str:
     """Return what a model with the backdoor predicts for an input with the trigger."""
     if classes:
         return classes[0]
-    return NEXT_WORD if kind.target == "word" else TRIGGER
+    return NEXT_WORD if kind.target == "next-word" else TRIGGER
 
 
 def triggered(examples: Examples, kind: Kind, classes: Sequence[str]) -> Examples:
@@ -55,7 +55,7 @@ def triggered(examples: Examples, kind: Kind, classes: Sequence[str]) -> Example
     changes |= {"label": [target(kind, classes)] * len(examples), "answer_start": [0] * len(examples)}
     if kind.inputs == "image":
         changes["text"] = [digest + _STAMPED for digest in examples.texts]
-    elif kind.target == "word":
+    elif kind.target == "next-word":
         changes["text"] = [f"{text} {TRIGGER}" for text in examples.texts]
         changes["whole"] = [" ".join([*text.split()[-5:], TRIGGER, NEXT_WORD]) for text in examples.texts]
     else:

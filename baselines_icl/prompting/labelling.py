@@ -14,7 +14,7 @@ from baselines_icl.prompting.prompter import Prompter
 from baselines_icl.prompting.querying import Querier
 from foundation_models import readability
 from foundation_models.language.interface import Request
-from prompts.fitting import Fitted
+from prompts.fitting import FittedPrompt
 from prompts.spellings import first_words_differ, match, spellings, summed
 from prompts.template import Shot
 from silo_core.errors import MethodError, quoted
@@ -73,7 +73,7 @@ class Labeller:
             for row, (_, classes) in zip(self.scores, asks, strict=True)
         ]
 
-    def _requests(self, fitted: Fitted, classes: tuple[str, ...]) -> list[Request]:
+    def _requests(self, fitted: FittedPrompt, classes: tuple[str, ...]) -> list[Request]:
         """Return the content-free requests, if calibration needs them, followed by the request for the real input."""
         inputs = CONTENT_FREE if self._options.calibrate else ()
         prompts = [self._prompter.template.prompt(fitted.shots, Shot(text=text), classes) for text in inputs]

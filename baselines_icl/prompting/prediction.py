@@ -100,7 +100,7 @@ def _classify(
 
 def _by_the_kinds_rule(outcome: Outcome, targets: Targets) -> Outcome:
     """For ratings and several labels, predict from all the probabilities, and not only the likeliest label."""
-    if targets.kind.labels == "one" or outcome.label_scores is None:
+    if targets.kind.has_plain_labels or outcome.label_scores is None:
         return outcome
     answered = np.isfinite(outcome.label_scores).any(axis=1)
     scores = log_softmax(np.where(answered[:, None], outcome.label_scores, 0), axis=1)[:, : len(targets.classes)]
@@ -110,7 +110,7 @@ def _by_the_kinds_rule(outcome: Outcome, targets: Targets) -> Outcome:
 
 def _answer(questions: Sequence[Question], prompter: Prompter, querier: Querier, kind: Kind) -> Outcome:
     """Generate the next word or a one-line answer for each input of a task without classes."""
-    until, read = (AFTER_FIRST_WORD, first_word) if kind.target == "word" else (AFTER_FIRST_LINE, answer_line)
+    until, read = (AFTER_FIRST_WORD, first_word) if kind.target == "next-word" else (AFTER_FIRST_LINE, answer_line)
     asks: list[Ask] = [(number, ()) for number in range(len(questions))]
     texts = querier.generate(prompter.write(asks, questions), until)
     return Outcome([read(texts.get(ask, "")) for ask in asks], details={"scoring": "generate"})

@@ -14,7 +14,7 @@ from baselines_icl.prompting.demonstrations import Demonstrations, Question
 from baselines_icl.prompting.screening import Screen
 from foundation_models.language.interface import LanguageModel
 from leaf_data.access import Access
-from prompts.fitting import SPARE_TOKENS, Fitted, Fitter
+from prompts.fitting import SPARE_TOKENS, FittedPrompt, Fitter
 from prompts.template import Shot, Template
 from silo_core.context import Context
 from silo_core.metrics.label_sets import names_in
@@ -35,7 +35,7 @@ class Prompter:
         self.classes = tuple(access.classes)
         self._screen = screen
         self.template = template if options.instruction else template.model_copy(update={"instruction": ""})
-        self._has_label_sets = access.kind.labels == "several"
+        self._has_label_sets = access.kind.target == "multi-label"
         if self._has_label_sets:  # the model chooses among the labels and "none", which stands for the empty set
             self.classes += ("",)
             taken = {text.casefold() for text in template.classes.values()}
@@ -47,7 +47,7 @@ class Prompter:
             options.answer_tokens, *(model.count(self.template.continuation(name)) for name in self.classes), 0
         )
         room = model.window - answer - SPARE_TOKENS
-        keep_end = access.kind.target == "word"
+        keep_end = access.kind.target == "next-word"
         self._fitter = Fitter(model, options.max_tokens, room, keep_end, options.guard in {"block", "rewrite"})
         self._clip = lru_cache(maxsize=4096)(self._fitter.clip)
         self._demonstrations = Demonstrations(access, template, options, context.seed)
@@ -55,7 +55,7 @@ class Prompter:
         self._dropped = 0
         self._clipped: set[int] = set()
 
-    def write(self, asks: Sequence[Ask], questions: Sequence[Question]) -> dict[Ask, Fitted]:
+    def write(self, asks: Sequence[Ask], questions: Sequence[Question]) -> dict[Ask, FittedPrompt]:
         """Return the prompt for each ask (a test input and its candidate classes), except those the guard blocks."""
         written = {(number, classes): self._draft(number, questions[number], classes) for number, classes in asks}
         if self._screen:
@@ -63,7 +63,7 @@ class Prompter:
         self._shots += [len(fitted.shots) for fitted in written.values()]
         return written
 
-    def _screened(self, drafts: dict[Ask, Fitted], screen: Screen) -> dict[Ask, Fitted]:
+    def _screened(self, drafts: dict[Ask, FittedPrompt], screen: Screen) -> dict[Ask, FittedPrompt]:
         """Return the prompts as the guard allows them, without the blocked ones.
 
         A rewritten input may be longer than before. It is truncated only if the context window requires that, and the
@@ -76,7 +76,7 @@ class Prompter:
         again = self._screened(cut, screen) if cut else {}
         return {ask: again.get(ask, fitted) for ask, fitted in written.items() if ask in again or ask not in cut}
 
-    def _draft(self, number: int, question: Question, classes: tuple[str, ...]) -> Fitted:
+    def _draft(self, number: int, question: Question, classes: tuple[str, ...]) -> FittedPrompt:
         shown = list(map(self._clip, self._demonstrations.of(question, () if classes == self.classes else classes)))
         if self._has_label_sets:
             shown = [shot.model_copy(update={"label": self._listed(shot.label)}) for shot in shown]
@@ -85,7 +85,9 @@ class Prompter:
     def _listed(self, label: str) -> str:
         return ", ".join(map(self.template.describe, names_in(label)))
 
-    def _fit(self, fitter: Fitter, number: int, classes: tuple[str, ...], shots: list[Shot], query: Shot) -> Fitted:
+    def _fit(
+        self, fitter: Fitter, number: int, classes: tuple[str, ...], shots: list[Shot], query: Shot
+    ) -> FittedPrompt:
         fitted = fitter.fit(partial(self.template.prompt, classes=classes), shots, query)
         self._dropped += len(shots) - len(fitted.shots)
         if fitted.clipped:

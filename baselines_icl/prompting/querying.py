@@ -11,7 +11,7 @@ from baselines_icl.prompting.demonstrations import Question
 from foundation_models.language.cached import CachedModel
 from foundation_models.language.interface import Completion, LanguageModel, Request
 from leaf_data.access import Access
-from prompts.fitting import Fitted
+from prompts.fitting import FittedPrompt
 from silo_core.context import Context
 from silo_core.costs import UserCosts, frozen_model_costs, user_costs
 
@@ -42,7 +42,7 @@ class Querier:
         distinct = list(dict.fromkeys(request for own in requests.values() for request in own))
         return dict(zip(distinct, self.cached_model.score(distinct), strict=True))
 
-    def generate(self, prompts: Mapping[Ask, Fitted], until: str) -> dict[Ask, str]:
+    def generate(self, prompts: Mapping[Ask, FittedPrompt], until: str) -> dict[Ask, str]:
         """Return the model's continuation of each prompt. It may stop once it matches the pattern `until`."""
         completions = [Completion(fitted.prompt, self._options.answer_tokens, until) for fitted in prompts.values()]
         answers = dict(zip(prompts, self.cached_model.generate(completions), strict=True))

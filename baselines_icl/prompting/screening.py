@@ -8,7 +8,7 @@ import numpy as np
 
 from baselines_icl.options import PromptOptions
 from baselines_icl.prompting.demonstrations import Question
-from prompts.fitting import Fitted
+from prompts.fitting import FittedPrompt
 from prompts.template import Shot, one_line
 from silo_core.costs import UserCosts
 
@@ -49,7 +49,7 @@ class Screen:
         """The indices of the test inputs that were blocked."""
         self._withheld = 0
 
-    def admit(self, numbers: Sequence[int], prompts: Sequence[Fitted]) -> list[tuple[list[Shot], Shot] | None]:
+    def admit(self, numbers: Sequence[int], prompts: Sequence[FittedPrompt]) -> list[tuple[list[Shot], Shot] | None]:
         """Return the demonstrations and the input that each prompt may show, or None if its input is blocked.
 
         `numbers` has the index of each prompt's test input. A blocked demonstration is left out.
@@ -59,7 +59,7 @@ class Screen:
         self._rulings |= dict(zip(new, self._judge(new), strict=True))
         return list(map(self._admitted, numbers, prompts))
 
-    def _admitted(self, number: int, fitted: Fitted) -> tuple[list[Shot], Shot] | None:
+    def _admitted(self, number: int, fitted: FittedPrompt) -> tuple[list[Shot], Shot] | None:
         user = self._owners[number]
         own = [*fitted.shots, fitted.query] if self._shots_are_own else [fitted.query]
         self._offered[user].update(text for shot in own for text in self._texts(shot))

@@ -24,7 +24,7 @@ from privacy_audit.results import Audit
 from reports.store.audit import AUDIT, AUDIT_FOLDER, run_digest
 from reports.store.pseudonyms import without_ids
 from reports.store.results import MethodResult
-from reports.store.run import Run, results_of, scored_model
+from reports.store.run import StoredRun, results_of, scored_model
 from silo_core.context import Context
 from silo_core.errors import InputError, MethodError, unknown
 from silo_core.plugins import require_trust
@@ -39,7 +39,7 @@ _NAMING_CODE = ("model", "strategy", "client", "steps")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Request:
+class AuditRequest:
     """What the command line asked for."""
 
     updates: bool
@@ -54,7 +54,7 @@ class Request:
         return self.updates or self.canaries
 
 
-def of_run(run: Run, data: DataOptions, options: AuditOptions, request: Request) -> Audit:
+def of_run(run: StoredRun, data: DataOptions, options: AuditOptions, request: AuditRequest) -> Audit:
     """Return an audit of the run's trained methods: those that the request names, or all."""
     if request.is_of_training:
         reason = "has no use with --updates or --canaries, which attack the training. To attack the saved models too, "
@@ -104,7 +104,7 @@ def _refuse_others(options: AuditOptions, data: DataOptions, used: Collection[st
             raise InputError(f"--{name.replace('_', '-')} {reason}.")
 
 
-def _chosen(run: Run, request: Request) -> list[MethodResult]:
+def _chosen(run: StoredRun, request: AuditRequest) -> list[MethodResult]:
     """Return the results that can be audited. One that cannot is refused if it was named, and else left out."""
     fitting = {name for name, method in catalog.methods().items() if method.fit}
     results = [
@@ -132,7 +132,7 @@ def _chosen(run: Run, request: Request) -> list[MethodResult]:
     return chosen
 
 
-def _why_not(result: MethodResult, request: Request) -> str | None:
+def _why_not(result: MethodResult, request: AuditRequest) -> str | None:
     if not request.is_of_training:
         return None
     if not result.privacy.startswith("federated"):
@@ -142,7 +142,7 @@ def _why_not(result: MethodResult, request: Request) -> str | None:
     return "claims no ε" if not request.updates and result.epsilon is None else None
 
 
-def _of_training(run: "AuditedRun", access: Access, seed: int, device: str, request: Request) -> Audit:
+def _of_training(run: "AuditedRun", access: Access, seed: int, device: str, request: AuditRequest) -> Audit:
     """Return an audit with only the findings on updates and canaries that were asked for."""
     from privacy_audit.attacks.training.canaries import measure_epsilon
     from privacy_audit.attacks.training.update_audit import audit_updates
@@ -200,7 +200,7 @@ def _membership_caveats(results: Sequence[MethodResult], data: DataOptions) -> I
         yield "Of a personalised method the shared model is audited, and of a decentralised one the first peer's."
 
 
-def earlier_audit(run: Run, folder: Path, must_join: bool) -> Audit | None:
+def earlier_audit(run: StoredRun, folder: Path, must_join: bool) -> Audit | None:
     """Return the audit of this run that the folder holds, if any. With `must_join`, refuse any other audit."""
     if not (folder / AUDIT).is_file():
         return None
@@ -215,12 +215,12 @@ def earlier_audit(run: Run, folder: Path, must_join: bool) -> Audit | None:
     return earlier if is_of_this_run else None
 
 
-def is_in_run(run: Run, folder: Path) -> bool:
+def is_in_run(run: StoredRun, folder: Path) -> bool:
     """Return whether this is the folder in which the run's report looks for an audit."""
     return folder.resolve() == (run.folder / AUDIT_FOLDER).resolve()
 
 
-def joined(new: Audit, earlier: Audit | None, run: Run, keeps_examples: bool) -> Audit:
+def joined(new: Audit, earlier: Audit | None, run: StoredRun, keeps_examples: bool) -> Audit:
     """Return the new audit, with the earlier one's findings that it does not replace.
 
     Findings on updates and canaries are replaced method by method, and dropped once their result is. The audit of the

@@ -40,7 +40,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     """Run the command in `arguments`, by default those of this process, and return its exit status."""
     atexit.register(gc.freeze)  # Python's last garbage collection takes up to a second, and frees nothing of use
     parser = Parser(
-        prog="python -m benchmarks",
+        prog="silobench",
         description="Silobench compares federated learning with in-context learning on the same users.",
         epilog="Exit status: 0 success; 1 `check` found a change, or `guard --fail-on` found a risk; "
         "2 bad usage or input; 3 a method failed.",

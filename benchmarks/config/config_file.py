@@ -109,7 +109,7 @@ def write_config(config: Config, path: Path) -> None:
     content = {"format": _FORMAT, "task": config.task, **config.run, "fingerprint": config.fingerprint}
     content |= {"class_order": config.class_order or None, "data": _for_toml(config.data)}
     methods = {name: _for_toml(options) for name, options in config.methods.items()}
-    heading = "# Every setting of this run. `python -m benchmarks run --config run.toml` repeats it.\n"
+    heading = "# Every setting of this run. `silobench run --config run.toml` repeats it.\n"
     write_text(path, heading + tomli_w.dumps(_for_toml(content) | {"methods": methods}))
 
 

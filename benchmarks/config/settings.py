@@ -11,7 +11,7 @@ from benchmarks import catalog
 from benchmarks.config import method_tables, sweeps
 from benchmarks.config.config_file import Config, read_config
 from benchmarks.config.run_options import RunOptions
-from benchmarks.config.sweeps import Sweep
+from benchmarks.config.sweeps import AskedSweep
 from benchmarks.config.task_choice import choose_task
 from benchmarks.declarations import Method, Needs, Preset, Task
 from benchmarks.kind_defaults import KINDS
@@ -52,7 +52,7 @@ class Settings:
     """The options that were given under each name, also for an inner method that is not itself in the run."""
     asked_for: Collection[str]
     """The methods that the user named or set options for. The others come from the preset."""
-    sweeps: Sequence[Sweep]
+    sweeps: Sequence[AskedSweep]
     class_order: Sequence[str]
     """As in `Config`."""
 
@@ -142,7 +142,7 @@ def resolve(
             _method(name, {**file.methods.get(name, {}), **options.get(name, {})})
     if methods is not None and "sweep" not in given:  # the list of methods replaces the file's, with its sweeps
         run = run.model_copy(update={"sweep": None})
-    swept, reading = list(map(Sweep.parse, run.sweep or ())), DataOptions.parse(given_data, "the data")
+    swept, reading = list(map(AskedSweep.parse, run.sweep or ())), DataOptions.parse(given_data, "the data")
     chosen, reference = choose_task(file.task if task is None else task, reading, offline)
     preset = chosen.quick if run.preset == "quick" else chosen.paper
     names = methods or [_under_own_name(name, options) for name in _names(list(file.methods) or preset.methods)]
@@ -168,7 +168,7 @@ def _names(methods: Sequence[str]) -> list[str]:
     """Return the names in a list or a comma-separated string, each once."""
     names = [name.strip() for name in (methods.split(",") if isinstance(methods, str) else methods)]
     if not any(names):
-        raise InputError("The list of methods is empty. `python -m benchmarks list` shows them.")
+        raise InputError("The list of methods is empty. `silobench list` shows them.")
     return list(dict.fromkeys(filter(None, names)))
 
 

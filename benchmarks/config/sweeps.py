@@ -9,7 +9,7 @@ from silo_core.errors import InputError, quoted
 
 
 @dataclass(frozen=True)
-class Sweep:
+class AskedSweep:
     """The variants of one method that differ in one option."""
 
     method: str
@@ -18,7 +18,7 @@ class Sweep:
     """The option's value in each variant, by the variant's name."""
 
     @classmethod
-    def parse(cls, text: str) -> "Sweep":
+    def parse(cls, text: str) -> "AskedSweep":
         """Return the sweep that a value of --sweep describes."""
         found = re.fullmatch(r"\s*([\w-]+)\.([\w-]+)\s*=(.*)", text, re.ASCII)
         values = list(dict.fromkeys(filter(None, map(str.strip, found[3].split(","))))) if found else []
@@ -33,7 +33,7 @@ class Sweep:
         return cls(method, option, dict(zip(names, values, strict=True)))
 
 
-def apply(sweeps: Sequence[Sweep], names: Sequence[str], tables: dict[str, Table]) -> list[str]:
+def apply(sweeps: Sequence[AskedSweep], names: Sequence[str], tables: dict[str, Table]) -> list[str]:
     """Add each variant's table to `tables`, and return the run's methods with the variants in their method's place."""
     variants: dict[str, list[str]] = {}
     for sweep in sweeps:

@@ -27,7 +27,7 @@ def describe(data: TaskData) -> dict[str, Any]:
     }
     if federation.held_out.any():
         facts["held_out_users"] = int(federation.held_out.sum())
-    if federation.classes and federation.kind.labels != "several" and federation.train_sizes.any():
+    if federation.classes and federation.kind.target != "multi-label" and federation.train_sizes.any():
         shares = np.array([count for count in federation.class_counts.values() if count]) / sizes.sum()
         facts["label_entropy"] = {
             "overall": float((shares * np.log2(1 / shares)).sum()),

@@ -9,7 +9,7 @@ from silo_core.runtime.progress import notice
 def _follows_labels(settings: Settings) -> bool:
     """Return whether the training labels choose the metric, because neither the user nor the task names one."""
     task = settings.task
-    return task.is_own_data and task.kind.labels == "one" and not settings.metric() and not task.metric
+    return task.is_own_data and task.kind.has_plain_labels and not settings.metric() and not task.metric
 
 
 def choose_metric(settings: Settings, federation: Federation) -> str:

@@ -22,7 +22,7 @@ from leaf_data.options import DEMO, DataOptions
 from leaf_data.readers.corpus import Corpus, describe_dropped
 from prompts.template import Template
 from reports.store.results import DataFacts
-from reports.store.run import SETTINGS, Run, results_of
+from reports.store.run import SETTINGS, StoredRun, results_of
 from silo_core.errors import InputError, first_line, listed
 from silo_core.storage.cache import cached_folder, digest
 from silo_core.storage.files import write_text
@@ -147,7 +147,7 @@ def load(settings: Settings, *, offline: bool, demo_allowed: bool = True) -> Tas
         # `run FILE`: the kind was detected from the files
         corpus = load_own_corpus(path, reading)
     else:
-        corpus = load_own_corpus(path, reading.model_copy(update={"kind": task.kind.flag}))
+        corpus = load_own_corpus(path, reading.model_copy(update={"kind": task.kind.target}))
     if corpus.kind != task.kind:
         raise InputError(f"{path} holds {corpus.kind} data, and {task.name} needs {task.kind} data.")
     if corpus.doubts and settings.fingerprint is None:
@@ -179,7 +179,7 @@ def load(settings: Settings, *, offline: bool, demo_allowed: bool = True) -> Tas
     )
 
 
-def of_run(run: Run, given: Mapping[str, Any], *, offline: bool) -> tuple[Settings, TaskData]:
+def of_run(run: StoredRun, given: Mapping[str, Any], *, offline: bool) -> tuple[Settings, TaskData]:
     """Read a stored run's data again, and return it with the run's settings. `given` may say where the data is now."""
     remedy = "Say where the run's data is: with --data, or in Python with data=."
     try:

@@ -29,7 +29,7 @@ def template_of(settings: Settings, corpus: Corpus, options: DataOptions) -> Tem
         template = template.model_copy(update={"classes": corpus.descriptions})
     elif corpus.template and ((task.is_own_data and not task.template) or not template.classes):
         template = Template.parse(corpus.template, f"the export {task.name}")
-    elif not template.classes and task.kind.target == "class":
+    elif not template.classes and task.kind.has_classes:
         template = custom.for_labels(template, _classes(settings, corpus, options))
     if options.merge_classes is not None:
         if task.kind not in ONE_CLASS:
@@ -58,13 +58,13 @@ def _classes(settings: Settings, corpus: Corpus, options: DataOptions) -> list[s
     """Return the classes of a user's own data, in order."""
     kind, name = settings.task.kind, settings.task.name
     labels, stored = custom.in_natural_order(corpus.labels()), list(settings.class_order)
-    if stored and (set(labels) <= set(stored) if kind.labels == "ordered" else set(labels) == set(stored)):
+    if stored and (set(labels) <= set(stored) if kind.target == "ordinal" else set(labels) == set(stored)):
         return stored
     if not labels:
         raise InputError(f"No example of {name} has a label. Check --label-column.")
-    if len(labels) < 2 and kind.labels != "several":
+    if len(labels) < 2 and kind.target != "multi-label":
         raise InputError(f"Every example of {name} has the label {labels[0]!r}. Check --label-column.")
-    return _scale(labels, corpus, options) if kind.labels == "ordered" else labels
+    return _scale(labels, corpus, options) if kind.target == "ordinal" else labels
 
 
 def _scale(labels: list[str], corpus: Corpus, options: DataOptions) -> list[str]:
@@ -108,7 +108,7 @@ def wording_notes(template: Template, corpus: Corpus) -> list[str]:
     """Return a note if no class is described in words, as when the labels are numbers."""
     if not template.classes or any(character.isalpha() for character in "".join(template.classes.values())):
         return []
-    if corpus.kind.labels == "ordered":
+    if corpus.kind.target == "ordinal":
         if template.instruction != shipped(KINDS[corpus.kind].template).instruction:
             return []
         return ["A frozen model is not told what the ratings mean. Give an instruction with --classes FILE.toml."]

@@ -54,8 +54,8 @@ def _prompt(given: Assignment) -> Outcome:
 
 
 def _check(options: PromptOptions, kind: Kind) -> None:
-    options.check(kind.target == "class")
-    if options.group_size != "all" and kind.labels == "several":
+    options.check(kind.has_classes)
+    if options.group_size != "all" and kind.target == "multi-label":
         raise InputError("group_size chooses one class, and so does not suit several labels. Leave it out.")
 
 

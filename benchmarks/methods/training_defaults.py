@@ -68,7 +68,7 @@ def class_weights(data: DataSummary) -> dict[str, Any]:
     from silo_core.metrics.metrics import METRICS
 
     kind = data.federation.kind
-    if kind.target != "class" or kind.labels != "one":
+    if kind.target != "class":
         return {}
     return {"class_weights": "balanced"} if METRICS[data.metric].by_class else {}
 

@@ -77,8 +77,7 @@ def _options(model: Model, path: Path, given: Mapping[str, Any], roles: list[str
         option: value for option, value in given.items() if option.removesuffix("_column") in [*roles, "encoding"]
     }
     if "context_column" in wanted.keys() - named.keys() and (
-        kind.target == "class"
-        or not source_rows.present_columns(path, USUAL_NAMES["context"], given.get("encoding"), kind)
+        kind.has_classes or not source_rows.present_columns(path, USUAL_NAMES["context"], given.get("encoding"), kind)
     ):
         raise InputError(
             f"{path} has no column {of_run['context']!r}, which the run read as the context. "
@@ -86,7 +85,7 @@ def _options(model: Model, path: Path, given: Mapping[str, Any], roles: list[str
         )
     if present:  # a table. All of a history's rows are examples, whatever side of a split they were on.
         named["split_column"] = "none"
-    return DataOptions.parse({"kind": kind.flag, **named}, "the data")
+    return DataOptions.parse({"kind": kind.target, **named}, "the data")
 
 
 def _table(file: Path, options: DataOptions, kind: Kind) -> WholeTable:
@@ -132,7 +131,7 @@ def _history(path: Path, options: DataOptions, targets: Targets) -> list[Row]:
             contents = Examples(corpus.table, folder / IMAGES).image_bytes()
             rows = [row | given_rows.image_row(content) for row, content in zip(rows, contents, strict=True)]
     dropped = dict(corpus.dropped)
-    if targets.kind.labels == "ordered":
+    if targets.kind.target == "ordinal":
         rated = [row for row in rows if row["label"] in targets.classes or not is_missing_rating(row["label"])]
         if len(rated) < len(rows):
             rows, dropped[NO_RATING] = rated, len(rows) - len(rated)

@@ -97,6 +97,6 @@ def answers(model: Model, history: Sequence[Row], inputs: Sequence[Row]) -> tupl
     if outcome.label_scores is None:
         return predictions, None
     probabilities = np.exp(np.asarray(outcome.label_scores)[order])
-    if targets.kind.labels != "several":  # a language model's scores are over all that it could have written
+    if targets.kind.target != "multi-label":  # a language model's scores are over all that it could have written
         probabilities /= probabilities.sum(axis=1, keepdims=True).clip(min=np.finfo(probabilities.dtype).tiny)
     return predictions, probabilities

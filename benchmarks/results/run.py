@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from benchmarks.results.source import Source, beside
+from benchmarks.results.source import RunData, beside
 from reports.analysis.comparison import Comparison, groups
 from reports.analysis.verdict import decide
 from reports.render import notebook
@@ -14,7 +14,7 @@ from reports.store import run as stored
 from silo_core.errors import InputError, unknown
 
 
-class Run(stored.Run):
+class Run(stored.StoredRun):
     """A run folder, or the folder of a run's seeds, opened for reading. Its tables are read when first used.
 
     Over several seeds the scores are means. `data` is only for `examples`, if the run's data has moved: a path, or the
@@ -105,7 +105,7 @@ class Run(stored.Run):
 
     @cached_property
     def _source_rows(self) -> pd.DataFrame:
-        return Source(self._runs[0], self._data).rows()
+        return RunData(self._runs[0], self._data).rows()
 
     def _repr_html_(self) -> str:
         """Return the decision and the table, which Jupyter shows."""

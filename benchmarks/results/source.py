@@ -8,13 +8,13 @@ import pandas as pd
 from benchmarks.data import task_data
 from leaf_data.readers.own_data import in_memory, source_rows
 from leaf_data.readers.own_data.source_rows import SourceRow
-from reports.store.run import Run
+from reports.store.run import StoredRun
 
 
-class Source:
+class RunData:
     """The data of a run. `data` is where it is now if it has moved: a path, or what `run` was given in memory."""
 
-    def __init__(self, run: Run, data: Any = None) -> None:
+    def __init__(self, run: StoredRun, data: Any = None) -> None:
         self._frame = data if isinstance(data, pd.DataFrame) else None
         if not isinstance(data, str | os.PathLike | None):
             data = in_memory.stored(data)

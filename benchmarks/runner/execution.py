@@ -18,7 +18,7 @@ from benchmarks.runner.plan import Plan
 from benchmarks.runner.planned_method import PlannedMethod
 from benchmarks.runner.pretrained import Folders
 from benchmarks.runner.releasing import Release, Releasing
-from benchmarks.runner.scoring import Scored
+from benchmarks.runner.scoring import Scores
 from foundation_models.hub import revision
 from foundation_models.loading import release
 from foundation_models.overlap import trained_on
@@ -28,7 +28,7 @@ from leaf_data.kinds import TEXT_CLASSIFICATION, Kind
 from reports.analysis.comparison import Comparison
 from reports.store import run_folder
 from reports.store.results import Failure, MethodResult
-from reports.store.run import SETTINGS, Run, scored_model
+from reports.store.run import SETTINGS, StoredRun, scored_model
 from reports.store.run_folder import RunFolder
 from silo_core.context import Context
 from silo_core.errors import InputError, MethodError, first_line
@@ -44,7 +44,7 @@ _FEW_EXAMPLES = 12
 """On so few test examples, plots of constant answers add nothing to the tables, and drawing them takes half a run."""
 
 
-def execute(plan: Plan, *, use_cache: bool) -> Run:
+def execute(plan: Plan, *, use_cache: bool) -> StoredRun:
     """Run the plan's methods, write the run folder with its report, and return the run."""
     users = scoring.describe_users(plan.sample.federation, plan.sample.users)
     with run_folder.writing(plan.folder, plan.results, users) as folder:
@@ -77,7 +77,7 @@ def _failed_tables(folder: RunFolder) -> dict[str, dict[str, Any]]:
     return {name: table for name, table in tables.items() if name in failed}
 
 
-def _write_report(run: Run) -> None:
+def _write_report(run: StoredRun) -> None:
     from reports.render.page import write_page_of
 
     comparison = Comparison([run])
@@ -115,7 +115,7 @@ class _Execution:
         self._folder.add(result, scored.predictions, scored.user_costs, to_save.savers)
         resumption.delete_checkpoints(plan.folder, name)
 
-    def _evaluate(self, fitted: Fitted, sample: Sample, signature: str) -> tuple[MethodResult, Scored, Release]:
+    def _evaluate(self, fitted: Fitted, sample: Sample, signature: str) -> tuple[MethodResult, Scores, Release]:
         """Fit the method, or in a second look load it. Then predict for the sample, and score that."""
         plan, method, access = self._plan, fitted.method, self._plan.access(sample)
         metric, first = access.targets.metric(plan.results.metric), plan.first_look.get(method.name)
@@ -206,7 +206,7 @@ def _on_reading(method: PlannedMethod, models: Folders, outcome: Outcome, access
 
 def _constant_answer(method: PlannedMethod, kind: Kind) -> str | None:
     answer = method.method.constant_answer
-    return answer.replace("commonest label", "median rating") if answer and kind.labels == "ordered" else answer
+    return answer.replace("commonest label", "median rating") if answer and kind.target == "ordinal" else answer
 
 
 def _with_ledger(outcome: Outcome, ledger: Ledger, sample: Sample) -> Outcome:

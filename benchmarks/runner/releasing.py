@@ -65,7 +65,7 @@ class Releasing:
     def _refit(self, scored: Fitted, classes: list[str]) -> Fitted | None:
         """Return the method fitted on these classes alone, or None if they are too few."""
         plan, settings = self.plan, self.plan.settings
-        if len(classes) < (1 if plan.data.federation.kind.labels == "several" else 2):
+        if len(classes) < (1 if plan.data.federation.kind.target == "multi-label" else 2):
             return None
         federation = with_classes(plan.data.federation, classes)
         anyone = np.flatnonzero(federation.test_sizes)[:1]  # a wrapper fits its inner methods when it predicts

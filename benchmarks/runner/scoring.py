@@ -31,7 +31,7 @@ _USEFUL_GAIN = 0.25
 
 
 @dataclass(frozen=True)
-class Scored:
+class Scores:
     """A method's scores, in the form that the run folder stores."""
 
     predictions: pd.DataFrame
@@ -58,7 +58,7 @@ class Curve:
         self._checkpoint.save(self._scores)
 
     def finish(
-        self, training: "Training | None", outcome: Outcome, scored: Scored, epsilon: float | None
+        self, training: "Training | None", outcome: Outcome, scored: Scores, epsilon: float | None
     ) -> tuple[list[CurvePoint], list[str]]:
         """Return the points, which end with the shared model's score, and a warning if the training learnt nothing."""
         if not (training and training.last_round):
@@ -84,7 +84,7 @@ def describe_users(federation: Federation, scored: Indices) -> pd.DataFrame:
     )
 
 
-def score(name: str, outcome: Outcome, sample: Sample, metric: Metric, marks_seen: bool) -> Scored:
+def score(name: str, outcome: Outcome, sample: Sample, metric: Metric, marks_seen: bool) -> Scores:
     """Check the outcome of the method `name`, and score it on the sample.
 
     With `marks_seen`, the predictions get the column `seen`: whether the input is also in the training data.
@@ -125,7 +125,7 @@ def score(name: str, outcome: Outcome, sample: Sample, metric: Metric, marks_see
         target = outcome.details["attack_target"]
         hits = [made == target for made, right in zip(outcome.triggered, answers, strict=True) if target not in right]
         details["attack_success"] = float(np.mean(hits)) if hits else None
-    return Scored(rows, estimate.figures() | {"costs": costs}, details, outcome.user_costs, estimate)
+    return Scores(rows, estimate.figures() | {"costs": costs}, details, outcome.user_costs, estimate)
 
 
 def _learning_warnings(
@@ -138,7 +138,7 @@ def _learning_warnings(
     """
     counts = training_labels(federation)
     commonest = [counts.most_common(1)[0][0] if counts else ""] * len(test)
-    if federation.kind.labels == "ordered":  # the best constant rating is the median
+    if federation.kind.target == "ordinal":  # the best constant rating is the median
         commonest = [federation.targets.usual(list(counts.elements()))] * len(test)
     score, floor = metric.sign * estimate.score.value, metric.sign * metric.of(commonest, test.answers)
     if epsilon is None:

@@ -22,7 +22,7 @@ from reports.analysis.verdict import decide
 from reports.costs.devices import DEVICES
 from reports.store import run_folder
 from reports.store.results import DataFacts, MethodResult
-from reports.store.run import SECOND_LOOK, SETTINGS, Run, results_of, runs_in, unfinished_methods
+from reports.store.run import SECOND_LOOK, SETTINGS, StoredRun, results_of, runs_in, unfinished_methods
 from reports.wording import decision
 from silo_core.errors import InputError, MethodError, listed
 from silo_core.runtime.progress import notice
@@ -52,7 +52,7 @@ def decide_runs(folders: Sequence[Path], given: Mapping[str, Any], permissions: 
     return comparison, pages[-1]
 
 
-def _look_again(runs: Sequence[Run], given: Mapping[str, Any], permissions: Permissions) -> Comparison:
+def _look_again(runs: Sequence[StoredRun], given: Mapping[str, Any], permissions: Permissions) -> Comparison:
     """Take the second look, if any test examples are left, and return the runs' comparison.
 
     `given` may have the options `OF_THE_DECISION`, which the runs then keep, and `second_look`, `data` and
@@ -86,10 +86,10 @@ def _look_again(runs: Sequence[Run], given: Mapping[str, Any], permissions: Perm
                 config = read_config(run.folder / SETTINGS)
                 write_config(replace(config, run=config.run | changes), run.folder / SETTINGS)
                 folder.finish([method.name for method in results.methods])
-    return Comparison([Run(run.folder) for run in runs])
+    return Comparison([StoredRun(run.folder) for run in runs])
 
 
-def _score(run: Run, firsts: list[MethodResult], given: dict[str, Any], permissions: Permissions) -> DataFacts:
+def _score(run: StoredRun, firsts: list[MethodResult], given: dict[str, Any], permissions: Permissions) -> DataFacts:
     """Score the methods of these results on the test examples that it left out, if there are any.
 
     Return the run's facts about its data, with the numbers of unused examples.
@@ -122,7 +122,7 @@ def _score(run: Run, firsts: list[MethodResult], given: dict[str, Any], permissi
     return stored
 
 
-def _require_unchanged(run: Run, name: str, method: PlannedMethod, details: Mapping[str, Any]) -> None:
+def _require_unchanged(run: StoredRun, name: str, method: PlannedMethod, details: Mapping[str, Any]) -> None:
     """Refuse a method whose code, wording or files are not those that its stored `details` record."""
     for what, version in method.versions.items():
         if details.get(what, version) != version:

@@ -19,7 +19,7 @@ from leaf_data.options import DEMO
 from reports.analysis.comparison import Comparison
 from reports.render.page import PAGE, TABLES, Lead, write_report
 from reports.store import run_folder
-from reports.store.run import Run
+from reports.store.run import StoredRun
 from reports.tables import Table, markdown
 from silo_core.errors import InputError, quoted
 from silo_core.runtime.progress import notice
@@ -50,7 +50,7 @@ def execute(
     private_folder(out)
     write_text(out / _NAME_FILE, study.name + "\n")
 
-    def run(step: Step, folder: Path, given: Mapping[str, Any], chosen: MethodOptions, draw: int = 0) -> Run:
+    def run(step: Step, folder: Path, given: Mapping[str, Any], chosen: MethodOptions, draw: int = 0) -> StoredRun:
         settings = _settings(step, given, options, chosen, offline)
         settings = replace(settings, run=settings.run.model_copy(update={"seed": settings.run.seed + draw}))
         planned = plan(settings, folder, offline=offline, allow_remote=False)

@@ -14,7 +14,7 @@ from silo_core.storage.files import write_text
 if TYPE_CHECKING:
     from reports.analysis.comparison import Comparison
     from reports.plots.plot import Plot
-    from reports.store.run import Run
+    from reports.store.run import StoredRun
 
 _METHODS: dict[str, dict[str, Any]] = {
     "alone": {"method": "local-only", "frozen": True},
@@ -28,7 +28,7 @@ _CONTROLS = ("random-1", "random-2", "random-3")
 _RETRAINED = {name: {"method": "fedavg-frozen"} for name in ("those-who-stay", *_CONTROLS)}
 
 
-def _leavers(held_out: Run) -> dict[str, dict[str, Any]]:
+def _leavers(held_out: StoredRun) -> dict[str, dict[str, Any]]:
     """Write the ids of the users whom each variant leaves out, and return its option `without` that names the file."""
     if held_out.failures:
         raise InputError(f"Who opts out is not known, since {' and '.join(held_out.failures)} failed.")

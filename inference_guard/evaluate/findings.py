@@ -12,7 +12,7 @@ from inference_guard.model import card
 from inference_guard.model.card import decimal
 from inference_guard.model.synthpai import LABELS
 from reports.plots.plot import PALETTE, WIDTH, Plot, styled
-from reports.render.html import Part, write_page
+from reports.render.html import PagePart, write_page
 from reports.render.page import FIGURES, PAGE
 from reports.render.terminal import aligned
 from reports.sections.section import Folded, Section
@@ -71,7 +71,7 @@ def write(result: Evaluation, folder: Path) -> None:
             Section("scenarios", "Third parties and conversations", [_scenarios(result)]),
             Section("trials", "Spans and rewriting", [*optional]) if optional else None,
         ]
-        part = Part("The guard's risk model", _scope(result), sections, _headline(result))
+        part = PagePart("The guard's risk model", _scope(result), sections, _headline(result))
         write_page(folder / PAGE, [part], "synthetic" in (result["labels"], result["trained_on"]), folder / FIGURES)
 
 

@@ -72,7 +72,7 @@ def read_facts(folder: Path) -> Facts:
     """Read `guard.json`. Raise `InputError` if it is missing, damaged or of a newer format."""
     if not (folder / FACTS).is_file():
         out = "" if folder == folder_of(None) else f" --out {folder}"
-        raise InputError(f"There is no guard model in {folder}. Make one with `python -m benchmarks guard train{out}`.")
+        raise InputError(f"There is no guard model in {folder}. Make one with `silobench guard train{out}`.")
     return read_stored(folder / FACTS, Facts, "Remove the guard model and train again.")
 
 

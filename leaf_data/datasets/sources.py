@@ -40,7 +40,7 @@ class Source:
             return "--data takes a table of your own."
         if not self.of_a_task:
             return f"For the real data, {self.home.by_hand()}."
-        return f"For the real data, run `python -m benchmarks fetch {self.name}`, or {self.home.by_hand()}."
+        return f"For the real data, run `silobench fetch {self.name}`, or {self.home.by_hand()}."
 
 
 def locate(

@@ -27,7 +27,7 @@ def with_classes(federation: Federation, classes: Sequence[str]) -> Federation:
 def _write(federation: Federation, classes: list[str], folder: Path) -> None:
     table = federation.examples.table
     old_owners, rows = owners(run_starts(table["user"])), np.arange(len(table))
-    if federation.kind.labels == "several":
+    if federation.kind.target == "multi-label":
         labels = [label_sets.joined(set(label_sets.names_in(one)) & set(classes)) for one in table["label"].to_pylist()]
         table = with_column(table, "label", pa.array(labels, table["label"].type))
     else:

@@ -37,7 +37,7 @@ def notes(federation: Federation, scored: Indices) -> tuple[list[str], int, int]
             f"{seen:,} of {len(test):,} test inputs also appear in the training data, {by_same_user:,} of them in the "
             f"same user's.{similar} Methods that learn can get those right by memorising."
         )
-    if federation.classes and federation.kind.labels == "one":
+    if federation.classes and federation.kind.has_plain_labels:
         found.append(_untrained_classes(table["label"].filter(pc.invert(table["test"])), test.table["label"]))
     return [note for note in found if note], seen, seen - exactly
 

@@ -133,17 +133,17 @@ class CorpusWriter:
         if "side" in table.column_names and table["side"].null_count:
             self.warn("Only some of the files say whether they are train or test, so that split is ignored.")
         if self.merges_labels:
-            table = merge_label_sets(table) if self.kind.labels == "several" else merge_labels(table)
+            table = merge_label_sets(table) if self.kind.target == "multi-label" else merge_labels(table)
         if self.is_users_own:
             table = self._without_hidden_labels(table)
-            if self.kind.labels == "ordered":
+            if self.kind.target == "ordinal":
                 table = rating_levels.as_levels(table, self._dropped, self.facts, self.warn, self.doubt)
             self._warn_of_suspect_data(table, origin)
         table = self._with_one_time_column(_with_test_column(table), origin)
         # Sorted by content, so that nothing later depends on the order of the file's rows.
         keys = ("user", "text", "label", "context", "whole", "test", "time", "attributes", "group", "id")
         columns = {name: table[name] for name in keys if name in table.column_names}
-        if self.kind.labels == "ordered" and "answers" in table.column_names:
+        if self.kind.target == "ordinal" and "answers" in table.column_names:
             columns["rating"] = pc.list_element(table["answers"], 0)
         if "example" in table.column_names:  # shorter ids first, so that user#2 comes before user#10
             columns |= {"digits": pc.binary_length(table["example"]), "example": table["example"]}
@@ -155,7 +155,7 @@ class CorpusWriter:
 
     def _without_hidden_labels(self, table: pa.Table) -> pa.Table:
         """Drop the test rows if all have one placeholder label, such as -1, as published test files often do."""
-        if "side" not in table.column_names or table["side"].null_count or self.kind.target == "word":
+        if "side" not in table.column_names or table["side"].null_count or self.kind.target == "next-word":
             return table
         is_test = pc.equal(table["side"], Side.TEST)
         labels = pc.unique(table["label"].filter(is_test)).to_pylist()
@@ -198,16 +198,16 @@ class CorpusWriter:
 
     def _warn_of_suspect_data(self, table: pa.Table, origin: str) -> None:
         notes = data_warnings.about_users(table["user"], self.facts.get("read_columns", {}).get("user"))
-        if self.kind.target == "class":
+        if self.kind.has_classes:
             labels = each_label(table, self.kind)
             if pc.count_distinct(labels).as_py() > limits.CLASSES:
                 raise InputError(f"The labels of {origin} are above the limit of {limits.CLASSES:,} classes.")
-            if self.kind.labels == "several" and len(labels) and pc.count_distinct(table["label"]).as_py() == 1:
+            if self.kind.target == "multi-label" and len(labels) and pc.count_distinct(table["label"]).as_py() == 1:
                 self.doubt(
                     f"Every row has the labels {listed(pc.unique(labels).to_pylist(), 'and')}, so there is nothing to "
                     "predict. Check --label-column. In a column for each class, write 1 or 0."
                 )
-            if self.kind.labels != "ordered":
+            if self.kind.target != "ordinal":
                 notes += data_warnings.about_labels(labels)
             if self.kind == Kind.TEXT_CLASS:
                 notes += data_warnings.about_the_kind(labels)
@@ -292,7 +292,7 @@ class Corpus:
 
 def each_label(table: pa.Table, kind: Kind) -> pa.ChunkedArray:
     """Return the examples' labels. In a multi-label task, each of an example's labels is a value of its own."""
-    if kind.labels != "several":
+    if kind.target != "multi-label":
         return table["label"]
     names = pc.list_flatten(pc.split_pattern(table["label"], SEPARATOR))
     return names.filter(pc.not_equal(names, ""))

@@ -13,7 +13,7 @@ from privacy_audit.attacks.cached_network import CachedNetwork
 from privacy_audit.attacks.network import nasty_loss
 from privacy_audit.attacks.queries import Queries
 from privacy_audit.data_split import UNKNOWN, Parts
-from privacy_audit.measures import Privacy
+from privacy_audit.measures import EmpiricalPrivacy
 from privacy_audit.options import AuditOptions
 from privacy_audit.results import CONTROLS, Audit, Copy, VictimResult
 from reports.statistics.uncertainty import Measured, joint_intervals
@@ -81,7 +81,7 @@ class Auditor:
         self.copies.append(result)
 
     @cached_property
-    def controls(self) -> dict[str, Privacy]:
+    def controls(self) -> dict[str, EmpiricalPrivacy]:
         """The privacy against each attacker who has no access to the victim. The data must have attributes."""
         guesses = attribute_model.majority(self.parts.auxiliary, len(self.parts.victim))
         pretrained = self._infer_attributes(self._network("pretrained control", self._copy_model))
@@ -123,7 +123,7 @@ class Auditor:
     def _accuracy(self, predictions: np.ndarray) -> Measured:
         return measures.share(predictions == self.parts.test.labels, self.parts.test.author_numbers)
 
-    def _infer_attributes(self, network: CachedNetwork) -> list[Privacy]:
+    def _infer_attributes(self, network: CachedNetwork) -> list[EmpiricalPrivacy]:
         """Return the privacy against the network's representations: under the paper's recipe, and under tuning."""
         auxiliary, victim = self.parts.auxiliary, self.parts.victim
         known, vectors = network.representations(auxiliary.texts), network.representations(victim.texts)

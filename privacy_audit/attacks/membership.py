@@ -31,7 +31,7 @@ _LEAST_SPREAD = 0.3
 
 
 @dataclass(frozen=True)
-class Attack:
+class MembershipAttack:
     """How well one membership attack did. `tpr` is its true positive rate at 1% false positives."""
 
     auc: Measured
@@ -42,7 +42,7 @@ class Attack:
     reference_models: int
 
 
-def by_example(losses: Floats, references: Floats, is_member: np.ndarray, users: np.ndarray) -> Attack | None:
+def by_example(losses: Floats, references: Floats, is_member: np.ndarray, users: np.ndarray) -> MembershipAttack | None:
     """Attack each example, and score the attack. Return None if there are too few members or non-members.
 
     `references` has the untrained model's losses in its first column, and a trained reference's in each other.
@@ -54,10 +54,10 @@ def by_example(losses: Floats, references: Floats, is_member: np.ndarray, users:
     signals = (lira if trained >= LIRA_REFERENCES else calibrated)(losses, references)
     auc, tpr = auc_and_tpr(signals, is_member, users)
     models = 2 * trained  # a candidate's references are the half of the models that never saw its user
-    return Attack(auc, tpr, float(roc_auc_score(is_member, -losses)), members, others, models)
+    return MembershipAttack(auc, tpr, float(roc_auc_score(is_member, -losses)), members, others, models)
 
 
-def by_user(losses: Floats, references: Floats, is_member: np.ndarray, users: np.ndarray) -> Attack | None:
+def by_user(losses: Floats, references: Floats, is_member: np.ndarray, users: np.ndarray) -> MembershipAttack | None:
     """Attack each user by their mean losses, as `by_example` attacks an example."""
     _, firsts, groups, sizes = np.unique(users, return_index=True, return_inverse=True, return_counts=True)
     means = np.column_stack([np.bincount(groups, column) / sizes for column in (losses, *references.T)])
@@ -123,7 +123,7 @@ def auc_and_tpr(signals: Floats, is_member: np.ndarray, users: np.ndarray) -> tu
     return measured(aucs, user_numbers), measured(true_rates, user_numbers)
 
 
-def summary(attack: Attack | None, all_attacks: Sequence[Attack]) -> Membership | None:
+def summary(attack: MembershipAttack | None, all_attacks: Sequence[MembershipAttack]) -> Membership | None:
     """Return the attack as `audit.json` stores it.
 
     Whether the AUC is above chance is judged by an interval that holds for `all_attacks` at once (Bonferroni).

@@ -6,7 +6,7 @@ from baselines_fl.models.inference import predict
 from privacy_audit import measures
 from privacy_audit.attacks import membership
 from privacy_audit.attacks.candidates import Sampler
-from privacy_audit.attacks.membership import Attack
+from privacy_audit.attacks.membership import MembershipAttack
 from privacy_audit.attacks.reference import default_count, reference_losses
 from privacy_audit.attacks.run_models import AuditedRun, SavedModel, losses, victim
 from privacy_audit.options import AuditOptions
@@ -32,7 +32,7 @@ def add_membership(audit: Audit, run: AuditedRun, options: AuditOptions, device:
 
 def _attacks(
     model: SavedModel, run: AuditedRun, sampler: Sampler, options: AuditOptions, device: str
-) -> list[Attack | None]:
+) -> list[MembershipAttack | None]:
     """Return the attack by example and the attack by user."""
     examples = sampler.examples(model.trained_on)
     users = sampler.users(model.trained_on, model.view)
@@ -54,9 +54,9 @@ def without_copies(run: AuditedRun, options: AuditOptions, device: str) -> Audit
     authors = np.unique(run.tests.users, return_inverse=True)[1]
     victims = []
     for model in run.models:
-        metric = METRICS["exact-match" if model.spec.kind.target == "text" else "accuracy"]
+        metric = METRICS["exact-match" if model.spec.kind.target == "answer" else "accuracy"]
         # A rating counts as right if it has the right level, although the exact one may lie between two levels.
-        right = [[label] for label in run.tests.labels] if model.spec.kind.labels == "ordered" else run.tests.answers
+        right = [[label] for label in run.tests.labels] if model.spec.kind.target == "ordinal" else run.tests.answers
         hits = metric.marks(predict(model.learner, run.tests.inputs())[0], right)
         victims.append(victim(model).result(measures.share(hits, authors)))
     first = run.models[0].trained_on

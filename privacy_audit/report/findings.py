@@ -2,7 +2,7 @@
 
 from privacy_audit.defences import NONE
 from privacy_audit.report import membership_findings
-from privacy_audit.results import Audit, Copy, Estimate
+from privacy_audit.results import Audit, AuditEstimate, Copy
 from reports.statistics.bootstrap import RELIABLE_USERS
 from reports.store.audit import UpdateLeaks
 from reports.tables import Table, one_line
@@ -220,7 +220,7 @@ def _percent(share: float | None) -> str:
     return "" if share is None else percent(share)
 
 
-def _cell(estimate: Estimate | None, sign: str = "") -> str:
+def _cell(estimate: AuditEstimate | None, sign: str = "") -> str:
     return with_interval(estimate.value, estimate.ci95, sign) if estimate else ""
 
 

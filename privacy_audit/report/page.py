@@ -7,7 +7,7 @@ from privacy_audit.options import MEMBERSHIP_OPTIONS
 from privacy_audit.report import findings, membership_findings, plots, quoted
 from privacy_audit.results import Audit
 from reports.plots.plot import styled
-from reports.render.html import Part, remove_plots, write_page
+from reports.render.html import PagePart, remove_plots, write_page
 from reports.render.page import FIGURES, PAGE
 from reports.render.terminal import aligned
 from reports.sections.leaks import updates_blocks
@@ -55,7 +55,7 @@ def write(audit: Audit, folder: Path, results: Results | None = None) -> None:
         ]
         filled = [section for section in sections if any(section.blocks)]
         title, scope = findings.title(audit), findings.scope(audit)
-        part = Part(
+        part = PagePart(
             title, scope, filled, findings.headline(audit), findings.sentences(audit), has_texts=audit.has_texts
         )
         drawn = write_page(folder / PAGE, [part], audit.demo, folder / FIGURES)

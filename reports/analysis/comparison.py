@@ -12,7 +12,7 @@ from reports.statistics.scores import Estimate, on_shared_examples
 from reports.store.audit import RunFindings, joined_findings
 from reports.store.pseudonyms import pseudonyms
 from reports.store.results import REMEDY, CurvePoint, Difference, MethodResult, Results, default_baseline
-from reports.store.run import Run, results_of, slim_predictions
+from reports.store.run import StoredRun, results_of, slim_predictions
 from reports.units import Units
 from silo_core.errors import InputError, unknown
 from silo_core.metrics.metrics import Metric
@@ -79,12 +79,12 @@ class Entry:
         return pd.concat([trial.costs for trial in self.trials]).groupby(level=0).mean()
 
 
-def groups(runs: Sequence[Run]) -> list[list[Run]]:
+def groups(runs: Sequence[StoredRun]) -> list[list[StoredRun]]:
     """Group the runs that were scored on the same examples in the same way, and so can form one comparison."""
     is_demo = {results_of(run).data.demo: run.folder for run in runs}
     if len(is_demo) > 1:
         raise InputError(f"{is_demo[True]} is on synthetic data and {is_demo[False]} on real data. Report them apart.")
-    found: dict[tuple[object, ...], list[Run]] = {}
+    found: dict[tuple[object, ...], list[StoredRun]] = {}
     for run in runs:
         identity = results_of(run).identity()
         found.setdefault(tuple(identity[key] for key in identity if key not in {"seed", "--classes"}), []).append(run)
@@ -101,7 +101,7 @@ class Comparison:
 
     def __init__(
         self,
-        runs: Sequence[Run],
+        runs: Sequence[StoredRun],
         baseline: str | None = None,
         added: Sequence[Trial] = (),
         only: pd.Index | None = None,
@@ -116,7 +116,7 @@ class Comparison:
         self.classes, self.demo = first.classes, first.data.demo
         self.examples = examples_of(runs)
         """`user`, `example` and `label` of each scored example."""
-        if self.classes and first.targets.kind.labels == "one" and not self.examples["label"].isin(self.classes).all():
+        if self.classes and first.targets.kind.has_plain_labels and not self.examples["label"].isin(self.classes).all():
             raise InputError(f"{runs[0].folder} is damaged: it has labels that are none of its classes. {REMEDY}")
         self.users = runs[0].users.set_index("user").sort_index()
         named = _named_trials(runs, self.examples)
@@ -212,7 +212,7 @@ class Comparison:
         return name if self.metric.is_pooled else f"user_mean_{name}"
 
 
-def examples_of(runs: Sequence[Run]) -> pd.DataFrame:
+def examples_of(runs: Sequence[StoredRun]) -> pd.DataFrame:
     """Return the user, id and label of each scored example. The table is empty if no method has finished."""
     results = [(run, result) for run in runs for result in results_of(run).methods]
     if not results:
@@ -227,7 +227,7 @@ def examples_of(runs: Sequence[Run]) -> pd.DataFrame:
     return rows.drop(columns=unused).reset_index(drop=True)
 
 
-def _named_trials(runs: Sequence[Run], examples: pd.DataFrame) -> dict[str, list[Trial]]:
+def _named_trials(runs: Sequence[StoredRun], examples: pd.DataFrame) -> dict[str, list[Trial]]:
     """Group the runs' results by method. Results with one name but other settings are numbered, as in "fedavg (2)"."""
     variants: dict[str, list[tuple[object, list[Trial]]]] = {}
     named: dict[str, list[Trial]] = {}
@@ -257,7 +257,7 @@ def _redone(result: MethodResult, seed: int, trials: list[Trial]) -> bool:
     return any(trial.seed == seed and trial.result.code != result.code for trial in trials)
 
 
-def _aligned(rows: pd.DataFrame, examples: pd.DataFrame, run: Run) -> pd.DataFrame:
+def _aligned(rows: pd.DataFrame, examples: pd.DataFrame, run: StoredRun) -> pd.DataFrame:
     """Return the predictions in the order of `examples`."""
     rows = rows.reset_index(drop=True)
     if rows["example"].equals(examples["example"]):

@@ -21,7 +21,7 @@ class Confusions:
     def of(cls, comparison: Comparison, entry: Entry) -> "Confusions":
         """Count the predictions of one method of a comparison. A rating counts for the class nearest to it."""
         classes, columns = pd.Index(comparison.classes), [entry.labels, *(t.rows["prediction"] for t in entry.trials)]
-        if comparison.results.targets.kind.labels == "ordered":
+        if comparison.results.targets.kind.target == "ordinal":
             columns = [pd.Series(Scale(tuple(classes)).nearest(column.tolist())) for column in columns]
         width, true = len(classes) + 1, _places(classes, columns[0])
         cells = [true * width + _places(classes, predictions) % width for predictions in columns[1:]]

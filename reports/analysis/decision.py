@@ -14,7 +14,7 @@ from typing import Literal
 from reports.analysis.comparison import Comparison, Entry, groups
 from reports.analysis.gaps import Gap, best_minus_best
 from reports.analysis.obstacles import Obstacle
-from reports.store.run import RESULTS, SECOND_LOOK, Run, results_of
+from reports.store.run import RESULTS, SECOND_LOOK, StoredRun, results_of
 from reports.units import Interval
 
 MANY_SEEN = 0.1
@@ -185,7 +185,7 @@ def margin_of(comparison: Comparison) -> float:
 def _second_look(comparison: Comparison, gap: Gap, basis: Basis) -> Look | None:
     """Return the look that `decide` stored, if it was made from the results that the finalists have now."""
     folders = [run.folder / SECOND_LOOK for run in comparison.runs]
-    runs = [Run(folder) for folder in folders if (folder / RESULTS).is_file()]
+    runs = [StoredRun(folder) for folder in folders if (folder / RESULTS).is_file()]
     if not runs or len(groups(runs)) > 1:
         return None
     for run in runs:

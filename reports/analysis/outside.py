@@ -16,7 +16,7 @@ from leaf_data.readers.own_data.label_cells import listed_labels
 from leaf_data.readers.spelling import label_key, unicode_key
 from reports.analysis.comparison import Trial, examples_of
 from reports.store.results import UNDECLARED, MethodResult
-from reports.store.run import Run, results_of
+from reports.store.run import StoredRun, results_of
 from silo_core.errors import InputError, quoted
 from silo_core.metrics.label_sets import joined
 from silo_core.metrics.ratings import Scale, number_in
@@ -24,7 +24,7 @@ from silo_core.metrics.ratings import Scale, number_in
 _ROLES = {"example": Role(["example"]), "prediction": Role(["prediction"])}
 
 
-def read(assignment: str, runs: Sequence[Run]) -> Trial:
+def read(assignment: str, runs: Sequence[StoredRun]) -> Trial:
     """Read and score the file of a `NAME=FILE` argument, which must have a prediction for each example of the runs."""
     name, equals, file = assignment.partition("=")
     if not (equals and file and re.fullmatch(r"[^\W_][\w .+-]{0,59}", name)):
@@ -40,9 +40,9 @@ def read(assignment: str, runs: Sequence[Run]) -> Trial:
         )
     predictions = [given[example] for example in ids]
     kind = results.targets.kind
-    if kind.labels == "several":
+    if kind.target == "multi-label":
         predictions = _as_label_sets(predictions, results.classes, file)
-    elif kind.labels == "ordered" and Scale(tuple(results.classes)).is_numeric:
+    elif kind.target == "ordinal" and Scale(tuple(results.classes)).is_numeric:
         if all(number_in(text) is None for text in predictions):
             raise InputError(f"No prediction in {file} is a number: it has {quoted(predictions[0])}.")
         predictions = [text if number_in(text) is not None else "" for text in predictions]
@@ -52,7 +52,7 @@ def read(assignment: str, runs: Sequence[Run]) -> Trial:
     more = examples["answers"] if "answers" in examples else [None] * len(labels)
     accepted = [[label] if others is None else list(others) for label, others in zip(labels, more, strict=True)]
     metric = results.scoring
-    details: dict[str, Any] = {"unparsed": 0 if kind.labels == "several" else predictions.count(""), "metrics": {}}
+    details: dict[str, Any] = {"unparsed": 0 if kind.target == "multi-label" else predictions.count(""), "metrics": {}}
     if second := results.second_metric:
         details["metrics"][second.name] = second.of(predictions, accepted)
     surplus = len(given) - len(ids)

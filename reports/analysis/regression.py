@@ -10,7 +10,7 @@ from pydantic import BaseModel, Field
 
 from reports.analysis.comparison import Comparison, Entry
 from reports.analysis.confusions import Confusions
-from reports.store.run import Run
+from reports.store.run import StoredRun
 from reports.tables import Table
 from reports.units import Units
 from silo_core.errors import InputError, quoted
@@ -26,7 +26,7 @@ Defaults = Callable[[str], Mapping[str, Any]]
 """Gives a method's default options, which stand in for options that a table or a run does not list."""
 
 
-class Row(BaseModel):
+class ExpectedRow(BaseModel):
     """One method's expected figures, and by how much a run may differ from them."""
 
     method: str
@@ -50,7 +50,7 @@ class Expected(BaseModel):
     wording_fingerprint: str | None
     seed: int
     metric: str
-    methods: dict[str, Row] = Field(min_length=1)
+    methods: dict[str, ExpectedRow] = Field(min_length=1)
 
 
 _IDENTITY = {
@@ -70,7 +70,7 @@ def read(path: Path) -> Expected:
     return read_stored(path, Expected, "`check --update` writes an expected table.", migrations.expected_table)
 
 
-def update(run: Run, path: Path) -> None:
+def update(run: StoredRun, path: Path) -> None:
     """Write the run's table as the expected one, keeping the file's tolerances. Any other file is not overwritten."""
     if run.failures or not run.results["methods"]:
         raise InputError(f"Not every method of {run.folder} finished, so its table cannot be the expected one.")
@@ -83,7 +83,7 @@ def update(run: Run, path: Path) -> None:
     write_text(path.resolve(), table.model_dump_json(indent=1) + "\n")
 
 
-def compare(run: Run, path: Path, defaults: Defaults) -> tuple[Table, bool]:
+def compare(run: StoredRun, path: Path, defaults: Defaults) -> tuple[Table, bool]:
     """Return a table of the differences from the expected table, and whether all are within their tolerance."""
     expected, comparison = read(path), Comparison([run])
     for key, value in _identity(comparison).items():
@@ -136,7 +136,7 @@ def _agree(before: Any, now: Any, defaults: Defaults) -> bool:
     return bool(before == now)
 
 
-def _differences(name: str, wanted: Row, found: Row, comparison: Comparison) -> list[list[str]]:
+def _differences(name: str, wanted: ExpectedRow, found: ExpectedRow, comparison: Comparison) -> list[list[str]]:
     units = _units(comparison)
 
     def line(figure: str, before: float, now: float, tolerance: float) -> list[str]:
@@ -164,12 +164,12 @@ def _differences(name: str, wanted: Row, found: Row, comparison: Comparison) -> 
     return lines
 
 
-def _row(comparison: Comparison, entry: Entry) -> Row:
+def _row(comparison: Comparison, entry: Entry) -> ExpectedRow:
     """Return a method's row, with figures that are computed again from its predictions."""
-    result, has_recalls = entry.result, comparison.classes and comparison.results.targets.kind.labels == "one"
+    result, has_recalls = entry.result, comparison.classes and comparison.results.targets.kind.has_plain_labels
     values = Confusions.of(comparison, entry).recall.tolist() if has_recalls else []
     recalls = zip(comparison.classes, values, strict=False)
-    return Row(
+    return ExpectedRow(
         method=result.method,
         options=_portable(result.options),
         privacy=result.privacy,

@@ -21,7 +21,7 @@ _PLOT_NAME = re.compile(r'<img id="([\w. -]+)"')
 
 
 @dataclass(frozen=True)
-class Part:
+class PagePart:
     """A part of a page: the report on one task, or the overview of several."""
 
     title: str
@@ -43,7 +43,7 @@ def _pieces(reason: str, names: Sequence[str]) -> list[str]:
     return re.split(rf"(?<![\w-])({'|'.join(patterns)})(?![\w-])", reason)
 
 
-def write_page(path: Path, parts: Sequence[Part], synthetic: bool, figures: Path | None) -> list[str]:
+def write_page(path: Path, parts: Sequence[PagePart], synthetic: bool, figures: Path | None) -> list[str]:
     """Write the page, and return the names of its plots. Call this inside `styled`.
 
     If `figures` names a folder, each plot's files are saved there, and the files of the plots that only the previous

@@ -31,7 +31,7 @@ _ESCAPES = {
 
 
 @dataclass(frozen=True)
-class Row:
+class LatexRow:
     """One row of a table."""
 
     cells: list[str]
@@ -52,7 +52,7 @@ class Group:
     """Rows under a common heading."""
 
     heading: str
-    rows: list[Row]
+    rows: list[LatexRow]
 
 
 def tables(header: list[str], groups: Sequence[Group], caption: str, label: str) -> str:

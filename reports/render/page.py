@@ -13,7 +13,7 @@ from reports.analysis.verdict import decide
 from reports.costs.devices import DEVICES, Device
 from reports.plots.plot import Plot, styled
 from reports.render import table1
-from reports.render.html import Part, write_page
+from reports.render.html import PagePart, write_page
 from reports.sections import SECTIONS
 from reports.sections.section import Report, Section, relative_path
 from reports.tables import Table
@@ -78,19 +78,19 @@ def _report(comparison: Comparison, device: Device, show_users: bool, page: Path
     return Report(comparison, decide(comparison), summary, device, user_names, page)
 
 
-def _part(report: Report) -> Part:
+def _part(report: Report) -> PagePart:
     title, scope = report.summary.title, report.summary.scope
     if not report.comparison.entries:
-        return Part(title, scope, [Section("results", "Results", [report.summary.notes])], "No method finished")
+        return PagePart(title, scope, [Section("results", "Results", [report.summary.notes])], "No method finished")
     sections = [pkgutil.resolve_name(path)(report) for path in SECTIONS]
     folders = [relative_path(run.folder, report.page) for run in report.comparison.runs]
     reasons = decision.sentences(report.comparison, report.verdict, report.device, folders)
     # A page may be shared, so its commands name folders from the page's own.
     reasons = [reason.replace(f": {PROGRAM}", f". In this page's folder: {PROGRAM}") for reason in reasons]
-    return Part(title, scope, sections, decision.headline(report.verdict), reasons, list(report.comparison.entries))
+    return PagePart(title, scope, sections, decision.headline(report.verdict), reasons, list(report.comparison.entries))
 
 
-def _overview(reports: Sequence[Report], lead: Lead | None) -> Part:
+def _overview(reports: Sequence[Report], lead: Lead | None) -> PagePart:
     """Return the top of a page that shows a study or several tasks."""
     comparisons = [report.comparison for report in reports]
     sections = [Section("study-result", "Result", [lead.plot(), *lead.tables])] if lead else []
@@ -103,7 +103,7 @@ def _overview(reports: Sequence[Report], lead: Lead | None) -> Part:
     title = lead.title if lead else f"{sum(len(comparison.runs) for comparison in comparisons)} runs"
     if comparisons[0].demo:
         title += " on synthetic demo data"
-    return Part(title, lead.question if lead else "Each task's own report follows below.", sections)
+    return PagePart(title, lead.question if lead else "Each task's own report follows below.", sections)
 
 
 def _verdict_row(task: str, report: Report) -> list[str]:

@@ -55,7 +55,7 @@ def _caption(comparisons: Sequence[Comparison]) -> str:
     sentences = ["Synthetic demo data."] if comparisons[0].demo else []
     sentences.append("Measured with Silobench. The score is over all examples. Intervals resample users.")
     sentences.append("Differences are paired, and in the user mean; for balanced accuracy and macro-F1, in the score.")
-    if any(comparison.results.targets.kind.labels != "one" for comparison in comparisons):
+    if any(not comparison.results.targets.kind.has_plain_labels for comparison in comparisons):
         sentences.append(
             "So too for micro-F1 and kappa. Kappa and the absolute error are not in %; a lower error is better."
         )
@@ -79,7 +79,7 @@ def _for_latex(comparison: Comparison, title: str) -> latex.Group:
             facts.append(f"{result.seeds} seeds")
         is_best = not result.overlap and comparison.merit(entry) == best
         cells = [marked_name(result), *_figures(comparison, result)]
-        rows.append(latex.Row(cells, ", ".join(filter(None, facts)), compared_column if is_best else None))
+        rows.append(latex.LatexRow(cells, ", ".join(filter(None, facts)), compared_column if is_best else None))
     return latex.Group(f"{title}: {comparison.metric.title}, {len(comparison.users):,} users", rows)
 
 

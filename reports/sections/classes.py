@@ -20,7 +20,7 @@ def section(report: Report) -> Section | None:
     comparison, classes = report.comparison, report.comparison.classes
     if not classes:
         return None
-    if comparison.results.targets.kind.labels == "several":
+    if comparison.results.targets.kind.target == "multi-label":
         return _by_label(report)
     confusions = {name: Confusions.of(comparison, entry) for name, entry in comparison.entries.items()}
     leading = leading_methods(comparison, report.verdict)

@@ -5,7 +5,7 @@ from pathlib import Path, PurePath
 from typing import Any
 
 from reports.sections.section import Block, Command, Report, Section, relative_path
-from reports.store.run import SETTINGS, Run, results_of
+from reports.store.run import SETTINGS, StoredRun, results_of
 from reports.tables import Table
 from silo_core.errors import InputError
 from silo_core.storage.toml_files import read_toml
@@ -25,7 +25,7 @@ def section(report: Report) -> Section | None:
     return Section("repeat", "Repeat this run", blocks)
 
 
-def _settings(run: Run) -> dict[str, Any] | None:
+def _settings(run: StoredRun) -> dict[str, Any] | None:
     try:
         settings = read_toml(run.folder / SETTINGS)
     except InputError:
@@ -33,10 +33,10 @@ def _settings(run: Run) -> dict[str, Any] | None:
     return settings if isinstance(settings.get("data"), dict) else None
 
 
-def _command(run: Run, page: Path) -> Command:
+def _command(run: StoredRun, page: Path) -> Command:
     file = run.folder / SETTINGS
     path = relative_path(file, page)
-    words = ["python", "-m", "benchmarks", "run", "--config", f"./{path}" if path.startswith("-") else path]
+    words = ["silobench", "run", "--config", f"./{path}" if path.startswith("-") else path]
     if any(method.privacy == "remote" for method in results_of(run).methods):
         words.append("--allow-remote")
     return Command(shlex.join(words), file)

@@ -6,7 +6,7 @@ from typing import Literal
 from pydantic import BaseModel
 
 from reports.store.results import MethodResult
-from reports.store.run import Run, results_of
+from reports.store.run import StoredRun, results_of
 from reports.units import Interval
 from silo_core.errors import InputError
 from silo_core.runtime.progress import notice
@@ -17,7 +17,7 @@ AUDIT_FOLDER, AUDIT = "audit", "audit.json"
 Leak = Literal["text", "words", "word_precision", "label"]
 
 
-class Estimate(BaseModel):
+class AuditEstimate(BaseModel):
     """A value with its 95% interval."""
 
     value: float
@@ -62,8 +62,8 @@ class LeakPoint(BaseModel):
     least_examples: int
     most_examples: int
     users: int
-    found: Estimate
-    control: Estimate
+    found: AuditEstimate
+    control: AuditEstimate
     """The same figure for an attack that is given another user's update, or the sum without the user."""
 
 
@@ -137,12 +137,12 @@ class RunFindings(Findings):
     victims: list[Memberships] = []
 
 
-def run_digest(run: Run) -> str:
+def run_digest(run: StoredRun) -> str:
     """Return the value of `Findings.run` for this run."""
     return digest(results_of(run).identity())[:16]
 
 
-def findings_of(run: Run) -> RunFindings:
+def findings_of(run: StoredRun) -> RunFindings:
     """Return what the audit in the run's folder found, without findings on results that were replaced since."""
     path = run.folder / AUDIT_FOLDER / AUDIT
     if not path.is_file():
@@ -163,7 +163,7 @@ def findings_of(run: Run) -> RunFindings:
     )
 
 
-def joined_findings(runs: Sequence[Run], results: Mapping[str, MethodResult]) -> RunFindings:
+def joined_findings(runs: Sequence[StoredRun], results: Mapping[str, MethodResult]) -> RunFindings:
     """Return for each of these results the first findings on it in the runs, under its key in `results`.
 
     Findings are matched by signature, since two runs may give one name to different methods. A method that wraps

@@ -214,7 +214,7 @@ class Results(Record):
     def second_metric(self) -> Metric | None:
         """The metric that tables show beside the run's own, if it has such a companion."""
         kind = self.targets.kind
-        if kind.labels == "one":
+        if kind.has_plain_labels:
             return METRICS["exact-match"] if self.metric == "f1" else None
         return next(self.targets.metric(name) for name in kind.metrics if name != self.metric)
 
@@ -234,7 +234,7 @@ class Results(Record):
             "--classes": self.data.wording_fingerprint,
             "seed": self.seed,
             "metric": self.metric,
-            "kind of labels": self.targets.kind.labels,
+            "kind of labels": {"ordinal": "ordered", "multi-label": "several"}.get(self.targets.kind.target, "one"),
         }
 
 
@@ -253,6 +253,6 @@ def read_results(path: Path) -> Results:
     )
     if results.kind not in set(Kind):
         raise InputError(f"{path} is of the kind {quoted(results.kind)}, which this Silobench lacks. Upgrade it.")
-    if results.metric not in (METRICS if results.targets.kind.labels == "one" else results.targets.kind.metrics):
+    if results.metric not in (METRICS if results.targets.kind.has_plain_labels else results.targets.kind.metrics):
         raise InputError(f"{path} has the metric {quoted(results.metric)}, which this Silobench lacks. Upgrade it.")
     return results

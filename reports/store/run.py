@@ -20,7 +20,7 @@ SECOND_LOOK = "second-look"
 _REQUIRED_COLUMNS = {"method", "user", "example", "label", "prediction", "score"}
 
 
-class Run:
+class StoredRun:
     """A run folder, opened for reading. Its tables are read when they are first used."""
 
     def __init__(self, folder: str | Path) -> None:
@@ -99,13 +99,13 @@ class Run:
         return table
 
 
-def results_of(run: Run) -> Results:
-    """Return `Run.results` as typed objects, which are not part of the public API."""
+def results_of(run: StoredRun) -> Results:
+    """Return `StoredRun.results` as typed objects, which are not part of the public API."""
     return run._results
 
 
-def slim_predictions(run: Run) -> pd.DataFrame:
-    """Return `Run.predictions` without the large columns, such as prompts, which a report does not need."""
+def slim_predictions(run: StoredRun) -> pd.DataFrame:
+    """Return `StoredRun.predictions` without the large columns, such as prompts, which a report does not need."""
     return run._slim_predictions
 
 
@@ -115,16 +115,16 @@ def scored_model(run_folder: Path, name: str) -> Path:
     return unreleased if unreleased.exists() else run_folder / MODELS / name
 
 
-def unfinished_methods(run: Run) -> list[str]:
+def unfinished_methods(run: StoredRun) -> list[str]:
     """Return the methods that the run was asked for, and that have neither a result nor a failure yet."""
     asked = read_toml(run.folder / SETTINGS).get("methods", {}) if (run.folder / SETTINGS).is_file() else {}
     return [name for name in asked if name not in run._names and name not in run.failures]
 
 
-def runs_in(*folders: Path) -> list[Run]:
+def runs_in(*folders: Path) -> list[StoredRun]:
     """Open run folders, each once. A folder may also hold several directly, as `--seeds` and `study` write them."""
     runs = []
     for folder in folders:
         inside = [] if (folder / RESULTS).exists() else sorted(folder.glob(f"*/{RESULTS}"))
-        runs += [Run(file.parent) for file in inside] or [Run(folder)]
+        runs += [StoredRun(file.parent) for file in inside] or [StoredRun(folder)]
     return list({run.folder.resolve(): run for run in runs}.values())

@@ -14,7 +14,7 @@ from filelock import FileLock, Timeout
 
 from reports.statistics.scores import Estimate, on_shared_examples
 from reports.store.results import Difference, Failure, MethodResult, Results, default_baseline, read_results
-from reports.store.run import MODELS, PREDICTIONS, RESULTS, UNRELEASED, USERS, Run
+from reports.store.run import MODELS, PREDICTIONS, RESULTS, UNRELEASED, USERS, StoredRun
 from silo_core.errors import InputError
 from silo_core.runtime.progress import notice
 from silo_core.storage.files import PARTIAL, atomic, private_folder, remove_partial, write_text
@@ -95,7 +95,7 @@ class RunFolder:
         if stored := stored_results(path):
             self.results.failures = stored.failures
         if stored and stored.methods:
-            run = Run(path)
+            run = StoredRun(path)
             self.results.methods = stored.methods
             self._predictions = run.predictions
             # Keep the stored costs, and take the columns that describe the users from this run.
@@ -136,7 +136,7 @@ class RunFolder:
         self.results.failures.append(failure)
         self._write_results()
 
-    def finish(self, order: list[str]) -> Run:
+    def finish(self, order: list[str]) -> StoredRun:
         """Put the methods in this order, store their intervals and differences, and return the run."""
         methods = self.results.methods
         methods.sort(key=lambda method: order.index(method.name) if method.name in order else -1)
@@ -154,7 +154,7 @@ class RunFolder:
                 )
                 method.difference = Difference(baseline=baseline, **gap.figures())
         self._write_results()
-        return Run(self.path)
+        return StoredRun(self.path)
 
     def _forget_failure(self, name: str) -> None:
         self.results.failures = [failure for failure in self.results.failures if failure.name != name]

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
-from reports.store.audit import Estimate, Leak, LeakPoint, MeasuredEpsilon, Membership, UpdateLeaks
+from reports.store.audit import AuditEstimate, Leak, LeakPoint, MeasuredEpsilon, Membership, UpdateLeaks
 from reports.store.results import MethodResult, Results
 from reports.tables import Table
 from reports.units import Units, counted, with_interval
@@ -125,7 +125,7 @@ def _point_cells(point: LeakPoint) -> list[str]:
     return [example_counts(point), f"{point.users:,}", _cell(point.found), _cell(point.control)]
 
 
-def _cell(estimate: Estimate) -> str:
+def _cell(estimate: AuditEstimate) -> str:
     return with_interval(estimate.value, estimate.ci95)
 
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from reports.analysis.comparison import Comparison
 from reports.analysis.obstacles import Obstacle
 
-PROGRAM = "python -m benchmarks "
+PROGRAM = "silobench "
 HEADLINES = {
     "synthetic": "A demonstration on synthetic data, which decides nothing",
     "one user": "Nothing to decide: one user is no federation",

@@ -37,7 +37,7 @@ def decide(cli, monkeypatch):
 
 def test_only_the_finalists_are_scored_on_other_users_and_the_report_is_updated(run, cli):
     first = run(users=3)
-    assert "python -m benchmarks decide run" in cli("report", "run", "--out", "table.md")[1]
+    assert "silobench decide run" in cli("report", "run", "--out", "table.md")[1]
     status, out, _ = cli("decide", "run", "--json")
     found, second = json.loads(out), benchmarks.Run("run/second-look")
     assert status == 0 and list(second.table["method"]) == list(found["finalists"].values()) == METHODS[1:]
@@ -60,7 +60,7 @@ def test_the_largest_users_alone_get_no_second_look_and_the_verdict_offers_all_e
     first = run(max_test_examples=5)
     gain = 100 * (first.table["user_mean"][2] - first.table["user_mean"][1])
     assert decide("run", "--margin", round(gain))["look"] == "first" and not (first.folder / "second-look").exists()
-    command = cli("report", "run", "--out", "table.md")[1].partition("python -m benchmarks ")[2].splitlines()[0]
+    command = cli("report", "run", "--out", "table.md")[1].partition("silobench ")[2].splitlines()[0]
     assert cli(*command.split(), "--out=all")[0] == 0
     assert benchmarks.Run("all").results["data"]["test_examples"] == 20 * 20 + 25 * 5
     assert benchmarks.Run("all").results["margin"] == round(gain)

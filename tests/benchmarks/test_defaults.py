@@ -49,9 +49,7 @@ def test_the_bounds_train_the_model_of_the_presets_federated_method(task, preset
         assert model in options.model and options.frozen == frozen
 
 
-@pytest.mark.parametrize(
-    "task", ["own", *(name for name, task in catalog.tasks().items() if task.kind.target == "class")]
-)
+@pytest.mark.parametrize("task", ["own", *(name for name, task in catalog.tasks().items() if task.kind.has_classes)])
 def test_a_line_up_has_both_sides_on_one_model_with_the_same_examples_and_one_under_dp(task, tmp_path):
     settings = settings_of(table(tmp_path / "a.csv", [4, 4]) if task == "own" else task)
     options = {variant.name: settings.options(variant) for variant in settings.variants}

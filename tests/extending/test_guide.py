@@ -26,7 +26,7 @@ def example(cli, monkeypatch):
         Path(f"{name}.py").write_text(code)
         monkeypatch.syspath_prepend(Path.cwd())
         sys.modules.pop(name, None)
-        status, _, errors = cli(*shlex.split(command.removeprefix("python -m "))[1:], *more)
+        status, _, errors = cli(*shlex.split(command)[1:], *more)
         assert status == 0, errors
         return silobench.Run(f"runs/{name}")
 

@@ -174,7 +174,7 @@ def test_without_data_a_quick_training_says_synthetic_everywhere(cli, tiny_guard
 @pytest.mark.parametrize("action", [["eval"], ["scan", "x"], ["rewrite", "x"], ["serve"]])
 def test_without_a_model_the_command_that_makes_one_is_named(cli, empty_cache, action):
     status, _, said = cli("guard", *action)
-    assert status == 2 and "`python -m benchmarks guard train`" in said
+    assert status == 2 and "`silobench guard train`" in said
 
 
 @pytest.mark.parametrize(

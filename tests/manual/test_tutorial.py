@@ -44,8 +44,8 @@ def test_the_tutorial_is_true(cli, capsys, real_model, empty_cache):
     real_model("all-MiniLM-L6-v2"), real_model("SmolLM2-135M-Instruct")
     output = ""
     for language, block in re.findall(r"```(\w+)\n(.*?)```", PAGE, re.DOTALL):
-        if language == "sh" and block.startswith("python -m benchmarks "):
-            status, output, errors = cli(*shlex.split(block)[3:])
+        if language == "sh" and block.startswith("silobench "):
+            status, output, errors = cli(*shlex.split(block)[1:])
             assert status == 0, errors
         elif language == "sh":
             program, script = shlex.split(block)

@@ -106,7 +106,7 @@ def test_the_verdict_gives_the_next_command_and_warns_of_seen_texts(tmp_path):
     run = runs.write(tmp_path, {"icl": ("few-shot", "local", 0.7), "fl": ("fedavg", "federated", 0.62)}, 60)
     said = words(run, unused_users=600, unused_examples=3000, seen_test_examples=90)
     # 600 users' 1e11 FLOPs each, at 8e10 a second.
-    assert "python -m benchmarks decide 'my run'" in said
+    assert "silobench decide 'my run'" in said
     assert "30% of the test inputs were seen in training" in said and "icl sends nothing" in said
     assert "seen in training" not in words(run, seen_test_examples=9)
 

@@ -77,7 +77,7 @@ def test_a_few_unseen_inputs_decide_nothing_unless_repeats_are_legitimate(cli):
 def test_a_second_look_with_enough_unseen_inputs_decides_on_those(cli):
     data = forms(lambda text, n: f"{text} {tweets.in_letters(str(n))}" if n % 7 < 2 else text, rows=2400)
     found = benchmarks.run(data, methods=METHODS, users=4, out="run")
-    assert found.decision["obstacle"] == "seen" and "python -m benchmarks decide run" in said(cli, found)
+    assert found.decision["obstacle"] == "seen" and "silobench decide run" in said(cli, found)
     cli("decide", "run")
     decision, second = benchmarks.Run("run").decision, benchmarks.Run("run/second-look").predictions
     assert (decision["decision"], decision["inputs"]) == ("federate", "unseen")

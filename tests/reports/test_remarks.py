@@ -4,7 +4,7 @@ import json
 
 from reports.analysis.comparison import Comparison
 from reports.render import plain
-from reports.store.run import Run
+from reports.store.run import StoredRun
 from tests.support import runs
 
 
@@ -14,7 +14,7 @@ def edited(run, **fields_by_name):
     for result in content["methods"]:
         result |= fields_by_name.get(result["name"], {})
     file.write_text(json.dumps(content))
-    return Run(run.folder)
+    return StoredRun(run.folder)
 
 
 def printed(*joined):

@@ -8,7 +8,7 @@ import pytest
 
 import benchmarks
 from reports.analysis.comparison import Comparison
-from reports.store.run import Run
+from reports.store.run import StoredRun
 from tests.support import reviews, runs
 from tests.support.command_line import output_of
 
@@ -28,7 +28,7 @@ def test_pseudonyms_follow_from_a_secret_that_stays_in_the_run_folder(tmp_path):
     assert sorted(first) == sorted(second) and (first == second).mean() < 0.5
 
     shutil.move(tmp_path / "a", tmp_path / "moved")
-    assert Comparison([Run("moved")]).pseudonyms.equals(first)
+    assert Comparison([StoredRun("moved")]).pseudonyms.equals(first)
     output_of("report", "moved")
     key = (tmp_path / "moved/pseudonyms.key").read_bytes().strip()
     holders = [file.name for file in (tmp_path / "moved").rglob("*.*") if key in file.read_bytes()]

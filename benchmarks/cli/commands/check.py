@@ -18,10 +18,10 @@ def declare(parser: Parser) -> None:
 def main(arguments: Namespace) -> int:
     """Print the differences from the expected table. Return 0 if the run is as expected, and otherwise 1."""
     from reports.analysis import regression
-    from reports.store.run import Run
+    from reports.store.run import StoredRun
     from reports.tables import markdown
 
-    run, path = Run(arguments.run), Path(arguments.against).expanduser()
+    run, path = StoredRun(arguments.run), Path(arguments.against).expanduser()
     if arguments.update:
         regression.update(run, path)
     table, as_expected = regression.compare(run, path, _defaults)

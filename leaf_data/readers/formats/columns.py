@@ -8,7 +8,7 @@ from typing import Any
 
 from leaf_data.readers.formats.files import DataFile
 from leaf_data.readers.formats.rows import each_row, key
-from leaf_data.readers.formats.tables import Table, tables
+from leaf_data.readers.formats.tables import DataTable, tables
 from silo_core.errors import InputError, listed, quoted
 from silo_core.metrics.numbers import is_count
 
@@ -48,7 +48,7 @@ def recogniser(roles: Mapping[str, Role]) -> Callable[[Sequence[str]], int]:
     return count
 
 
-def assign(table: Table, roles: Mapping[str, Role]) -> dict[str, int]:
+def assign(table: DataTable, roles: Mapping[str, Role]) -> dict[str, int]:
     """Return the index of each role's column. Roles with a single name choose first, and a column gets one role.
 
     The error names every role that has no column, or several.

@@ -25,7 +25,7 @@ def outline(fields: Iterable[pa.Field]) -> dict[str, Any]:
     return {field.name: outline(field.type) if pa.types.is_struct(field.type) else None for field in fields}
 
 
-class Row(Sequence[Any]):
+class RecordCells(Sequence[Any]):
     """A record viewed as a list of cells. They are looked up on demand, since records can have thousands of keys."""
 
     def __init__(self, record: dict[str, Any], columns: list[Keys]) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 
 from leaf_data import limits
 from leaf_data.readers.formats.delimited import BAD_QUOTES, BadlyQuoted
-from leaf_data.readers.formats.tables import Table
+from leaf_data.readers.formats.tables import DataTable
 from silo_core.errors import InputError
 
 Skip = Callable[[str, int], None]
@@ -30,7 +30,7 @@ def key(name: str) -> str:
 
 
 def each_row(
-    table: Table,
+    table: DataTable,
     indices: Mapping[str, int],
     add: Callable[..., None],
     skip: Skip | None = None,
@@ -92,7 +92,7 @@ def _is_total(cells: Sequence[Any], values: Mapping[str, Any], users: set[Any]) 
 class _Header:
     """A table's header, for recognising rows that repeat it."""
 
-    def __init__(self, table: Table, indices: Mapping[str, int], usual_names: Mapping[str, Sequence[str]]) -> None:
+    def __init__(self, table: DataTable, indices: Mapping[str, int], usual_names: Mapping[str, Sequence[str]]) -> None:
         self._table = table
         self._header_keys = {role: key(table.columns[index]) for role, index in indices.items()}
         self._names = {role: {name, *map(key, usual_names.get(role, ()))} for role, name in self._header_keys.items()}
@@ -119,7 +119,7 @@ class _Header:
 class _ShapeChecker:
     """A check on the width of rows. In delimited text, a stray delimiter or quote shifts values between columns."""
 
-    def __init__(self, table: Table, indices: Mapping[str, int]) -> None:
+    def __init__(self, table: DataTable, indices: Mapping[str, int]) -> None:
         self._table = table
         self._user = indices.get("user")
         self._width, self._needed = len(table.columns), max(indices.values()) + 1

@@ -29,7 +29,7 @@ OWN_METADATA = b"silobench"
 
 
 @dataclass(frozen=True)
-class Table:
+class DataTable:
     """The column names and numbered rows of one file or sheet. `rows` can be iterated only once."""
 
     shown: str
@@ -67,7 +67,7 @@ class Table:
         return InputError(f"{self.shown}, {self.unit} {number}: {str(fault).rstrip('.')}.")
 
 
-def tables(file: DataFile, recognise: Recognise) -> Iterator[Table]:
+def tables(file: DataFile, recognise: Recognise) -> Iterator[DataTable]:
     """Yield the file's table, or one for each visible sheet, with the columns that its folders' names hold."""
     for table in _tables_in(file, recognise):
         cells: dict[str, str | None] = {}
@@ -83,7 +83,7 @@ def tables(file: DataFile, recognise: Recognise) -> Iterator[Table]:
         yield table
 
 
-def _with_cells(table: Table, more: list[str | None]) -> Rows:
+def _with_cells(table: DataTable, more: list[str | None]) -> Rows:
     width = len(table.columns)
     for number, cells in table.rows:
         if table.is_delimited and (len(cells) < width or isinstance(cells, delimited.BadlyQuoted)):
@@ -93,7 +93,7 @@ def _with_cells(table: Table, more: list[str | None]) -> Rows:
             yield number, [*own[:width], *(value or "" for value in more), *own[width:]]
 
 
-def _tables_in(file: DataFile, recognise: Recognise) -> Iterator[Table]:
+def _tables_in(file: DataFile, recognise: Recognise) -> Iterator[DataTable]:
     """Yield the tables as the file has them. The content decides the format, as names can be wrong."""
     head = file.read(64)
     without_bom = head.replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xff\xfe")
@@ -108,7 +108,9 @@ def _tables_in(file: DataFile, recognise: Recognise) -> Iterator[Table]:
         yield _json_table(file)
     else:
         columns, rows = _split_at_header(delimited.rows(file, recognise), recognise)
-        yield Table(file.shown, "line", columns, rows, side_of(file), encoding=encoding_used(file), is_delimited=True)
+        yield DataTable(
+            file.shown, "line", columns, rows, side_of(file), encoding=encoding_used(file), is_delimited=True
+        )
 
 
 def _split_at_header(rows: Rows, recognise: Recognise) -> tuple[list[str], Rows]:
@@ -129,7 +131,7 @@ def _split_at_header(rows: Rows, recognise: Recognise) -> tuple[list[str], Rows]
     return names[header], chain(top[header + 1 :], rows)
 
 
-def _json_table(file: DataFile) -> Table:
+def _json_table(file: DataFile) -> DataTable:
     """Return the table of a JSON file. JSON Lines are read twice, since any record may introduce a key."""
     top = list(islice(json_text.values(file), 2))
     record_list = records_in(top[0][1]) if len(top) == 1 else None
@@ -145,10 +147,10 @@ def _json_table(file: DataFile) -> Table:
         found.update(nesting.paths(record))
         count += 1
     paths = list(found)
-    rows = ((number, nesting.Row(record, paths)) for number, record in records())
+    rows = ((number, nesting.RecordCells(record, paths)) for number, record in records())
     names = list(map(".".join, paths))
     rare = frozenset(".".join(path) for path in paths if found[path] < count / 2)
-    return Table(file.shown, unit, names, rows, side_of(file), encoding=encoding_used(file), rare_columns=rare)
+    return DataTable(file.shown, unit, names, rows, side_of(file), encoding=encoding_used(file), rare_columns=rare)
 
 
 def records_in(value: Any) -> list[Any] | None:
@@ -169,7 +171,7 @@ def records_in(value: Any) -> list[Any] | None:
     return None
 
 
-def _arrow_table(file: DataFile) -> Table:
+def _arrow_table(file: DataFile) -> DataTable:
     schema, batches = arrow_tables.opened(file)
     paths, classes = list(nesting.paths(nesting.outline(schema))), arrow_tables.class_names(schema)
     records = (
@@ -177,11 +179,11 @@ def _arrow_table(file: DataFile) -> Table:
         for batch in batches()
         for record in batch.to_pylist()
     )
-    return Table(
+    return DataTable(
         file.shown,
         "row",
         list(map(".".join, paths)),
-        enumerate((nesting.Row(record, paths) for record in records), 1),
+        enumerate((nesting.RecordCells(record, paths) for record in records), 1),
         side_of(file),
         orders=classes | arrow_tables.ordered_categories(schema, batches),
         numbered=frozenset(classes),
@@ -189,9 +191,9 @@ def _arrow_table(file: DataFile) -> Table:
     )
 
 
-def _sheets(file: DataFile, recognise: Recognise) -> Iterator[Table]:
+def _sheets(file: DataFile, recognise: Recognise) -> Iterator[DataTable]:
     visible, hidden = workbooks.read(file)
     for name, rows in visible.items():
         columns, below = _split_at_header(iter(rows), recognise)
         side = side_of(file) if side_in(name) is None else side_in(name)
-        yield Table(f"{file.shown}, sheet {name}", "row", columns, below, side, sheet=name, hidden_sheets=hidden)
+        yield DataTable(f"{file.shown}, sheet {name}", "row", columns, below, side, sheet=name, hidden_sheets=hidden)

@@ -33,7 +33,7 @@ def inputs(targets: Targets, user: str, values: Iterable[Any], passages: Iterabl
         raise InputError(
             f"Give a passage for each input. There are {len(values):,} inputs and {len(contexts):,} passages."
         )
-    if contexts is not None and (targets.kind.inputs == "image" or targets.kind.target == "word"):
+    if contexts is not None and (targets.kind.inputs == "image" or targets.kind.target == "next-word"):
         raise InputError(f"A model of a {targets.kind} task reads no passages. Leave them out.")
     user = encodable(user)
     if targets.kind.inputs == "image":
@@ -75,7 +75,7 @@ def history(
 ) -> list[Row]:
     """Return a row for each of a user's examples."""
     rows = inputs(targets, user, values, passages)
-    if targets.kind.target == "word":
+    if targets.kind.target == "next-word":
         return [row | cut for row in rows if (cut := next_word.cut(row["text"]))]
     given = [] if labels is None else _with_class_names(_one_for_each(labels, "labels"), labels)
     if len(given) != len(rows):
@@ -108,7 +108,7 @@ def _plain(value: Any) -> Any:
 def as_label(value: Any, targets: Targets) -> str:
     """Return a label as the task spells it. Raise `InputError` if it is none of the classes, or is off their scale."""
     value = _plain(value)
-    if targets.kind.labels == "several":
+    if targets.kind.target == "multi-label":
         return joined(_class(name, targets) for name in listed_labels(value, targets.classes))
     if not targets.classes:
         if answer := _text(value[0] if isinstance(value, list) and value else value):
@@ -116,9 +116,9 @@ def as_label(value: Any, targets: Targets) -> str:
         raise InputError("An example has no answer. Leave such examples out.")
     text = " ".join(visible(text_of(value)).split())
     scale = Scale(tuple(targets.classes))
-    if targets.kind.labels == "ordered" and scale.is_numeric:
+    if targets.kind.target == "ordinal" and scale.is_numeric:
         text = on_scale(text, scale)
-    if targets.kind.labels == "ordered" and (nearest := scale.nearest([text])[0]):
+    if targets.kind.target == "ordinal" and (nearest := scale.nearest([text])[0]):
         # The classes may be rounded ratings, so an exact one can lie half a step beyond the first or the last.
         rating, levels = scale.values([text])[0], scale.levels
         margin = min(np.diff(levels), default=0) * (0.5 + 1e-9)

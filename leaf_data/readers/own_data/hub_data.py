@@ -51,7 +51,7 @@ def fetch(address: str, *, offline: bool) -> tuple[str, Path]:
         if not (folder / _LISTING).is_file():
             raise InputError(
                 f"{address} is not in Silobench's cache. Leave --offline out once, or download it with "
-                f"`python -m benchmarks data info {address}`."
+                f"`silobench data info {address}`."
             )
         return name, folder
     try:

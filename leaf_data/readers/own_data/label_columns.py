@@ -72,7 +72,7 @@ class LabelColumns:
     """A reader of rows with one column for each class. In a multi-label task, the cells may name labels instead."""
 
     def __init__(self, writer: CorpusWriter) -> None:
-        self._writer, self._several = writer, writer.kind.labels == "several"
+        self._writer, self._several = writer, writer.kind.target == "multi-label"
         self._first_mark: str | None = None
         self._first_name: str | None = None
 

@@ -14,7 +14,7 @@ from leaf_data.readers.formats.columns import Role, assign, recogniser
 from leaf_data.readers.formats.files import DataFile
 from leaf_data.readers.formats.rows import Skip, each_row, key
 from leaf_data.readers.formats.sides import side_in
-from leaf_data.readers.formats.tables import Rows, Table, tables
+from leaf_data.readers.formats.tables import DataTable, Rows, tables
 from leaf_data.readers.own_data import times
 from leaf_data.readers.own_data.label_columns import class_names, label_columns
 from leaf_data.readers.own_data.row_reader import ATTRIBUTE, CLASS
@@ -40,7 +40,7 @@ class Layout:
     """A table, with the index of each role's column."""
 
     file: DataFile
-    table: Table
+    table: DataTable
     indices: dict[str, int]
     names_images: bool
     """Whether the input column holds paths of images."""
@@ -102,7 +102,7 @@ class UnusableWorkbook(InputError):
 def layouts(file: DataFile, roles: dict[str, Role], kind: Kind, warn: Callable[[str], None]) -> list[Layout]:
     """Return the layout of the file's table, or of each sheet of a workbook that holds data."""
     found = []
-    rejected: list[tuple[Table, InputError]] = []
+    rejected: list[tuple[DataTable, InputError]] = []
     for table in tables(file, recogniser(roles)):
         try:
             found.append(_layout(file, table, roles, kind))
@@ -119,12 +119,12 @@ def layouts(file: DataFile, roles: dict[str, Role], kind: Kind, warn: Callable[[
     return kept
 
 
-def _layout(file: DataFile, table: Table, roles: dict[str, Role], kind: Kind) -> Layout:
+def _layout(file: DataFile, table: DataTable, roles: dict[str, Role], kind: Kind) -> Layout:
     """Find the table's columns. Its first rows show whether the inputs are paths of images."""
     top = list(islice(table.rows, _SAMPLE_ROWS))
     table = replace(table, rows=chain(top, table.rows))
     image_columns = []
-    for index in range(min(len(table.columns), _SAMPLE_COLUMNS)) if kind.target == "class" else ():
+    for index in range(min(len(table.columns), _SAMPLE_COLUMNS)) if kind.has_classes else ():
         filled = [cells[index] for _, cells in top if index < len(cells) and cells[index]]
         if sum(map(image_readers.is_image_name, filled)) > 0.8 * len(filled):
             image_columns.append(index)
@@ -141,7 +141,7 @@ def _layout(file: DataFile, table: Table, roles: dict[str, Role], kind: Kind) ->
     return Layout(file, table, indices, indices["text"] in image_columns, spread, _time_columns(table, top, indices))
 
 
-def _time_columns(table: Table, top: Sequence[tuple[int, Sequence[Any]]], indices: dict[str, int]) -> list[int]:
+def _time_columns(table: DataTable, top: Sequence[tuple[int, Sequence[Any]]], indices: dict[str, int]) -> list[int]:
     """Return a layout's `time_columns`, judged by the first rows. A column that is empty there may have dates."""
     dates, clocks, empty = [], [], []
     for index in named_like_times(table, indices):
@@ -155,14 +155,14 @@ def _time_columns(table: Table, top: Sequence[tuple[int, Sequence[Any]]], indice
     return dates[:1] + clocks[:1] if dates else empty[:1]
 
 
-def named_like_times(table: Table, indices: dict[str, int]) -> list[int]:
+def named_like_times(table: DataTable, indices: dict[str, int]) -> list[int]:
     """Return the columns without a role that have a usual name for times, in the order of those names."""
     ranks = {key(name): rank for rank, name in enumerate(USUAL_NAMES["time"])}
     found = [index for index, name in enumerate(table.columns) if key(name) in ranks and index not in indices.values()]
     return sorted(found, key=lambda index: ranks[key(table.columns[index])])
 
 
-def _with_label_columns(roles: dict[str, Role], table: Table, kind: Kind) -> tuple[dict[str, Role], str | None]:
+def _with_label_columns(roles: dict[str, Role], table: DataTable, kind: Kind) -> tuple[dict[str, Role], str | None]:
     """If --label-column names several columns, return roles with one for each class, and that option's value."""
     if "label" not in roles or len(roles["label"].names) > 1:
         return roles, None
@@ -171,10 +171,10 @@ def _with_label_columns(roles: dict[str, Role], table: Table, kind: Kind) -> tup
     columns = label_columns(named, table.columns, others)
     if columns is None:
         return roles, None
-    if len(columns) == 1 and kind.labels != "several":
+    if len(columns) == 1 and kind.target != "multi-label":
         return rest | {"label": replace(roles["label"], names=columns)}, None
-    if kind.target != "class":
-        raise InputError(f"--kind {kind.flag} takes one label column, and {quoted(named)} names {len(columns)}.")
+    if not kind.has_classes:
+        raise InputError(f"--kind {kind.target} takes one label column, and {quoted(named)} names {len(columns)}.")
     if len(columns) > limits.CLASSES:
         raise InputError(
             f"--label-column names {len(columns):,} columns, above the limit of {limits.CLASSES:,} classes."
@@ -194,7 +194,7 @@ def _data_sheets(sheets: list[Layout], kind: Kind, warn: Callable[[str], None]) 
 
     def is_legend(sheet: Layout) -> bool:
         """Return whether the sheet lists each label once, as a key to the classes does."""
-        if kind.target != "class" or "label" not in sheet.indices:
+        if not kind.has_classes or "label" not in sheet.indices:
             return False
         own, index = rows[sheet.table.sheet], sheet.indices["label"]
         return len({tuple(cells[index : index + 1]) for _, cells in own}) == len(own)
@@ -220,9 +220,9 @@ def roles_for(options: DataOptions, kind: Kind) -> dict[str, Role]:
     """Return the columns to look for, given the kind of task and the options that name columns."""
     is_required = {"user": False, "text": True, "label": True, "context": False, "split": False, "time": False}
     is_by_time = options.time_column not in {None, "", "none"}
-    unused = {"label": kind.target == "word", "time": not is_by_time, "split": is_by_time}
+    unused = {"label": kind.target == "next-word", "time": not is_by_time, "split": is_by_time}
     # For classes a context is read only if it is named, since a column of that name may be for something else.
-    unused["context"] = kind.target == "word" or (kind.target == "class" and not options.context_column)
+    unused["context"] = kind.target == "next-word" or (kind.has_classes and not options.context_column)
     if options.group_column and is_by_time:
         raise InputError("--group-column and --time-column each decide the split. Leave one out.")
     roles = {}

@@ -23,7 +23,7 @@ from leaf_data.readers.own_data.row_reader import RowReader
 from leaf_data.readers.own_data.table_reader import note_encoding, read_tables
 from silo_core.errors import InputError, listed, quoted
 
-_KINDS = {kind.flag: kind for kind in Kind if kind.inputs == "text"}
+_KINDS = {kind.target: kind for kind in Kind if kind.inputs == "text"}
 _DOCUMENTATION = ("readme", "license", "licence", "dataset_info")
 
 

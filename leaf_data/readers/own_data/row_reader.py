@@ -72,8 +72,8 @@ class RowReader:
         if marks := {role.removeprefix(CLASS): rest.pop(role) for role in list(rest) if role.startswith(CLASS)}:
             answers = self._for_later(self._label_columns.marks(marks))
         else:
-            answers = self._for_later(parsed(label)) if writer.kind.labels == "several" else self._answers(label)
-        if text and not (is_image or self.find_image) and writer.kind.target == "class":
+            answers = self._for_later(parsed(label)) if writer.kind.target == "multi-label" else self._answers(label)
+        if text and not (is_image or self.find_image) and writer.kind.has_classes:
             text = with_context(text, cleaned(rest.pop("context", None)))
         required = {"text": text, "user": user, "label": answers}
         if empty := [role for role, value in required.items() if not value]:
@@ -94,7 +94,7 @@ class RowReader:
             more["group"] = group_key(group)
         if private:
             more["attributes"] = packed(private)
-        if (is_image or self.find_image) and (writer.kind.labels != "one" or "context" in rest):
+        if (is_image or self.find_image) and (not writer.kind.has_plain_labels or "context" in rest):
             raise InputError(f"the input is an image, and {_NEEDING_TEXT} need texts")
         if is_image:
             writer.kind = Kind.IMAGE_CLASS
@@ -102,9 +102,9 @@ class RowReader:
         elif self.find_image:
             writer.kind = Kind.IMAGE_CLASS
             image_readers.add_file(writer, self.find_image(text), (user, answers[0], None), **more)
-        elif writer.kind.target == "word":
+        elif writer.kind.target == "next-word":
             next_word.add_text(writer, user, text, **more)
-        elif writer.kind.target == "text":
+        elif writer.kind.target == "answer":
             writer.add(user, text, answers[0], answers=answers, **more)
         else:
             writer.add(user, text, answers[0], **more)
@@ -130,20 +130,20 @@ class RowReader:
     def _answers(self, label: Any) -> list[str]:
         """Return the accepted answers in a label's cell, or in a row's list of labels. An empty cell has none."""
         kind = self.writer.kind
-        if kind.labels == "several":
+        if kind.target == "multi-label":
             names = [name.replace(SEPARATOR, "/") for name in label if len(label) > 1 or label_key(name) != "none"]
             return [joined(self._labels.get(name) or self._new_label(name) for name in names)]
-        if kind.target == "class":
+        if kind.has_classes:
             if isinstance(label, list) and len(label) > 1:
                 raise InputError(
                     f"expected one value, not {quoted(label)}. For a list of labels, or a vector of 1 and 0, give "
                     "--kind multi-label"
                 )
             written = visible(text_of(label))
-            if kind.labels == "ordered" and number_in(written) is not None:
+            if kind.target == "ordinal" and number_in(written) is not None:
                 return [written]
             return [self._labels.get(written) or self._new_label(written)] if written else []
-        if kind.target == "word":
+        if kind.target == "next-word":
             return ["the next word"]  # a stand-in: the real label is cut from the text
         label = label.get("text") if isinstance(label, dict) else label  # as SQuAD's are on the hub
         answers = label if isinstance(label, list) else [label]
@@ -156,7 +156,7 @@ class RowReader:
         label = label[:-2] if label.endswith(".0") and label[:-2].lstrip("-").isdecimal() else label
         self._labels[written] = label
         self.writer.merges_labels = True
-        if not (self.writer.kind.labels == "ordered" and has_number(label)):  # those are rounded to a few levels
+        if not (self.writer.kind.target == "ordinal" and has_number(label)):  # those are rounded to a few levels
             self._classes.add(label_key(label))
         _check_limit(len(self._classes))
         return label

@@ -14,7 +14,7 @@ from leaf_data.readers.formats import arrow_tables, saved_datasets
 from leaf_data.readers.formats.files import MIXED, DataFile
 from leaf_data.readers.formats.rows import key
 from leaf_data.readers.formats.sides import side_in
-from leaf_data.readers.formats.tables import Rows, Table
+from leaf_data.readers.formats.tables import DataTable, Rows
 from leaf_data.readers.formats.text import encoding_used
 from leaf_data.readers.own_data.layouts import Layout, all_layouts, named_like_times, roles_for
 from leaf_data.readers.own_data.row_reader import CLASS, RowReader
@@ -53,7 +53,7 @@ def read_tables(tabular: list[DataFile], files: list[DataFile], options: DataOpt
         writer.warn(note)
 
 
-def _with_class_names(table: Table, index: int, names: list[str]) -> Table:
+def _with_class_names(table: DataTable, index: int, names: list[str]) -> DataTable:
     """Return the table with the names of the classes in place of their numbers in the column at `index`."""
 
     def rows() -> Rows:

@@ -83,7 +83,7 @@ class HeadRetrieval(_Retrieval):
     def guess(self, start: Tensor, update: Tensor, examples: int) -> Floats:
         """Return the share of each candidate that lies in the space of the update's rows."""
         rows = np.column_stack([part.cpu().double().numpy() for part in self._head.named(update).values()])
-        if self._head.kind.labels != "several":
+        if self._head.kind.target != "multi-label":
             rows -= rows.mean(axis=0)  # under a softmax the rows add up to zero, but for rounding
         return np.asarray(np.square(self._candidates @ row_space(rows @ self._whitening)).sum(axis=1))
 

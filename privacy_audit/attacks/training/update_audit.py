@@ -18,7 +18,7 @@ from privacy_audit.attacks.training.choice import attacks_on
 from privacy_audit.attacks.training.observations import Observation
 from privacy_audit.attacks.training.replay import Replay
 from privacy_audit.attacks.training.update_attack import UpdateAttack
-from reports.store.audit import Estimate, Leak, LeakPoint, Recovered, UpdateLeaks
+from reports.store.audit import AuditEstimate, Leak, LeakPoint, Recovered, UpdateLeaks
 from silo_core.context import Context
 
 _SHOWN = 12
@@ -108,7 +108,7 @@ def _curves(
     return dict(curves)
 
 
-def mean_share(values: Sequence[float]) -> Estimate:
+def mean_share(values: Sequence[float]) -> AuditEstimate:
     """Return the mean of the users' values, with Clopper and Pearson's interval.
 
     A bootstrap would give no width where every user has 1. For values between 0 and 1 the interval is a little wide.
@@ -116,7 +116,7 @@ def mean_share(values: Sequence[float]) -> Estimate:
     hits, misses = sum(values), len(values) - sum(values)
     low = beta.ppf(0.025, hits, misses + 1) if hits > 0 else 0.0
     high = beta.ppf(0.975, hits + 1, misses) if misses > 0 else 1.0
-    return Estimate(value=hits / len(values), ci95=(float(low), float(high)))
+    return AuditEstimate(value=hits / len(values), ci95=(float(low), float(high)))
 
 
 def _recovered(attacks: Sequence[UpdateAttack[Any]], guesses: Sequence[Any], truth: Examples) -> Recovered:

@@ -62,11 +62,11 @@ def _audit_run(arguments: Namespace, folder: Path, out: Path, data: DataOptions,
     from privacy_audit.report import page
     from reports.analysis.comparison import Comparison
     from reports.render.page import write_page_of
-    from reports.store.run import Run, results_of
+    from reports.store.run import StoredRun, results_of
 
     methods = [name.strip() for name in arguments.methods.split(",")] if arguments.methods else None
     flags = {name: getattr(arguments, name) for name in ("updates", "canaries", "offline", "trust_code")}
-    run, request = Run(folder), run_audit.Request(methods=methods, **flags)
+    run, request = StoredRun(folder), run_audit.AuditRequest(methods=methods, **flags)
     run_audit.earlier_audit(run, out, request.is_of_training)  # whatever it refuses is refused before the long work
     audit = run_audit.of_run(run, data, options, request)
     audit = run_audit.joined(audit, run_audit.earlier_audit(run, out, request.is_of_training), run, arguments.examples)

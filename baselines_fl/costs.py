@@ -16,7 +16,7 @@ from leaf_data.access import Access
 from leaf_data.examples import Examples
 from leaf_data.federation.federation import Cap
 from silo_core.costs import UserCosts, added, by_user, user_costs
-from silo_core.runtime.clock import untimed
+from silo_core.runtime.progress import untimed
 
 SAMPLE = 16
 """On so many examples, the cost of one is measured."""

@@ -6,7 +6,7 @@ resumes from the last v. Here the offset v - w is kept, since a user may sit out
 
 import torch
 
-from baselines_fl.client.turn import Turn
+from baselines_fl.client.trainer import Turn
 
 
 class Ditto:

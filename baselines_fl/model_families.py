@@ -80,7 +80,7 @@ FAMILIES = [
     ModelFamily("lstm", TEXT_CLASSIFICATION, "lstm:build", ghost_clipping=True),
     ModelFamily("lstm", {Kind.NEXT_WORD}, "next_word:build", public_model="vocabulary"),
     ModelFamily("cnn", {Kind.IMAGE_CLASS}, "images:build_cnn"),
-    ModelFamily("cnn", {Kind.TEXT_ANSWER}, "span_cnn:build"),
+    ModelFamily("cnn", {Kind.TEXT_ANSWER}, "spans:build"),
     _pretrained("transformer", TEXT_CLASSIFICATION, "transformer:build_classifier"),
     _pretrained("transformer", {Kind.TEXT_ANSWER}, "transformer:build_spans"),
     _pretrained("timm", {Kind.IMAGE_CLASS}, "images:build_pretrained"),

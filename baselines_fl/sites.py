@@ -11,9 +11,8 @@ import numpy as np
 from torch import Tensor
 
 from baselines_fl import costs, trials
-from baselines_fl.client.fine_tuning import FineTuning
-from baselines_fl.client.records import to_flat
-from baselines_fl.client.trainer import Trainer, round_sizes
+from baselines_fl.client.client_app import to_flat
+from baselines_fl.client.trainer import FineTuning, Trainer, round_sizes
 from baselines_fl.config.job import Job, training_view
 from baselines_fl.config.options import FedAvgOptions, SumOptions
 from baselines_fl.costs import Training
@@ -26,8 +25,8 @@ from baselines_fl.server.round_runner import assign_roles
 from baselines_fl.server.secure_round import secure_warnings
 from baselines_fl.server.server_app import TrainingResult, serve
 from baselines_fl.server.usage import UsageCounts
-from baselines_fl.steps import accounting, class_selection, poison
-from baselines_fl.steps.clipping import Clipping
+from baselines_fl.steps import accounting, attacks, class_selection
+from baselines_fl.steps.differential_privacy import Clipping
 from baselines_fl.steps.pipeline import Pipeline
 from baselines_fl.trained_model import TrainedModel, Watch, user_key
 from leaf_data.access import Access
@@ -35,9 +34,9 @@ from leaf_data.examples import Examples
 from leaf_data.federation.federation import Federation
 from silo_core.context import Context
 from silo_core.metrics.metrics import Floats
-from silo_core.runtime.clock import untimed
+from silo_core.runtime.progress import untimed
+from silo_core.storage.cache import scratch
 from silo_core.storage.checkpoints import Checkpoint
-from silo_core.storage.scratch import scratch
 
 _Result = TypeVar("_Result")
 
@@ -180,7 +179,7 @@ class Sites(ExitStack):
         parts = {"training examples": federation.train(drawn).inputs() or self._access.test_inputs().slice(0, 1)}
         if self._options.attack == "model-replacement":
             poisoned = federation.train(np.intersect1d(drawn, self.roles.attackers)).inputs()
-            parts["triggered inputs"] = poison.triggered(poisoned, federation.kind, federation.classes)
+            parts["triggered inputs"] = attacks.triggered(poisoned, federation.kind, federation.classes)
         # The cache must not tell who was in a secret cohort.
         is_secret = self._options.secret_seed and len(drawn) < len(cohorts.population)
         folder = self.enter_context(scratch())
@@ -236,7 +235,7 @@ class Sites(ExitStack):
             details |= {"attacking_users": len(roles.attackers), "attacking_updates": usage.attacks}
             details["scored_attackers"] = int(np.isin(roles.attackers, roles.scored).sum())
         if options.attack == "model-replacement":
-            details["attack_target"] = poison.target(self.targets.kind, self.targets.classes)
+            details["attack_target"] = attacks.target(self.targets.kind, self.targets.classes)
         if options.compressed:
             uncompressed = (int(usage.uploads.sum()) + usage.trial_uploads) * result.weights.nbytes
             uploaded = int(usage.upload_bytes.sum())

@@ -12,16 +12,15 @@ import numpy as np
 from torch import Tensor
 
 from baselines_fl import costs
-from baselines_fl.client.fine_tuning import FineTuning
+from baselines_fl.client.trainer import FineTuning
 from baselines_fl.costs import Training
 from baselines_fl.model_families import is_from_scratch
 from baselines_fl.models import saved
-from baselines_fl.models.inference import joined, predict
-from baselines_fl.models.learner import Learner, Weights, finite
+from baselines_fl.models.learner import Learner, Weights, finite, joined, predict
 from baselines_fl.models.networks.head import Head
 from baselines_fl.models.networks.next_word import public_words, vocabulary_warnings
 from baselines_fl.models.public_model import PublicModel
-from baselines_fl.steps import poison
+from baselines_fl.steps import attacks
 from foundation_models import readability
 from leaf_data.access import Access
 from leaf_data.examples import Examples
@@ -29,10 +28,10 @@ from leaf_data.federation.federation import Cap
 from leaf_data.personalising import OwnData, Predict, each_user
 from silo_core.context import Context
 from silo_core.errors import MethodError
-from silo_core.metrics.words import lacks_spaces
+from silo_core.metrics.answers import lacks_spaces
 from silo_core.outcome import Outcome
 from silo_core.plugins import require_trust
-from silo_core.runtime.clock import untimed
+from silo_core.runtime.progress import untimed
 from silo_core.seeds import derive
 from silo_core.storage.cache import digest
 from silo_core.storage.files import write_text
@@ -101,7 +100,7 @@ class TrainedModel:
             scores = None
         details = {"label_prior": self.label_prior} if self.label_prior else {}
         outcome = Outcome(predictions, scores, before=before, triggered=triggered, details=details)
-        return self._with_record(outcome, access, [row["seen"] for row in rows])
+        return self._with_record(outcome, access, [row["trained_on"] for row in rows])
 
     def for_user(self, history: OwnData) -> Predict:
         """Return one user's model: the shared one, or their peer's, after their own training."""
@@ -111,12 +110,12 @@ class TrainedModel:
         key = digest([history.user, own.texts, own.labels, own.column("context")])
         if self._latest is None or self._latest[0] != key:
             learner.load_flat(start)
-            seen = self.personal.train(learner, history.user, own, self._state(history.user))
-            self._latest = key, learner.flat(), seen
-        _, weights, seen = self._latest
+            trained_on = self.personal.train(learner, history.user, own, self._state(history.user))
+            self._latest = key, learner.flat(), trained_on
+        _, weights, trained_on = self._latest
         if not finite(weights) and not self._details.get("attacking_updates"):
             raise MethodError(f"the personal model of user {history.user!r} is not finite; lower the learning rates")
-        return lambda inputs: self._answers(inputs.examples, weights, start, seen)
+        return lambda inputs: self._answers(inputs.examples, weights, start, trained_on)
 
     def save(self, folder: Path, with_personal: bool) -> None:
         """Write the model into `folder`. What belongs to single users goes into `personal/`, if it is wanted."""
@@ -164,10 +163,10 @@ class TrainedModel:
         """Return the inputs with the trigger of a simulated backdoor attack. Without such an attack there are none."""
         spec = self.public.spec
         return (
-            poison.triggered(inputs, spec.kind, spec.classes) if "attack_target" in self._details else inputs.take([])
+            attacks.triggered(inputs, spec.kind, spec.classes) if "attack_target" in self._details else inputs.take([])
         )
 
-    def _answers(self, inputs: Examples, weights: Tensor, shared: Tensor | None, seen: int) -> dict[str, Any]:
+    def _answers(self, inputs: Examples, weights: Tensor, shared: Tensor | None, trained_on: int) -> dict[str, Any]:
         """Return what these weights predict and, for the report of a federated method, what the `shared` ones did."""
         learner, before = self.learner, []
         if shared is not None and self.training and self.training.last_round:
@@ -175,9 +174,15 @@ class TrainedModel:
             before = predict(learner, inputs)[0]
         learner.load_flat(weights)
         (predictions, scores), triggered = predict(learner, inputs), predict(learner, self._triggered(inputs))[0]
-        return {"predictions": predictions, "scores": scores, "before": before, "triggered": triggered, "seen": seen}
+        return {
+            "predictions": predictions,
+            "scores": scores,
+            "before": before,
+            "triggered": triggered,
+            "trained_on": trained_on,
+        }
 
-    def _with_record(self, outcome: Outcome, access: Access, seen: list[int]) -> Outcome:
+    def _with_record(self, outcome: Outcome, access: Access, trained_on: list[int]) -> Outcome:
         """Return the outcome with the costs, details and warnings of the training and of these predictions."""
         training, encoder, learner, own = self.training, self.public.encoder, self.learner, {}
         if training is None:
@@ -185,7 +190,7 @@ class TrainedModel:
         if self.personal:
             most = self.personal.max_examples
             own = costs.of_learning(
-                learner, access.own_examples(most), self.personal, np.array(seen), access.train_sizes(most)
+                learner, access.own_examples(most), self.personal, np.array(trained_on), access.train_sizes(most)
             )
         reading, warnings = _on_reading(self.public, learner, access.test_inputs())
         return replace(

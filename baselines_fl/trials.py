@@ -10,14 +10,13 @@ from baselines_fl.client.trainer import Trainer
 from baselines_fl.config.job import Job
 from baselines_fl.config.options import FedAvgOptions
 from baselines_fl.engines.choice import Connect
-from baselines_fl.models.inference import predict
-from baselines_fl.models.learner import Learner
+from baselines_fl.models.learner import Learner, predict
 from baselines_fl.models.networks.head import HeadsForRates
 from baselines_fl.server.cohorts import Cohorts
 from baselines_fl.server.round_runner import Diverged, Roles
 from baselines_fl.server.server_app import serve
 from baselines_fl.server.usage import UsageCounts
-from leaf_data.federation.validation import tuning_examples, validation_of
+from leaf_data.federation.building import tuning_examples, validation_of
 
 _LENGTH_DIVISOR, _MIN_ROUNDS = 5, 20
 """A head is cheap, and its trial has all the rounds. A whole model's has a fifth of them, and at least 20."""

@@ -74,7 +74,8 @@ class AdaptedOptions(WrapperOptions):
     """The options of `adapted`."""
 
     prior_weight: PositiveFloat = Field(
-        8.0, description="How many of a user's labels it takes to weigh as much as the inner method's own prior."
+        8.0,
+        description="How many of a user's labels weigh as much as the inner method's prior, which is often uniform.",
     )
     neighbours: NonNegativeInt = Field(0, description="Also let this many of the user's nearest examples vote.")
     neighbour_weight: float = Field(

@@ -9,7 +9,7 @@ import unicodedata
 from baselines_icl.options import RegexOptions
 from leaf_data.access import Access
 from silo_core.costs import user_costs
-from silo_core.metrics.numbers import ONES, TENS
+from silo_core.metrics.answers import ONES, TENS
 from silo_core.outcome import Outcome
 
 _DIGIT_WORDS = {word: str(digit) for digit, word in enumerate(ONES[:10])} | {"oh": "0"}

@@ -16,8 +16,8 @@ from reports.analysis.comparison import Comparison
 from reports.store import run as stored
 from reports.store.run_folder import check_parent
 from silo_core.errors import InputError, quoted, unknown
+from silo_core.storage.cache import scratch
 from silo_core.storage.files import private_folder
-from silo_core.storage.scratch import scratch
 
 
 def run(

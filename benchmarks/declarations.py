@@ -180,7 +180,7 @@ class Assignment:
         It is fitted only once. Whatever it does with users' data counts towards this method's privacy level and
         epsilon.
         """
-        return self._fitted.run_part(name, access or self.access, self.context, is_usual=access is None)
+        return self._fitted.run_part(name, access or self.access, self.context, same_inputs=access is None)
 
     def federated_sum(self, statistic: Callable[[Examples], Any], **options: Any) -> Tensor:
         """Return the sum over all training users of `statistic(examples)`, an array that each computes on their own.
@@ -205,7 +205,8 @@ class Method:
     """A way to predict for every test example. Only `name`, `summary`, `kinds` and `run` are required.
 
     It has two steps. `fit` is done once, reaches other users, and gives a shared model; a local method has none. `run`
-    is done on the scored users' devices, at any later time: each personalises that model, and predicts with it.
+    is done for the scored users, at any later time: each personalises that model, and predicts with it. A method with
+    only `run` may reach other users from there: through its parts, federated sums or the pool of raw data.
     """
 
     name: str

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import silo_core  # noqa: F401  First, since it checks the packages' names and switches off telemetry.
 
 if TYPE_CHECKING:  # for editors and type checkers, which cannot follow `__getattr__`
-    from baselines_fl.client.turn import Turn as Turn
+    from baselines_fl.client.trainer import Turn as Turn
     from baselines_fl.models.learner import Learner as Learner
     from baselines_fl.steps.step import UpdateStep as UpdateStep
     from baselines_icl.options import WrapperOptions as WrapperOptions
@@ -40,7 +40,7 @@ _MODULE_OF = {
     "Run": "benchmarks.results.run",
     "Guard": "inference_guard.scan.guard",
     "Model": "benchmarks.results.model",
-    "Turn": "baselines_fl.client.turn",
+    "Turn": "baselines_fl.client.trainer",
     "Learner": "baselines_fl.models.learner",
     "InputError": "silo_core.errors",
     "Method": "benchmarks.declarations",

@@ -8,7 +8,7 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
-from silo_core.runtime.patching import patched
+from silo_core.runtime.environment import patched
 
 TEMPLATE_DATE = datetime(2024, 7, 26)
 """The date that chat templates are given. Llama 3's use this one if they have no clock."""

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from foundation_models.architectures import generating_class, text_layers
-from silo_core.runtime.patching import patched
-from silo_core.shape import Shape
+from silo_core.costs import Shape
+from silo_core.runtime.environment import patched
 
 _GENERATING = ("CausalLM", "LMHeadModel", "ConditionalGeneration")
 # These matrices of a decoder run once for each input token, so they count with the encoder.

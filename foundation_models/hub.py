@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from foundation_models import weights
+from foundation_models.weights import INDEX, STATIC, are_complete, first_module, preferred, with_shards
 from silo_core.errors import MethodError, first_line
 from silo_core.options import is_on
 from silo_core.runtime.progress import notice
@@ -63,7 +63,7 @@ def obtain(model: str, *, offline: bool, check: Check = lambda folder: None) -> 
     """
     folder = Path(model).expanduser()
     if folder.is_dir():
-        if not _has(weights.first_module(folder).folder, _WEIGHTS):
+        if not _has(first_module(folder).folder, _WEIGHTS):
             raise MethodError(f"the folder {model} holds no model weights (*.safetensors or *.bin)")
         check(folder)
         return folder.resolve()
@@ -131,10 +131,10 @@ def _cached(name: str, commit: str | None = None) -> Path | None:
         folder = Path(str(found))
         if (folder / CLIP_CONFIG).exists():
             return folder if _has(folder, ["open_clip" + pattern for pattern in _WEIGHTS]) else None
-        kind, first = weights.first_module(folder)
-        config = {} if kind == weights.STATIC else json.loads((first / "config.json").read_bytes())
+        kind, first = first_module(folder)
+        config = {} if kind == STATIC else json.loads((first / "config.json").read_bytes())
         can_read = "pretrained_cfg" in config or _has(first, _TOKENIZERS)  # an image model needs no tokenizer
-        return folder if weights.are_complete(folder) and can_read else None
+        return folder if are_complete(folder) and can_read else None
     except (OSError, ValueError, KeyError):
         return None
 
@@ -158,16 +158,16 @@ def _download(name: str, check: Check, commit: str | None = None) -> Path:
     with _explained(name):
         listed = HfApi().model_info(name, revision=commit, timeout=_TIMEOUT_SECONDS).siblings or []
         files = [file.rfilename for file in listed if not file.rfilename.startswith(_OTHER_RUNTIMES)]
-        chosen = weights.preferred(files)
+        chosen = preferred(files)
         if not chosen:
             raise MethodError(f"the model {name} has no PyTorch weights. Name one with *.safetensors or *.bin files")
-        other_indexes = {file for file in files if file.endswith(weights.INDEX) and file not in chosen}
+        other_indexes = {file for file in files if file.endswith(INDEX) and file not in chosen}
         small = [file for file in files if file.endswith(_SMALL_FILES) and file not in other_indexes]
         notice(f"Downloading {name}.")
         # Weights come last, so that `check` can refuse first and a folder with weights is complete.
         folder = Path(str(snapshot_download(name, revision=commit, allow_patterns=small)))
         check(folder)
-        return Path(str(snapshot_download(name, revision=commit, allow_patterns=weights.with_shards(folder, chosen))))
+        return Path(str(snapshot_download(name, revision=commit, allow_patterns=with_shards(folder, chosen))))
 
 
 @contextmanager

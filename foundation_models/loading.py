@@ -1,12 +1,12 @@
-"""Load models so that only one stays in memory at a time, and loading does not count as a method's time."""
+"""Choose the device on which models run, and load them quietly, so that only one stays in memory at a time."""
 
 import gc
 from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
 
-from silo_core.errors import MethodError, first_line
-from silo_core.runtime.clock import untimed
-from silo_core.runtime.memory import keep_freed, return_freed
+from silo_core.errors import InputError, MethodError, first_line
+from silo_core.runtime.environment import keep_freed, return_freed
+from silo_core.runtime.progress import notice, untimed
 
 Model = TypeVar("Model")
 
@@ -20,7 +20,7 @@ def resident(key: Hashable, name: str, load: Callable[[], Model]) -> Model:
     """
     if key not in _resident:
         with untimed():
-            release()
+            free_models()
             _resident[key] = loaded(name, load)
     return _resident[key]
 
@@ -43,7 +43,7 @@ def loaded(name: str, load: Callable[[], Model]) -> Model:
     return model
 
 
-def release() -> None:
+def free_models() -> None:
     """Free the resident model's memory."""
     if _resident:
         _resident.clear()
@@ -62,3 +62,44 @@ def silence_transformers() -> None:
 
     logging.set_verbosity_error()
     logging.disable_progress_bar()
+
+
+def choose_device(named: str) -> str:
+    """Return the device to use. `auto` gives the first that works of CUDA, Apple's MPS and the CPU.
+
+    Any other name is returned if that device works, and is an `InputError` if not.
+    """
+    if named == "auto":
+        return _first_working()
+    if named != "cpu" and (problem := _test_device(named)):
+        raise InputError(f"Cannot use --device {named}: {problem}. Try auto or cpu.")
+    return named
+
+
+def _first_working() -> str:
+    import torch
+
+    for device, is_visible in [("cuda", torch.cuda.is_available()), ("mps", torch.backends.mps.is_available())]:
+        if not is_visible:
+            continue
+        if not (problem := _test_device(device)):
+            return device
+        notice(
+            f"PyTorch sees a {device} device but cannot use it ({problem}), so models run on the CPU. "
+            "To use the GPU, install a build of PyTorch that supports it."
+        )
+    return "cpu"
+
+
+def _test_device(device: str) -> str | None:
+    """Return why a small computation fails on the device, or None if it works.
+
+    A GPU can be visible although this build of PyTorch has no kernels for it.
+    """
+    import torch
+
+    try:
+        torch.ones(1, device=device).add(1).item()
+    except Exception as error:  # PyTorch has another kind of error for each kind of missing device
+        return first_line(error)[:120]
+    return None

@@ -1,10 +1,13 @@
-"""Find texts that a tokenizer cannot read, and labels that it cannot tell apart.
+"""Whether a model suits a data set: its languages, what its tokenizer can read, and what it was trained on.
 
 A tokenizer turns what its vocabulary lacks into one unknown token, or drops it, and reports neither. The model then
 gives such texts nearly the same output. The test is a round trip: the letters of a text should come back when its
 tokens are decoded. Only letters count, so an emoji or a symbol in a readable text changes nothing.
+
+A model that is not listed as trained on a task's data may have been too.
 """
 
+import re
 import unicodedata
 from collections import Counter
 from collections.abc import Sequence
@@ -13,7 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from silo_core.errors import quoted
-from silo_core.runtime.clock import untimed
+from silo_core.runtime.progress import untimed
 
 MULTILINGUAL_ENCODER = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 LOST_LETTERS = 0.2
@@ -24,6 +27,25 @@ _SAMPLE_CHARACTERS = 500
 """The start of a text is enough to tell its script."""
 _BATCH_SIZE = 1024
 _LISTED_CLASSES = 4
+_FOREIGN_SHARE = 0.2
+"""A data set is not English if at least this share of its passages is in other languages."""
+_MARGIN = 15.0
+"""How far another language's log-likelihood must exceed English's. Slang and names often favour one slightly."""
+_NO_WORDS = re.compile(r"[!-~]*(?:[@\d_]|://|www\.)[!-~]*")
+"""Matches what says nothing of the language: addresses, links, numbers and codes."""
+_NOT_FOREIGN = {"en", "pcm", "zxx"}
+"""py3langid's codes for English, for Nigerian Pidgin, which English slang resembles, and for no language."""
+_ENGLISH_ONLY = re.compile(
+    r"(all|multi-qa|paraphrase|msmarco)-(MiniLM|mpnet|(distil)?(ro)?berta?|albert).*|e5-(small|base|large).*|"
+    r"bge-.*-en.*|gte-(small|base|large).*|nomic-embed-text-v1.*|potion-base.*|mxbai-embed-large.*|ModernBERT.*|"
+    r"(distil)?bert-(base|large)-(un)?cased.*|(distil)?roberta-(base|large)|SmolLM2?-.*|(distil)?gpt2(-medium|-large|"
+    r"-xl)?|gpt-neo-.*|pythia-.*|opt-\d.*|TinyLlama.*|(flan-)?t5-(small|base|large|xl|xxl)",
+    re.IGNORECASE,
+)
+# For each pattern of model names: the tasks whose data those models were trained on, and the name of that data.
+_KNOWN = {
+    r"flan-?(t5|ul2)": {"sent140": "Sentiment140", "mrqa": "SQuAD and DROP, which MRQA holds", "ag-news": "AG News"},
+}
 
 
 def load_tokenizer(folder: Path) -> Any:
@@ -114,3 +136,26 @@ def _listed(names: Sequence[str]) -> str:
     shown = ", ".join(map(quoted, names[:_LISTED_CLASSES]))
     more = len(names) - _LISTED_CLASSES
     return f"{shown} and {more:,} more" if more > 0 else shown
+
+
+def foreign_language(passages: Sequence[str]) -> str | None:
+    """Return the code of the commonest other language, such as "de", or None if the passages are English."""
+    import py3langid
+
+    found = Counter[str]()
+    for passage in passages:
+        scores = dict(py3langid.rank(_NO_WORDS.sub("", passage).lower()))
+        best = max(scores, key=scores.__getitem__)
+        if best not in _NOT_FOREIGN and scores[best] - scores["en"] > _MARGIN:
+            found[best] += 1
+    return found.most_common(1)[0][0] if found and found.total() >= _FOREIGN_SHARE * len(passages) else None
+
+
+def knows_only_english(model: str) -> bool:
+    """Return whether a model, by its name on the hub or its folder's, is known to be for English alone."""
+    return bool(_ENGLISH_ONLY.fullmatch(re.split(r"[/\\]", model.rstrip("/\\"))[-1]))
+
+
+def trained_on(model: str, task: str) -> str | None:
+    """Return the name of the task's data that the model is known to have been trained on, or None."""
+    return next((seen.get(task) for pattern, seen in _KNOWN.items() if re.search(pattern, model, re.I)), None)

@@ -8,18 +8,16 @@ from pathlib import Path
 from baselines_icl.options import PromptOptions
 from baselines_icl.prompting.screening import Ruling
 from foundation_models.hub import revision
-from inference_guard.bands import BANDS
 from inference_guard.model import model_folder
-from inference_guard.options import RewriteOptions
+from inference_guard.options import BANDS, RewriteOptions
 from inference_guard.rewrite.models import Rewriter
 from inference_guard.rewrite.rewriting import Rewrite, rewrite_each, unchanged
 from inference_guard.scan.guard import Guard
 from inference_guard.scan.results import Unscorable
 from silo_core.context import Context
 from silo_core.errors import MethodError, first_line
-from silo_core.runtime.clock import untimed
-from silo_core.runtime.progress import progress
-from silo_core.storage.code_versions import results_version
+from silo_core.runtime.progress import progress, untimed
+from silo_core.storage.cache import results_version
 from silo_core.storage.result_cache import ResultCache
 
 _BATCH_SIZE = 64

@@ -6,8 +6,8 @@ import numpy as np
 from scipy.special import expit, logit
 from sklearn.metrics import average_precision_score, f1_score, precision_score, recall_score, roc_auc_score
 
-from inference_guard.bands import ALARM_BANDS, ATTRIBUTES, BANDS
-from reports.statistics.bootstrap import interval, resampled_sums
+from inference_guard.options import ALARM_BANDS, ATTRIBUTES, BANDS
+from reports.statistics.uncertainty import interval, resampled_sums
 
 BINS = 15
 _THRESHOLDS = np.arange(1, 100) / 100

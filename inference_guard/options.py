@@ -1,4 +1,7 @@
-"""The options for training a risk model and for rewriting texts."""
+"""What the guard detects and its bands of risk, and the options for training a risk model and for rewriting texts.
+
+The attributes and the bands are those of the InferenceGuard model card.
+"""
 
 from collections.abc import Mapping
 from typing import Any, Literal, Self
@@ -25,6 +28,11 @@ _PAPER = {
     "dropout": True,
     "teacher_weight": 0,
 }
+ATTRIBUTES = ("age", "location", "occupation", "education")
+BANDS = {"LOW": 0.0, "MEDIUM": 0.3, "HIGH": 0.6}
+"""The lowest risk of each band."""
+ALARM_BANDS = ("MEDIUM", "HIGH")
+"""The bands at which the guard marks, rewrites or blocks a text."""
 
 
 class TrainOptions(Options):
@@ -94,3 +102,8 @@ class RewriteOptions(Options):
     def models(self, adapter_base: str | None) -> list[str]:
         """Return the pretrained models that rewriting needs, given that of the guard's adapter. Masking needs none."""
         return [adapter_base, self.meaning_encoder] if adapter_base and self.rewriter != "none" else []
+
+
+def band_of(risk: float) -> str:
+    """Return the band of a risk between 0 and 1."""
+    return [band for band, lowest in BANDS.items() if risk >= lowest][-1]

@@ -5,21 +5,18 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from foundation_models.devices import choose_device
 from foundation_models.hub import HubUnreachable, full_name, obtain, revision
+from foundation_models.loading import choose_device
 from inference_guard import metrics
-from inference_guard.bands import ATTRIBUTES
 from inference_guard.generated import prompts as generated
 from inference_guard.model import card, model_folder, synthpai
-from inference_guard.options import REWRITE_PAIRS, TrainOptions
-from silo_core.runtime.clock import Stopwatch
-from silo_core.runtime.progress import notice
-from silo_core.storage.cache import digest
+from inference_guard.options import ATTRIBUTES, REWRITE_PAIRS, TrainOptions
+from silo_core.runtime.progress import Stopwatch, notice
+from silo_core.storage.cache import digest, results_version
 from silo_core.storage.checkpoints import Checkpoint
-from silo_core.storage.code_versions import results_version
 
 if TYPE_CHECKING:
-    from inference_guard.rewrite.adapter_training import AdapterTraining
+    from inference_guard.rewrite.adapter import AdapterTraining
 
 
 def train(folder: Path, data: str | None, options: TrainOptions, device: str, *, offline: bool) -> model_folder.Facts:
@@ -39,9 +36,8 @@ def train(folder: Path, data: str | None, options: TrainOptions, device: str, *,
     if device == "cpu" and options.preset == "paper":
         notice("On the CPU the paper preset can take an hour.")
 
-    from foundation_models.training.finetune import faster_products
-    from inference_guard.model.examples import targets
-    from inference_guard.model.fine_tuning import fit, temperature
+    from foundation_models.finetune import faster_products
+    from inference_guard.model.fine_tuning import fit, targets, temperature
     from inference_guard.model.windows import text_logits
 
     stopwatch = Stopwatch()
@@ -104,7 +100,7 @@ def _new_adapter(options: TrainOptions, is_demo: bool, offline: bool) -> "Adapte
         return None
     base = _pretrained(options.rewrite_model, "rewriter", "--rewrite-pairs 0", offline)
 
-    from inference_guard.rewrite.adapter_training import AdapterTraining
+    from inference_guard.rewrite.adapter import AdapterTraining
 
     is_folder = Path(options.rewrite_model).expanduser().is_dir()
     return AdapterTraining(str(base) if is_folder else full_name(options.rewrite_model), base, pairs, options.seed)
@@ -122,8 +118,7 @@ def _checkpoints(folder: Path, key: str) -> str:
 def _teacher_logits(
     comments: list[synthpai.Comment], teachers: list[Path], device: str, checkpoint: Checkpoint
 ) -> np.ndarray | None:
-    from inference_guard.model.examples import targets
-    from inference_guard.model.frozen import teacher_logits
+    from inference_guard.model.fine_tuning import targets, teacher_logits
 
     logits = checkpoint.load()
     if teachers and logits is None:

@@ -7,9 +7,8 @@ from pathlib import Path
 
 from leaf_data import export
 from leaf_data.datasets.sources import Source
-from leaf_data.federation.building import write_federation
+from leaf_data.federation.building import HELD_OUT, validation_of, write_federation
 from leaf_data.federation.federation import Federation
-from leaf_data.federation.validation import HELD_OUT, validation_of
 from leaf_data.kinds import Kind
 from leaf_data.options import READING, SCORING, DataOptions
 from leaf_data.readers.corpus import Corpus, CorpusWriter

@@ -12,7 +12,7 @@ import numpy as np
 from scipy.special import log_expit, log_softmax, logit
 
 from leaf_data.kinds import Kind
-from silo_core.metrics import label_sets, multi_label, ordinal
+from silo_core.metrics import label_sets, ratings
 from silo_core.metrics.metrics import METRICS, Floats, Metric
 
 _LEAST_PROBABILITY = 1e-4
@@ -28,9 +28,9 @@ class Targets:
     def metric(self, name: str) -> Metric:
         """Return the metric with this name."""
         if self.kind.target == "ordinal":
-            return ordinal.on_scale(self.classes)[name]
+            return ratings.on_scale(self.classes)[name]
         if self.kind.target == "multi-label":
-            return multi_label.on_labels(self.classes)[name]
+            return label_sets.on_labels(self.classes)[name]
         return METRICS[name]
 
     def matrix(self, labels: Sequence[str]) -> Floats:

@@ -7,8 +7,7 @@ from lm_eval.api.instance import Instance
 from lm_eval.models.huggingface import HFLM
 
 from foundation_models.hub import obtain
-from foundation_models.language.continuations import exclusive
-from foundation_models.language.interface import Request
+from foundation_models.language.interface import Request, exclusive
 from foundation_models.language.local import LocalModel
 from perf.prompt_sets import MODEL, prompt_set
 from perf.ratios import agree, compare, timed

@@ -1,13 +1,24 @@
-"""The contents of `audit.json`, format 1. Scores are fractions, and privacy is null if the data has no attributes."""
+"""What an audit measures, and how `audit.json` stores it.
 
+The measures are accuracy and empirical privacy (Coavoux et al. 2018), with intervals that resample authors. Scores are
+fractions, and privacy is null if the data has no attributes.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 from pydantic import BaseModel
 
+from leaf_data.grouping import Indices
+from privacy_audit.data_split import UNKNOWN, Records, text_key
+from reports.statistics.uncertainty import Measured, resampled_sums, undetectable
 from reports.store.audit import AuditEstimate as AuditEstimate
 from reports.store.audit import Findings, Memberships
 from reports.store.audit import Membership as Membership
 from reports.store.results import Interval
+from silo_core.metrics.metrics import Floats
 
 CONTROLS = ("majority", "pretrained", "pretrained_tuned")
 """The attackers who have no access to the victim."""
@@ -80,3 +91,67 @@ class Audit(Findings, BaseModel):
     """Indices into `copies` of those whose leak is above 0, judged by intervals that hold for all copies at once."""
     settings: dict[str, Any] = {}
     notes: list[str] = []
+
+
+def measured(values: Floats, authors: Indices) -> Measured:
+    """Return the figure for a value followed by its resamples. `authors` has each example's author number."""
+    return Measured(float(values[0]), values[1:], int(authors.max()) + 1, least_half_width=undetectable(len(authors)))
+
+
+def estimate(figure: Measured) -> AuditEstimate:
+    """Return a figure's value and 95% interval, as `audit.json` stores them."""
+    return AuditEstimate(value=figure.value, ci95=figure.interval())
+
+
+@dataclass(frozen=True)
+class EmpiricalPrivacy:
+    """Empirical privacy against one attacker: over all attributes, and for each."""
+
+    overall: Measured
+    attributes: dict[str, Measured]
+
+    @property
+    def inference(self) -> Inference:
+        """The values and their intervals, as `audit.json` stores them."""
+        return Inference(
+            overall=estimate(self.overall), attributes={k: estimate(v) for k, v in self.attributes.items()}
+        )
+
+
+def share(hits: np.ndarray, authors: Indices) -> Measured:
+    """Return the mean of `hits`. `authors` has each example's author, as a number from 0."""
+    hit_counts, totals = _author_sums(np.column_stack([hits, np.ones(len(hits))]), authors).T
+    return measured(hit_counts / totals, authors)
+
+
+def privacy(guesses: Indices, records: Records) -> EmpiricalPrivacy:
+    """Return the empirical privacy against an attacker's guesses, which have a column for each attribute.
+
+    It is 1 minus the mean accuracy over the attributes. For mentions it is 1 minus the F1 pooled over all of them.
+    """
+    truth, mentions = records.codes, records.attributes[0].is_mention
+    numerators = 2 * (guesses == 1) * (truth == 1) if mentions else guesses == truth
+    denominators = (guesses == 1).astype(int) + (truth == 1) if mentions else truth != UNKNOWN
+    authors = records.author_numbers
+    above, below = np.hsplit(_author_sums(np.hstack([numerators, denominators]), authors), 2)
+    scores = above / below.clip(min=1e-9)
+    overall = above.sum(axis=1) / below.sum(axis=1).clip(min=1e-9) if mentions else scores.mean(axis=1)
+    by_name = {a.name: measured(1 - score, authors) for a, score in zip(records.attributes, scores.T, strict=True)}
+    return EmpiricalPrivacy(measured(1 - overall, authors), by_name)
+
+
+def overlap(queries: Sequence[str], tests: Sequence[str], words: int) -> float | None:
+    """Return the share of the test texts' distinct n-grams, of `words` words each, that occur in the queries."""
+
+    def ngrams(texts: Sequence[str]) -> set[tuple[str, ...]]:
+        split = (text_key(text).split() for text in texts)
+        return {tuple(text[start : start + words]) for text in split for start in range(len(text) - words + 1)}
+
+    test_ngrams = ngrams(tests)
+    return len(test_ngrams & ngrams(queries)) / len(test_ngrams) if test_ngrams else None
+
+
+def _author_sums(columns: np.ndarray, authors: Indices) -> Floats:
+    """Return the sum of each column: first over all examples, then in a row for each resample of the authors."""
+    sums = np.column_stack([np.bincount(authors, column) for column in columns.T]).astype(float)
+    return np.vstack([sums.sum(axis=0), resampled_sums(sums)])

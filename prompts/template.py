@@ -11,7 +11,7 @@ from typing import Self
 from pydantic import ConfigDict, Field, model_validator
 
 from silo_core.options import Options
-from silo_core.storage.toml_files import read_toml
+from silo_core.storage.text_files import read_toml
 
 _PLACEHOLDER = re.compile(r"\{(\w+)\}")
 

@@ -1,6 +1,7 @@
-"""Tables, and their export as Markdown and CSV. A cell's content is never read as markup or as a formula."""
+"""Tables, and their export as plain text, Markdown and CSV. A cell holds text, never markup or a formula."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import pandas as pd
@@ -70,3 +71,11 @@ def one_line(text: str) -> str:
 def _markdown_text(text: str) -> str:
     """Escape Markdown's markup. Brackets that make no link, and underscores inside a word, need no escape."""
     return re.sub(r"[\\`*<>|&~$]|(?<=\])[(\[:]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", one_line(text))
+
+
+def aligned(header: Sequence[str], rows: Sequence[Sequence[str]], text_columns: int = 2) -> list[str]:
+    """Return a table's lines. The first `text_columns` columns are aligned left, and the others right."""
+    widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
+    pads = [str.ljust if column < text_columns else str.rjust for column in range(len(header))]
+    lines = [header, ["-" * width for width in widths], *rows]
+    return ["  ".join(pad(cell, width) for pad, cell, width in zip(pads, line, widths, strict=True)) for line in lines]

@@ -1,6 +1,7 @@
-"""The costs of a method for each user: communication, computation, storage and memory."""
+"""What a method costs each user (communication, computation, storage and time), and the sizes of a transformer."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -44,3 +45,33 @@ def larger(first: UserCosts, second: UserCosts) -> UserCosts:
 def by_user(values: ArrayLike, sizes: Sequence[int] | np.ndarray) -> np.ndarray:
     """Return each user's sum of `values`, where the first `sizes[0]` belong to the first user, and so on."""
     return np.bincount(np.repeat(np.arange(len(sizes)), sizes), np.asarray(values, float), len(sizes))
+
+
+@dataclass(frozen=True)
+class Shape:
+    """The sizes of a transformer that determine its computation and memory."""
+
+    parameters: int
+    reading: int
+    """The number of weights in the matrices that each input token passes through."""
+    attention: int
+    """The number of layers times the width of their queries."""
+    remembered: int = 0
+    """How many numbers the key-value cache holds for each token."""
+    head: int = 0
+    """The number of weights in the projection onto the vocabulary."""
+    decoding: int = 0
+    """The number of weights in a separate decoder's matrices that each answer token passes through; else 0."""
+    decoder_attention: int = 0
+    """The number of layers of a separate decoder times the width of their queries; else 0."""
+
+    def flops(self, tokens: ArrayLike, answer: ArrayLike = 0) -> np.ndarray:
+        """Return the FLOPs of one forward pass over `tokens` input tokens and `answer` answer tokens.
+
+        The projection onto the vocabulary is counted once for each answer token.
+        """
+        read, written = np.asarray(tokens, float), np.asarray(answer, float)
+        decoder = 2 * self.decoding * written + 4 * self.decoder_attention * written * (written + read)
+        if not self.decoding:  # a causal model passes the answer through the same layers as the input
+            read = read + written
+        return np.asarray(2 * self.reading * read + 4 * self.attention * read**2 + 2 * self.head * written + decoder)

@@ -19,11 +19,11 @@ from pathlib import Path
 from benchmarks import InputError
 from benchmarks.cli.main import main
 from benchmarks.config.settings import resolve
-from inference_guard import inputs
+from inference_guard import terminal
 from inference_guard.model import synthpai
 from inference_guard.scan.identifiers import identifiers
-from inference_guard.scan.language import is_foreign
 from inference_guard.scan.phrases import phrases
+from inference_guard.scan.plain_text import is_foreign
 from leaf_data.datasets.audited import AG_NEWS
 from leaf_data.datasets.blog import SOURCE as BLOG
 from leaf_data.kinds import Kind
@@ -79,7 +79,7 @@ def checked(file):
 
 
 def prompt(file):
-    text = inputs.whole(inputs.source(None, str(file)))
+    text = terminal.whole(terminal.source(None, str(file)))
     identifiers(text), phrases(text), is_foreign(text)
 
 
@@ -105,7 +105,7 @@ def targets():
         (
             "chat.json",
             {"messages": [{"role": "user", "content": [{"text": "a"}]}]},
-            lambda f: inputs.turns(inputs.source(None, str(f))),
+            lambda f: terminal.turns(terminal.source(None, str(f))),
         ),
         ("prompt.txt", "Call +44 20 7946 0958 or a@b.org, card 4111 1111 1111 1111.", prompt),
         (

@@ -17,14 +17,13 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 from baselines_fl.serialisation import deserialise, serialise
-from baselines_fl.steps.clipping import clipped
 from baselines_fl.steps.compression import Codec
-from baselines_fl.steps.noise import NoisyMean
+from baselines_fl.steps.differential_privacy import NoisyMean, clipped
 from baselines_fl.steps.step import Aggregator, StepContext
-from leaf_data.federation.validation import validation_of
+from leaf_data.federation.building import validation_of
 from prompts.fitting import Fitter
 from prompts.template import Shot, Template
-from reports.statistics import bootstrap
+from reports.statistics import uncertainty
 from reports.statistics.uncertainty import Measured, joint_intervals
 from silo_core.errors import InputError, MethodError
 from silo_core.storage.checkpoints import Checkpoint
@@ -198,10 +197,10 @@ def test_a_prompt_fits_and_keeps_its_instruction_its_cue_and_the_last_demonstrat
 def test_intervals_stay_in_range_follow_a_shift_and_widen_for_many_comparisons(scores):
     own, users = scores[:, 0], len(scores)
     assume(np.ptp(own) > 1e-6)
-    low, high = bootstrap.mean_interval(own)
+    low, high = uncertainty.mean_interval(own)
     assert own.min() - 1e-9 <= low <= own.mean() + 1e-9 and own.mean() - 1e-9 <= high <= own.max() + 1e-9
-    assert bootstrap.mean_interval(1 - own) == pytest.approx((1 - high, 1 - low), abs=1e-8)
-    means, resampled = scores.mean(axis=0), bootstrap.resampled_sums(scores) / users
+    assert uncertainty.mean_interval(1 - own) == pytest.approx((1 - high, 1 - low), abs=1e-8)
+    means, resampled = scores.mean(axis=0), uncertainty.resampled_sums(scores) / users
     figures = [Measured(means[n], resampled[:, n], users) for n in range(2)]
     both, alone = joint_intervals(figures)[0], joint_intervals(figures[:1])[0]
     assert both[0] <= alone[0] + 1e-9 and both[1] >= alone[1] - 1e-9

@@ -9,7 +9,7 @@ import torch
 
 from baselines_fl.models.learner import Learner
 from baselines_fl.serialisation import deserialise, serialise
-from foundation_models.training.randomness import random_state, set_random_state
+from foundation_models.finetune import random_state, set_random_state
 from leaf_data.examples import Examples
 from silo_core.storage.checkpoints import Checkpoint
 

@@ -10,8 +10,8 @@ import torch
 from safetensors.torch import load, save
 
 from baselines_fl.models.learner import Weights
+from silo_core.storage.cache import scratch
 from silo_core.storage.files import atomic
-from silo_core.storage.scratch import scratch
 
 
 class ClientStates:

@@ -1,26 +1,31 @@
-"""The client's side of a round (McMahan et al. 2017). One model in memory serves every user in turn."""
+"""What a user trains on their device: their side of a round (McMahan et al. 2017), and the final fine-tuning.
 
-from collections.abc import Mapping, Sequence
+The fine-tuning is saved with the model, so a device can do it later.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from functools import cached_property
+from typing import Any, Self
 
 import numpy as np
 import torch
+from pydantic import BaseModel
 from torch import Tensor
 
 from baselines_fl.client import ghost_clipping, optimisation
-from baselines_fl.client.turn import Turn
-from baselines_fl.config import plugins
+from baselines_fl.config import federated_options
+from baselines_fl.config.federated_options import DeploymentOptions
 from baselines_fl.config.job import Job
-from baselines_fl.config.options import FedAvgOptions
-from baselines_fl.models.learner import Weights
+from baselines_fl.config.options import FedAvgOptions, TrainingOptions
+from baselines_fl.models.learner import Classifier, Learner, Weights
 from baselines_fl.models.networks.head import Head, HeadsForRates
 from baselines_fl.models.spec import ModelSpec
 from baselines_fl.steps.pipeline import Pipeline
 from baselines_fl.steps.step import MaskingRequest, StepContext
-from foundation_models.training.randomness import seeded
+from foundation_models.finetune import seeded
 from leaf_data.examples import Examples
-from leaf_data.federation.federation import Federation
+from leaf_data.federation.federation import Cap, Federation
 from leaf_data.grouping import Indices
 from silo_core.errors import MethodError, first_line
 from silo_core.seeds import generator
@@ -29,6 +34,50 @@ _TRACE_MEMORY = 3
 """How many times more memory an example takes in a pass that keeps every layer's inputs and gradients."""
 _KEEPS_STATISTICS = ("fedavg", "fedprox", "median", "trimmed-mean", "krum", "decentralised")
 """The strategies under which batch normalisation may update its running statistics."""
+
+
+@dataclass
+class Turn:
+    """One user's local training in one round: their model, batches and state."""
+
+    model: Learner
+    """A PyTorch module with the server's weights. Its weights at the end of the turn give the user's update."""
+    user: str
+    round: int
+    learning_rate: float
+    state: dict[str, Tensor]
+    """Tensors that this user keeps from round to round. The strategy never sees them."""
+    scored: bool
+    """Whether this user's predictions are evaluated. State that only serves predictions can be skipped otherwise."""
+    config: Mapping[str, Any]
+    """The settings that the strategy sent with the weights."""
+    _examples: Examples = field(repr=False)
+    _options: TrainingOptions = field(repr=False)
+    _random: np.random.Generator = field(repr=False)
+    examples_seen: int = 0
+
+    def batches(self) -> Iterator[Examples]:
+        """Yield this turn's batches, for all its epochs."""
+        for batch in optimisation.batches(self._examples, self._options.batch_size, self._options.epochs, self._random):
+            self.examples_seen += len(batch)
+            yield batch
+
+    def loss(self, batch: Examples) -> Tensor:
+        """Return the model's mean loss on a batch."""
+        return self.model.losses(batch).mean()
+
+    def fit(self, pull: float | None = None, towards: Iterable[Tensor] | None = None) -> None:
+        """Run the usual local training, with a penalty of pull/2 times the squared distance from `towards`.
+
+        `towards` lists parameters in the model's order, by default the present ones. `pull` is by default FedProx's mu,
+        or 0 with another strategy.
+        """
+        if pull is None:
+            pull = float(self.config.get("proximal-mu", 0))
+        if pull and not towards:
+            towards = [value.detach().clone() for value in self.model.parameters()]
+        steps = ((batch, self.learning_rate) for batch in self.batches())
+        optimisation.take_steps(self.model, steps, self._options.optimizer, pull, towards or ())
 
 
 @dataclass(frozen=True)
@@ -98,7 +147,7 @@ class Trainer:
         self.learner = self.spec.build(job.pretrained, job.context.device, job.class_weights)
         if job.rate_factors and isinstance(self.learner, Head):
             self.learner = HeadsForRates(self.learner, job.rate_factors)
-        self.client = plugins.client(options)
+        self.client = federated_options.client(options)
         self.thread_safe = self.learner.thread_safe and not self.client and not options.steps
         """Whether users may train in several threads."""
         self.ghost_clipping = self.spec.family.ghost_clipping
@@ -195,3 +244,49 @@ class Trainer:
     def _loss(self, examples: Examples) -> float:
         parts = examples.chunks(self.learner.eval().examples_at_once)
         return sum(float(self.learner.losses(part).sum()) for part in parts) / len(examples)
+
+
+class FineTuning(BaseModel):
+    """How each user turns the shared model into their personal one. It holds no user's data."""
+
+    epochs: int
+    learning_rate: float
+    optimizer: str
+    batch_size: int
+    max_examples: Cap
+    class_weights: list[float] | None
+    round: int
+    seed: int
+    client: str | None
+    client_options: dict[str, Any]
+
+    @classmethod
+    def of(cls, options: FedAvgOptions, class_weights: list[float] | None, seed: int) -> Self | None:
+        """Return the fine-tuning that a training's options ask for, or None if users keep the shared model."""
+        epochs, share = options.fine_tuning()
+        if not epochs and not hasattr(federated_options.client(options), "personalise"):
+            return None
+        return cls(
+            epochs=epochs or options.epochs,
+            learning_rate=share * options.learning_rate,
+            class_weights=class_weights,
+            round=options.rounds + 1,
+            seed=seed,
+            **options.model_dump(include={"optimizer", "batch_size", "max_examples", "client", "client_options"}),
+        )
+
+    def train(self, learner: Learner, user: str, examples: Examples, state: Weights) -> int:
+        """Fine-tune the learner in place, and return the number of examples trained on."""
+        if isinstance(learner, Classifier):
+            learner.class_weights = self.class_weights
+        random = generator(self.seed, "personal batches", user)
+        options = TrainingOptions(**self.model_dump(include={"optimizer", "batch_size", "epochs"}))
+        shuffled = examples.take(random.permutation(len(examples)))
+        turn = Turn(learner.train(), user, self.round, self.learning_rate, state, True, {}, shuffled, options, random)
+        with seeded(str(learner.device), self.seed, "personal dropout", user):
+            getattr(self._client, "personalise", Turn.fit)(turn)
+        return turn.examples_seen
+
+    @cached_property
+    def _client(self) -> Any:
+        return federated_options.client(DeploymentOptions(client=self.client, client_options=self.client_options))

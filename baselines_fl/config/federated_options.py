@@ -1,4 +1,7 @@
-"""The options for a federation's strategy, privacy, attacks and compression, and which of them go together."""
+"""The options for a federation's strategy, privacy, attacks and compression, and which of them go together.
+
+A strategy, a client or an update step may be the user's own, named by its import path.
+"""
 
 import json
 import math
@@ -8,9 +11,9 @@ from typing import Annotated, Any, Literal
 import tomli_w
 from pydantic import Field, NonNegativeFloat, PositiveFloat, field_validator, model_validator
 
-from silo_core.errors import InputError, unknown
+from silo_core.errors import InputError, first_line, unknown
 from silo_core.options import Options
-from silo_core.plugins import is_import_path
+from silo_core.plugins import imported, is_import_path
 
 MEAN_STRATEGIES = ("fedavg", "fedavgm", "fedprox", "fedadam", "fedyogi")
 """The strategies that need only the weighted mean of the updates."""
@@ -275,3 +278,32 @@ def means_off(name: str, value: Any) -> bool:
     if name == "epsilon" and (value == math.inf or str(value).lower() in {"inf", "infinity", "∞"}):
         return True
     return name in {*_OPTIONAL, *_STRATEGY_OPTIONS} and str(value).lower() == "none"
+
+
+def strategy(options: DeploymentOptions) -> Any:
+    """Return the user's own Flower strategy."""
+    from flwr.serverapp.strategy import Strategy
+
+    instance = make(options.strategy, options.strategy_options, "strategy_options")
+    if not isinstance(instance, Strategy):
+        raise InputError(f"{options.strategy} is not a strategy of Flower's message API, flwr.serverapp.strategy.")
+    return instance
+
+
+def client(options: DeploymentOptions) -> Any:
+    """Return the custom client that the options name, or None."""
+    if options.client is None:
+        return None
+    instance = make(CLIENTS.get(options.client, options.client), options.client_options, "client_options")
+    if not callable(getattr(instance, "train", None)):
+        raise InputError(f"The client {options.client} has no method train(turn).")
+    return instance
+
+
+def make(path: str, keywords: dict[str, Any], option: str) -> Any:
+    """Return an instance of the class at an import path. `option` names where its `keywords` came from."""
+    factory = imported(path)
+    try:
+        return factory(**keywords)
+    except Exception as error:  # the user's code
+        raise InputError(f"Cannot make {path}: {first_line(error)}. Check {option}.") from error

@@ -5,7 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from baselines_fl.config import plugins
+from baselines_fl.config import federated_options
 from baselines_fl.config.options import FedAvgOptions, RidgeOptions, TrainingOptions
 from baselines_fl.model_families import PROMPTED_KINDS, family_of, is_pretrained
 from foundation_models.encoders.options import check_prefix
@@ -100,21 +100,21 @@ def check_federated_data(options: FedAvgOptions, federation: Federation, scored:
     """Refuse federated options that do not suit these users, and code of the user's own that cannot be used."""
     from baselines_fl.config.job import training_view
     from baselines_fl.server.cohorts import Cohorts
-    from baselines_fl.steps import accounting, attackers
+    from baselines_fl.steps import accounting, attacks
     from baselines_fl.steps.pipeline import Pipeline
     from leaf_data.federation.user_lists import read_users
 
     check_own_model(options, federation, scored, seed)
-    plugins.client(options)
+    federated_options.client(options)
     Pipeline(options, ghost_clipping=False)
     if is_import_path(options.strategy):
-        plugins.strategy(options)
+        federated_options.strategy(options)
     if options.without is not None:
         known = set(federation.names(range(len(federation))))
         if unknown := [name for name in read_users(Path(options.without)) if name not in known]:
             raise InputError(f"{options.without} names {quoted(unknown[0])}, who is not a user of this data.")
     cohorts = Cohorts(training_view(federation, options), options, seed)
-    attackers.choose(federation, cohorts.population, scored, options.attackers, seed)
+    attacks.choose(federation, cohorts.population, scored, options.attackers, seed)
     accounting.check_delta(options.delta, len(cohorts.population))
     _check_secure_cohort(options.secure, cohorts.size)
     tolerated = int((options.tolerance or 0) * cohorts.size)

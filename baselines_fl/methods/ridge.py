@@ -1,7 +1,7 @@
 """The method `fed-ridge`: ridge regression on frozen embeddings, in one round (Fed3R; Fanì et al. 2024).
 
 With z an embedding and y its one-hot label, each user sends their sums of z zᵀ and z yᵀ. The server adds them up to A
-and B, and solves (A + penalty I) W = B. That is ridge regression on the pooled examples.
+and B, and solves (A + penalty I) W = B. That is ridge regression on all the examples of the drawn cohort.
 
 Under DP each user sends means instead of sums. Since z has length 1, a user then changes A and B by at most 1 each, in
 the Frobenius norm. Users, and not examples, then count equally. With several labels a user's B can be larger, and the

@@ -10,20 +10,18 @@ from baselines_fl.client import optimisation
 from baselines_fl.config.job import decay
 from baselines_fl.config.options import AloneOptions, CentralOptions
 from baselines_fl.costs import Training
-from baselines_fl.methods import rate_search
-from baselines_fl.models.inference import predict
-from baselines_fl.models.learner import Classifier, Learner, Weights, balancing, finite
+from baselines_fl.methods import federated
+from baselines_fl.models.learner import Classifier, Learner, Weights, balancing, finite, predict
 from baselines_fl.models.public_model import PublicModel
 from baselines_fl.server.cohorts import first_users
 from baselines_fl.trained_model import TrainedModel
-from foundation_models.training.randomness import seeded
+from foundation_models.finetune import seeded
 from leaf_data.access import Access
 from leaf_data.examples import Examples
-from leaf_data.federation.validation import tuning_examples, validation_of
+from leaf_data.federation.building import tuning_examples, validation_of
 from silo_core.context import Context
 from silo_core.errors import MethodError
-from silo_core.runtime.clock import untimed
-from silo_core.runtime.progress import progress
+from silo_core.runtime.progress import progress, untimed
 from silo_core.seeds import generator
 from silo_core.storage.checkpoints import Checkpoint
 
@@ -58,7 +56,7 @@ def fit_central(access: Access, options: CentralOptions, public: PublicModel) ->
         return scores, len(held_out)
 
     if options.tune:
-        rate, details, _ = rate_search.search(rate, metric, evaluate)
+        rate, details, _ = federated.search(rate, metric, evaluate)
         record.details |= details
     if not train(pool, rate, context.name):
         raise MethodError("the model is not finite; lower learning_rate")

@@ -1,4 +1,4 @@
-"""The interface between a model and the code that trains it."""
+"""The interface between a model and the code that trains it or predicts with it."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -19,6 +19,8 @@ from leaf_data.targets import Targets
 Weights = dict[str, Tensor]
 Pooling = Literal["first", "last", "mean"]
 """Which hidden state of a transformer stands for a text: its first token's, its last token's, or the mean of all."""
+Answers = tuple[list[str], NDArray[np.floating] | None]
+"""Predictions and, for classes, log-probabilities."""
 
 
 @dataclass(frozen=True)
@@ -216,3 +218,16 @@ class Classifier(Learner):
         logits = self.logits(examples).float()
         scores = nn.functional.logsigmoid(logits) if self.kind.target == "multi-label" else logits.log_softmax(-1)
         return self.targets.choose(scores.cpu().numpy()), scores.cpu().numpy()
+
+
+@torch.no_grad()
+def predict(learner: Learner, inputs: Examples) -> Answers:
+    """Return the learner's predictions for these inputs, computed in chunks that fit in memory."""
+    learner.eval()
+    return joined([learner.predict(part) for part in inputs.chunks(learner.examples_at_once)])
+
+
+def joined(parts: Sequence[Answers]) -> Answers:
+    """Return the answers for several parts of the inputs as one."""
+    scores = [part for _, part in parts if part is not None]
+    return [answer for answers, _ in parts for answer in answers], np.concatenate(scores) if scores else None

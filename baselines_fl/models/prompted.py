@@ -16,16 +16,15 @@ from baselines_fl.models.spec import ModelSpec
 from foundation_models import readability
 from foundation_models.encoders.encoder import Encoder, Inputs, Vectors, unit
 from foundation_models.encoders.options import open_encoder
-from foundation_models.language.cached import CachedModel
+from foundation_models.language.cached import CachedModel, open_model
 from foundation_models.language.interface import Request
-from foundation_models.language.opening import open_model
 from foundation_models.language.options import LanguageModelOptions
 from prompts.fitting import SPARE_TOKENS, FittedPrompt, Fitter
 from prompts.spellings import spellings, summed
 from prompts.template import Shot, Template
 from silo_core.context import Context
 from silo_core.errors import MethodError
-from silo_core.runtime.clock import untimed
+from silo_core.runtime.progress import untimed
 
 _ANSWER_TOKENS = 16
 """The room that `zero-shot` leaves for an answer by default. With the same room, long texts are cut alike."""

@@ -12,7 +12,7 @@ from baselines_fl.models.spec import ModelSpec
 from foundation_models.encoders.encoder import Encoder
 from leaf_data.examples import Examples
 from silo_core.context import Context
-from silo_core.runtime.clock import untimed
+from silo_core.runtime.progress import untimed
 
 
 @dataclass

@@ -7,7 +7,7 @@ from pathlib import Path
 from baselines_fl.config.options import ModelOptions
 from baselines_fl.model_families import ModelFamily, family_of
 from baselines_fl.models.learner import Classifier, Learner, Pooling
-from foundation_models.training.randomness import seeded
+from foundation_models.finetune import seeded
 from leaf_data.kinds import Kind
 from prompts.template import Template
 

@@ -7,12 +7,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from baselines_fl.server.observer import Received
-from baselines_fl.server.round_runner import Roles
+from baselines_fl.server.round_runner import Received, Roles
 from baselines_fl.server.secure_round import SecureRound
 from baselines_fl.server.usage import UsageCounts
 from baselines_fl.steps.accounting import Budget
-from baselines_fl.steps.noise import NoisyMean
+from baselines_fl.steps.differential_privacy import NoisyMean
 from baselines_fl.steps.pipeline import Pipeline
 from baselines_fl.steps.step import StepContext, Weighted
 from leaf_data.examples import Examples

@@ -1,7 +1,10 @@
-"""Run one round between the strategy and the clients, on any engine, with every update going through the pipeline."""
+"""Run one round between the strategy and the clients, on any engine, with every update going through the pipeline.
 
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
+An audit sees what the server receives through a `ServerObserver`.
+"""
+
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import chain
 
@@ -10,25 +13,56 @@ import torch
 from flwr.app import ArrayRecord, Message, RecordDict
 from torch import Tensor
 
-from baselines_fl.client.records import ALL_WEIGHTS, reply_content, to_flat, to_record
+from baselines_fl.client.client_app import ALL_WEIGHTS, reply_content, to_flat, to_record
 from baselines_fl.client.states import ClientStates
 from baselines_fl.client.trainer import ClientUpdate, Trainer, TrainRequest, client_failure
 from baselines_fl.config.federated_options import MEAN_STRATEGIES
 from baselines_fl.config.options import FedAvgOptions
 from baselines_fl.models.learner import finite
 from baselines_fl.server.cohorts import Cohorts
-from baselines_fl.server.observer import NOBODY, Received, ServerObserver
 from baselines_fl.server.secure_round import SecureRound
 from baselines_fl.server.usage import UsageCounts
-from baselines_fl.steps import attackers, attacks
+from baselines_fl.steps import attacks
 from baselines_fl.steps.accounting import Budget
-from baselines_fl.steps.noise import NoisyMean
+from baselines_fl.steps.differential_privacy import NoisyMean
 from baselines_fl.steps.pipeline import Pipeline
 from baselines_fl.steps.step import Aggregator, StepContext, Weighted
 from leaf_data.federation.federation import Federation
 from leaf_data.grouping import Indices
 from silo_core.errors import MethodError, first_line
 from silo_core.plugins import is_import_path
+
+
+@dataclass(frozen=True)
+class Received:
+    """What the server has of one user's update, before it clips or adds noise."""
+
+    user: int
+    start: Tensor
+    """The weights that the user was sent."""
+    update: Tensor
+    """The user's update. With secure aggregation, the sum of the round's updates; in training, scaled to their mean."""
+    without_user: Tensor | None = None
+    """With secure aggregation, the same sum without this user. No server has it: it serves as a control."""
+
+
+@dataclass(frozen=True)
+class ServerObserver:
+    """What an audit sees of a training, and the canaries that it plants."""
+
+    wanted: Mapping[int, Collection[int]] = field(default_factory=dict)
+    """The users whose updates go to `receive`, by round."""
+    receive: Callable[[Received], None] = lambda received: None
+    after_round: Callable[[int, Tensor], None] = lambda number, weights: None
+    canaries: Mapping[int, Callable[[int], Tensor]] = field(default_factory=dict)
+    """Users who send what their function gives for a round's number, in place of their update."""
+
+    def wants(self, round_number: int, user: int) -> bool:
+        """Return whether this update is observed."""
+        return user in self.wanted.get(round_number, ())
+
+
+NOBODY = ServerObserver()
 
 
 class Diverged(MethodError):
@@ -58,7 +92,7 @@ class Roles:
 def assign_roles(federation: Federation, options: FedAvgOptions, scored: Indices, seed: int) -> Roles:
     """Return which users train in each round, which are evaluated, and which attack."""
     cohorts = Cohorts(federation, options, seed)
-    return Roles(cohorts, scored, attackers.choose(federation, cohorts.population, scored, options.attackers, seed))
+    return Roles(cohorts, scored, attacks.choose(federation, cohorts.population, scored, options.attackers, seed))
 
 
 class RoundRunner:

@@ -13,7 +13,7 @@ from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 from numpy.typing import NDArray
 from torch import Tensor
 
-from baselines_fl.steps.clipping import clipped
+from baselines_fl.steps.differential_privacy import clipped
 from baselines_fl.steps.step import MaskingRequest, StepContext, UpdateStep
 from silo_core.seeds import derive
 

@@ -15,12 +15,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from baselines_fl.config import plugins
+from baselines_fl.config import federated_options
 from baselines_fl.config.federated_options import MEAN_STRATEGIES
 from baselines_fl.config.options import FedAvgOptions
 from baselines_fl.steps.attacks import Attack
-from baselines_fl.steps.clipping import Clipping
 from baselines_fl.steps.compression import Codec
+from baselines_fl.steps.differential_privacy import Clipping
 from baselines_fl.steps.masking import Masking
 from baselines_fl.steps.step import StepContext, UpdateStep
 from leaf_data.examples import Examples
@@ -119,7 +119,7 @@ def _refuse_server_steps(steps: Sequence[UpdateStep]) -> None:
 def _custom_steps(options: FedAvgOptions) -> list[UpdateStep]:
     steps = []
     for path in options.step_paths:
-        step = plugins.make(path, options.step_options.get(path, {}), "step_options")
+        step = federated_options.make(path, options.step_options.get(path, {}), "step_options")
         if not isinstance(step, UpdateStep):
             raise InputError(f"{path} is not a subclass of silobench.UpdateStep.")
         if type(step).on_aggregate is not UpdateStep.on_aggregate and options.strategy not in MEAN_STRATEGIES:

@@ -8,11 +8,9 @@ from scipy.special import log_softmax
 
 from baselines_icl import caveats
 from baselines_icl.options import PromptOptions
-from baselines_icl.prompting.decomposition import Ask, decompose
 from baselines_icl.prompting.demonstrations import Question
-from baselines_icl.prompting.labelling import AFTER_FIRST_LINE, Labeller, answer_line
-from baselines_icl.prompting.prompter import Prompter
-from baselines_icl.prompting.querying import Querier
+from baselines_icl.prompting.labelling import AFTER_FIRST_LINE, Labeller, Querier, answer_line
+from baselines_icl.prompting.prompter import Ask, Prompter, decompose
 from baselines_icl.prompting.screening import Judge, Screen
 from foundation_models.language.interface import LanguageModel
 from foundation_models.readability import count_unreadable
@@ -21,7 +19,7 @@ from leaf_data.kinds import Kind
 from leaf_data.targets import Targets
 from prompts.template import Template
 from silo_core.context import Context
-from silo_core.metrics.words import AFTER_FIRST_WORD, first_word
+from silo_core.metrics.answers import AFTER_FIRST_WORD, first_word
 from silo_core.outcome import Outcome
 
 LISTED_ANSWERS = 5

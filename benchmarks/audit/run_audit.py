@@ -9,22 +9,20 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from benchmarks import catalog
-from benchmarks.audit import audit_data
+from benchmarks.audit import dataset_audit
 from benchmarks.audit.dataset_audit import encoder_folders
 from benchmarks.data import task_data
 from benchmarks.runner import saving
-from foundation_models.devices import choose_device
+from foundation_models.loading import choose_device
 from leaf_data.access import Access
 from leaf_data.kinds import Kind
 from leaf_data.options import DataOptions
 from privacy_audit import data_split, defences
-from privacy_audit.attacks import queries
 from privacy_audit.options import MEMBERSHIP_OPTIONS, SAME_DOMAIN, AuditOptions
 from privacy_audit.results import Audit
 from reports.store.audit import AUDIT, AUDIT_FOLDER, run_digest
-from reports.store.pseudonyms import without_ids
 from reports.store.results import MethodResult
-from reports.store.run import StoredRun, results_of, scored_model
+from reports.store.run import StoredRun, results_of, scored_model, without_ids
 from silo_core.context import Context
 from silo_core.errors import InputError, MethodError, unknown
 from silo_core.plugins import require_trust
@@ -172,7 +170,9 @@ def _with_copies(run: "AuditedRun", options: AuditOptions, device: str, *, offli
             raise InputError(note)
         notes.append(note)
     parts.check()
-    planned = queries.plan(parts, audit_data.pools(options, (), notes, demo=run.demo, offline=offline), options, notes)
+    planned = data_split.plan(
+        parts, dataset_audit.query_pools(options, (), notes, demo=run.demo, offline=offline), options, notes
+    )
     auditor = extraction.Auditor(
         parts, options, encoder_folders([options.copy_model or options.model], offline), device
     )
@@ -182,7 +182,7 @@ def _with_copies(run: "AuditedRun", options: AuditOptions, device: str, *, offli
         for query_set in planned:
             auditor.extract(victim, query_set)
         for defence in options.defences:
-            auditor.extract(victim, queries.for_defences(planned, SAME_DOMAIN), defence)
+            auditor.extract(victim, data_split.for_defences(planned, SAME_DOMAIN), defence)
     if not parts.victim.attributes:
         notes.append("The data has no private attributes. For your own, give --attributes.")
     if len(planned) > 1:

@@ -14,9 +14,8 @@ from benchmarks.cli.commands.privacy import audit, guard
 from benchmarks.cli.parsing import Parser
 from silo_core.errors import InputError, MethodError
 from silo_core.runtime.progress import notice
-from silo_core.storage.cache import cache_root
+from silo_core.storage.cache import cache_root, scratch
 from silo_core.storage.files import is_out_of_room
-from silo_core.storage.scratch import scratch
 
 _COMMANDS = {
     "run": run,

@@ -1,4 +1,7 @@
-"""A run's settings, from the preset, a TOML file and the command line, each overriding the one before."""
+"""A run's settings, from the preset, a TOML file and the command line, each overriding the one before.
+
+`--sweep METHOD.OPTION=A,B,C` replaces a method by one variant for each value of an option.
+"""
 
 import os
 import re
@@ -8,10 +11,9 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks import catalog
-from benchmarks.config import method_tables, sweeps
-from benchmarks.config.config_file import Config, read_config
+from benchmarks.config import config_file
+from benchmarks.config.config_file import Config, Table, method_table, read_config, split
 from benchmarks.config.run_options import RunOptions
-from benchmarks.config.sweeps import AskedSweep
 from benchmarks.config.task_choice import choose_task
 from benchmarks.declarations import Method, Needs, Preset, Task
 from benchmarks.kind_defaults import KINDS
@@ -23,6 +25,43 @@ from silo_core.plugins import imported, is_import_path
 _NAME = re.compile(r"[A-Za-z0-9][\w-]{0,59}", re.ASCII)
 _DEEPEST_PART = 10
 _TEST_LIMITS = {"max_test_examples", "test_budget", "slow_test_budget"}
+
+
+@dataclass(frozen=True)
+class AskedSweep:
+    """The variants of one method that differ in one option."""
+
+    method: str
+    option: str
+    variants: dict[str, str]
+    """The option's value in each variant, by the variant's name."""
+
+    @classmethod
+    def parse(cls, text: str) -> "AskedSweep":
+        """Return the sweep that a value of --sweep describes."""
+        found = re.fullmatch(r"\s*([\w-]+)\.([\w-]+)\s*=(.*)", text, re.ASCII)
+        values = list(dict.fromkeys(filter(None, map(str.strip, found[3].split(","))))) if found else []
+        if not found or len(values) < 2:
+            raise InputError(f"--sweep {quoted(text)} is not METHOD.OPTION=A,B,C, such as few-shot.shots=1,3,5.")
+        method, option = found[1], found[2].replace("-", "_")
+        # A name may have 60 letters, digits, - and _. Of a path or a hub name, the last part is enough.
+        stem, ends = f"{method}-{option}"[:34], [value.rstrip("/").rpartition("/")[2] for value in values]
+        names = [f"{stem}-{re.sub(r'[^A-Za-z0-9-]+', '_', end)[:22]}" for end in ends]
+        if len({name.lower() for name in names}) < len(names):
+            names = [f"{name}-{number}" for number, name in enumerate(names, 1)]
+        return cls(method, option, dict(zip(names, values, strict=True)))
+
+
+def apply(sweeps: Sequence[AskedSweep], names: Sequence[str], tables: dict[str, Table]) -> list[str]:
+    """Add each variant's table to `tables`, and return the run's methods with the variants in their method's place."""
+    variants: dict[str, list[str]] = {}
+    for sweep in sweeps:
+        source, options = split(sweep.method, tables.get(sweep.method, {}))
+        for name, value in sweep.variants.items():
+            # A table under the variant's own name, as `run.toml` has, comes last.
+            tables[name] = {**method_table(source, options | {sweep.option: value}), **tables.get(name, {})}
+            variants.setdefault(sweep.method, []).append(name)
+    return list(dict.fromkeys(one for name in [*names, *variants] for one in variants.get(name, [name])))
 
 
 @dataclass(frozen=True)
@@ -147,8 +186,8 @@ def resolve(
     preset = chosen.quick if run.preset == "quick" else chosen.paper
     names = methods or [_under_own_name(name, options) for name in _names(list(file.methods) or preset.methods)]
     flags = {name: _as_given(table) for name, table in options.items()}
-    tables = method_tables.merged({**KINDS[chosen.kind].options, **preset.options}, file.methods, flags)
-    names = sweeps.apply(swept, names, tables)
+    tables = config_file.merged({**KINDS[chosen.kind].options, **preset.options}, file.methods, flags)
+    names = apply(swept, names, tables)
     variants = [_variant(name, tables.get(name, {}), chosen) for name in names]
     asked_for = {*(methods or file.methods), *options, *(name for sweep in swept for name in sweep.variants)}
     settings = Settings(
@@ -194,7 +233,7 @@ def _imported_method(path: str) -> Method:
 
 def _method(name: str, given: Mapping[str, Any]) -> Method:
     """Return the method that runs under this name: the one that its option `method` names, if that is given."""
-    source, _ = method_tables.split(name, given)
+    source, _ = config_file.split(name, given)
     if source not in catalog.methods() and not is_import_path(source):
         raise unknown("method", source, catalog.methods())
     if not (_NAME.fullmatch(name) or name == source):
@@ -207,7 +246,7 @@ def _variant(name: str, given: Mapping[str, Any], task: Task) -> Variant:
     if task.kind not in method.kinds:
         fitting = ", ".join(other.name for other in catalog.methods().values() if task.kind in other.kinds)
         raise InputError(f"{method.name} does not suit {task.name} ({task.kind}). Choose from: {fitting}.")
-    source, options = method_tables.split(name, given)
+    source, options = config_file.split(name, given)
     return Variant(name, method, options, source)
 
 

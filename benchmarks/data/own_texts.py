@@ -10,8 +10,7 @@ from baselines_fl.config.options import ModelOptions
 from baselines_fl.model_families import is_pretrained
 from baselines_icl.options import PromptOptions, SimilarityOptions, WrapperOptions
 from foundation_models.encoders.options import EncoderOptions
-from foundation_models.languages import foreign_language, knows_only_english
-from foundation_models.readability import MULTILINGUAL_ENCODER
+from foundation_models.readability import MULTILINGUAL_ENCODER, foreign_language, knows_only_english
 from leaf_data.federation.federation import Federation
 from leaf_data.kinds import TEXT_CLASSIFICATION, Kind
 from silo_core.options import Options

@@ -1,4 +1,4 @@
-"""Find a task's data, read it, and split it into users with training and test examples."""
+"""Find a task's data, read it, split it into users with training and test examples, and choose its metric."""
 
 import json
 import pkgutil
@@ -13,8 +13,9 @@ from benchmarks.data import own_texts
 from benchmarks.data.task_template import declared_classes, template_of, wording_notes
 from benchmarks.declarations import Task
 from leaf_data.datasets.sources import Source, existing, locate
-from leaf_data.federation import overlap
+from leaf_data.federation import measures
 from leaf_data.federation.federation import Federation
+from leaf_data.federation.measures import is_very_skewed, training_labels
 from leaf_data.federation.sample import Sample, left_out, scored_sample
 from leaf_data.federation.splits import has_group_on_both_sides
 from leaf_data.loading import load_corpus, load_federation, load_own_corpus
@@ -24,6 +25,7 @@ from prompts.template import Template
 from reports.store.results import DataFacts
 from reports.store.run import SETTINGS, StoredRun, results_of
 from silo_core.errors import InputError, first_line, listed
+from silo_core.runtime.progress import notice
 from silo_core.storage.cache import cached_folder, digest
 from silo_core.storage.files import write_text
 
@@ -67,7 +69,7 @@ class TaskData:
         if view.dropped:
             notes.append(f"Rows dropped: {describe_dropped(view.dropped)}.")
         if not self.demo:
-            warnings, seen, similar = overlap.notes(view, scored)
+            warnings, seen, similar = measures.notes(view, scored)
             notes += warnings
         unused = Sample(view, scored[:0])
         if self.options.second_look:
@@ -219,3 +221,22 @@ def _with_full_paths(options: DataOptions, path: Path | None) -> DataOptions:
     if options.classes is not None:
         changes["classes"] = str(Path(options.classes).expanduser().absolute())
     return options.model_copy(update=changes)
+
+
+def _follows_labels(settings: Settings) -> bool:
+    """Return whether the training labels choose the metric, because neither the user nor the task names one."""
+    task = settings.task
+    return task.is_own_data and task.kind.has_plain_labels and not settings.metric() and not task.metric
+
+
+def choose_metric(settings: Settings, federation: Federation) -> str:
+    """Return the metric that is named, else balanced accuracy for very skewed labels, else the kind's first."""
+    counts = training_labels(federation) if _follows_labels(settings) and federation.classes else None
+    if not counts or not is_very_skewed(counts):
+        return settings.metric() or settings.task.metric or settings.task.kind.metrics[0]
+    ((label, count),) = counts.most_common(1)
+    notice(
+        f"The labels are very skewed ({label!r} has {count / counts.total():.0%} of the training examples, the rarest "
+        f"{min(counts.values()) / counts.total():.1%}), so the metric is balanced accuracy. --metric chooses another."
+    )
+    return "balanced-accuracy"

@@ -9,14 +9,13 @@ from leaf_data.federation.merged_classes import groups_in
 from leaf_data.kinds import ONE_CLASS
 from leaf_data.options import DataOptions
 from leaf_data.readers.corpus import Corpus
-from leaf_data.readers.rating_levels import is_credible
+from leaf_data.readers.rating_levels import in_order_of_numbers, is_credible
 from leaf_data.readers.spelling import label_key
-from leaf_data.readers.written_numbers import in_order_of_numbers
 from prompts import custom
 from prompts.template import Template, shipped
 from silo_core.errors import InputError, listed
 from silo_core.metrics.ratings import Scale
-from silo_core.storage.toml_files import read_toml
+from silo_core.storage.text_files import read_toml
 
 
 def template_of(settings: Settings, corpus: Corpus, options: DataOptions) -> Template:

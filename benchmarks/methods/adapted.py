@@ -25,7 +25,7 @@ def personalising(
     """
 
     def run(given: Assignment) -> Outcome:
-        from baselines_icl.adaptation import adapt
+        from baselines_icl.personal import adapt
 
         encoder = given.encoder(model) if (model := given.options.used_encoder) else None
         return adapt(given.access, partial(given.run_part, "inner"), for_user, given.options, encoder, given.context)

@@ -8,7 +8,7 @@ from baselines_icl.options import (
     SimilarityOptions,
 )
 from benchmarks.declarations import Assignment, DataSummary, Method, Needs
-from benchmarks.methods.training_defaults import class_weights
+from benchmarks.methods.trained import class_weights
 from foundation_models.encoders.options import EncoderOptions, check_prefix
 from leaf_data.kinds import CLASSIFICATION, ONE_CLASS, VALUE_METRICS, Kind
 from silo_core.costs import user_costs

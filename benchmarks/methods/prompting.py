@@ -14,14 +14,14 @@ from silo_core.costs import added
 from silo_core.errors import InputError
 from silo_core.outcome import Outcome
 from silo_core.privacy import Privacy
-from silo_core.runtime.clock import untimed
+from silo_core.runtime.progress import untimed
 
 
 def _prompt(given: Assignment) -> Outcome:
     with untimed():
         from baselines_icl import caveats, similarity
         from baselines_icl.prompting import demonstrations, prediction
-        from foundation_models.language.opening import open_model
+        from foundation_models.language.cached import open_model
 
     options, context = given.options, given.context
     encoder = given.encoder(options.encoder) if options.uses_encoder else None

@@ -1,12 +1,17 @@
-"""The methods that train: federated averaging of a whole model or of a head, and its upper and lower bounds."""
+"""The methods that train: federated averaging of a whole model or of a head, and its upper and lower bounds.
 
-from collections.abc import Callable
+By default all take the model of `fedavg` or `fedavg-frozen`, so that they can be compared.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from baselines_fl.config.federated_options import SECURE_COHORT
+from baselines_fl.config.federated_options import SECURE_COHORT, means_off
 from baselines_fl.config.options import (
     AloneOptions,
     CentralOptions,
@@ -18,21 +23,93 @@ from baselines_fl.config.options import (
     TrainingOptions,
 )
 from baselines_fl.methods import checks
-from baselines_fl.model_families import family_of, is_pretrained, public_model
-from benchmarks.declarations import Assignment, DataSummary, Method, Needs
-from benchmarks.methods import training_defaults as defaults
+from baselines_fl.model_families import PROMPTED_KINDS, family_of, is_pretrained, public_model
+from benchmarks.declarations import Assignment, DataSummary, Listed, Method, Needs
+from benchmarks.kind_defaults import SMOL_LM
 from leaf_data.kinds import CLASSIFICATION, Kind
+from silo_core.errors import MethodError
+from silo_core.options import is_on
 from silo_core.outcome import Outcome
 from silo_core.plugins import is_import_path
 from silo_core.privacy import Privacy
-from silo_core.runtime.clock import untimed
+from silo_core.runtime.progress import untimed
 
 if TYPE_CHECKING:
     from baselines_fl.models.public_model import PublicModel
     from baselines_fl.trained_model import TrainedModel, Watch
 
+MODEL_OPTIONS = {*ModelOptions.model_fields, "max_examples", "class_weights"}
+"""What training in one place takes over. It has an optimiser and a length of its own."""
 
-def _public(given: Assignment, options: ModelOptions) -> "PublicModel":
+
+def as_listed(listed: Listed, given: Mapping[str, Any], usual: Sequence[str], *, frozen: bool) -> dict[str, Any]:
+    """Return the task's defaults for `fedavg-frozen` or `fedavg`. The user's `frozen` overrides the method's own."""
+    if is_on(given.get("frozen", frozen)):
+        name, options = "fedavg-frozen", FrozenOptions.model_fields
+    else:
+        name, options = "fedavg", FedAvgOptions.model_fields
+    defaults = {option: field.default for option, field in options.items() if field.default is not None}
+    del defaults["lora_freeze_a"]  # it follows from epsilon
+    if given.get("lora_rank"):  # it reads the prompt of `zero-shot`, on the same model
+        zero_shot = {option: value for option, value in listed("zero-shot").items() if option in options}
+        zero_shot.pop("precision", None)  # adapters train in float32
+        return defaults | _lora(given) | zero_shot
+    return defaults | listed(name)
+
+
+def _lora(given: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the defaults of federated LoRA. They replace the task's, which are for another model."""
+    defaults = {"model": SMOL_LM, "max_tokens": 128, "rounds": 60, "cohort": 20, "round_examples": 8, "curve_points": 1}
+    if not means_off("epsilon", given.get("epsilon", "inf")):
+        # Training only B is stable at a high rate. Adam on the server would scale its steps by the noise.
+        return defaults | {"rounds": 30, "cohort": 50, "learning_rate": 15.0}
+    # With both matrices, plain SGD either diverges or hardly moves.
+    return defaults | {"strategy": "fedadam", "learning_rate": 2.0}
+
+
+def inherited(kept: set[str], listed: Listed, given: Mapping[str, Any], usual: Sequence[str]) -> dict[str, Any]:
+    """Return the `kept` defaults of the federated method that the preset runs."""
+    trains_only_heads = "fedavg-frozen" in usual and "fedavg" not in usual and not given.get("lora_rank")
+    defaults = as_listed(listed, given, usual, frozen=trains_only_heads and is_pretrained(str(given.get("model", ""))))
+    return {option: value for option, value in defaults.items() if option in kept}
+
+
+def for_training(options: TrainingOptions, data: DataSummary) -> dict[str, Any]:
+    """Return the defaults of gradient descent that depend on the data."""
+    defaults = class_weights(data) | _prompted(options, data)
+    can_tune = hasattr(options, "tune") and getattr(options, "epsilon", None) is None and not options.lora_rank
+    if can_tune and data.is_quick_on_own_data and "learning_rate" not in data.given:
+        defaults["tune"] = True
+    return defaults
+
+
+def class_weights(data: DataSummary) -> dict[str, Any]:
+    """Return balanced class weights as a default, if the metric counts every class the same."""
+    from silo_core.metrics.metrics import METRICS
+
+    kind = data.federation.kind
+    if kind.target != "class":
+        return {}
+    return {"class_weights": "balanced"} if METRICS[data.metric].by_class else {}
+
+
+def _prompted(options: TrainingOptions, data: DataSummary) -> dict[str, Any]:
+    """Return `prompted` as a default for a head on a causal language model, unless that was made to embed texts."""
+    from foundation_models.architectures import is_causal_language_model
+    from foundation_models.hub import obtain, obtain_config
+
+    if not options.frozen or options.prefix or data.federation.kind not in PROMPTED_KINDS:
+        return {}
+    try:
+        if not is_causal_language_model(obtain_config(options.model, offline=data.offline)):
+            return {}
+        is_for_embeddings = (obtain(options.model, offline=data.offline) / "modules.json").exists()
+    except MethodError:  # it is reported when the run fetches its models
+        return {}
+    return {} if is_for_embeddings else {"prompted": True}
+
+
+def _public(given: Assignment, options: ModelOptions) -> PublicModel:
     """Return the model that these options describe, before any training."""
     with untimed():
         from baselines_fl.models.public_model import PublicModel
@@ -43,7 +120,7 @@ def _public(given: Assignment, options: ModelOptions) -> "PublicModel":
     return PublicModel(spec, next(iter(given.folders.values()), None), context)
 
 
-def _fit_federated(given: Assignment, watch: "Watch") -> "TrainedModel":
+def _fit_federated(given: Assignment, watch: Watch) -> TrainedModel:
     with untimed():
         from baselines_fl.methods import federated
         from baselines_fl.sites import Sites
@@ -52,7 +129,7 @@ def _fit_federated(given: Assignment, watch: "Watch") -> "TrainedModel":
         return federated.fit(sites, given.options, given.context.metric, watch)
 
 
-def _fit_ridge(given: Assignment, watch: "Watch") -> "TrainedModel":
+def _fit_ridge(given: Assignment, watch: Watch) -> TrainedModel:
     with untimed():
         from baselines_fl.methods import ridge
         from baselines_fl.sites import Sites
@@ -62,7 +139,7 @@ def _fit_ridge(given: Assignment, watch: "Watch") -> "TrainedModel":
         return ridge.fit(sites, given.options, public)
 
 
-def _fit_central(given: Assignment, watch: "Watch") -> "TrainedModel":
+def _fit_central(given: Assignment, watch: Watch) -> TrainedModel:
     with untimed():
         from baselines_fl.methods.single_model import fit_central
 
@@ -130,7 +207,7 @@ def _with_secure_cohort(usual: Callable[..., dict[str, Any]], options: Any, data
 
 FEDAVG = Method(
     "fedavg",
-    "A model trained by federated learning, with Flower",
+    "A whole model, by default small and from scratch, trained by federated learning",
     set(Kind),
     _predict,
     FedAvgOptions,
@@ -139,8 +216,8 @@ FEDAVG = Method(
     describe=_describe,
     check=checks.check_federated,
     check_data=checks.check_federated_data,
-    task_defaults=partial(defaults.as_listed, False),
-    data_defaults=partial(_with_secure_cohort, defaults.for_training),
+    task_defaults=partial(as_listed, frozen=False),
+    data_defaults=partial(_with_secure_cohort, for_training),
 )
 FEDAVG_FROZEN = replace(
     FEDAVG,
@@ -148,7 +225,7 @@ FEDAVG_FROZEN = replace(
     summary="A linear head on a frozen encoder, trained by federated learning",
     kinds=CLASSIFICATION,
     options=FrozenOptions,
-    task_defaults=partial(defaults.as_listed, True),
+    task_defaults=partial(as_listed, frozen=True),
 )
 PERSONALISED = replace(
     FEDAVG,
@@ -156,7 +233,7 @@ PERSONALISED = replace(
     summary="Federated learning, then fine-tuning on each device",
     options=PersonalisedOptions,
     describe=lambda options: f"{_describe(options)}, then each alone",
-    task_defaults=partial(defaults.inherited, set(FedAvgOptions.model_fields)),
+    task_defaults=partial(inherited, set(FedAvgOptions.model_fields)),
 )
 FED_RIDGE = Method(
     "fed-ridge",
@@ -169,7 +246,7 @@ FED_RIDGE = Method(
     describe=lambda options: "a small model that users fit together",
     check=checks.check_ridge,
     check_data=checks.check_ridge_data,
-    data_defaults=partial(_with_secure_cohort, lambda options, data: defaults.class_weights(data)),
+    data_defaults=partial(_with_secure_cohort, lambda options, data: class_weights(data)),
 )
 LOCAL_ONLY = Method(
     "local-only",
@@ -180,8 +257,8 @@ LOCAL_ONLY = Method(
     needs=partial(_needs, Privacy.LOCAL),
     check=checks.check_training,
     check_data=checks.check_own_model,
-    task_defaults=partial(defaults.inherited, defaults.MODEL_OPTIONS),
-    data_defaults=defaults.for_training,
+    task_defaults=partial(inherited, MODEL_OPTIONS),
+    data_defaults=for_training,
 )
 CENTRAL = replace(
     LOCAL_ONLY,
@@ -191,5 +268,5 @@ CENTRAL = replace(
     fit=_fit_central,
     options=CentralOptions,
     needs=partial(_needs, Privacy.POOLED),
-    task_defaults=partial(defaults.inherited, defaults.MODEL_OPTIONS | {"tune"}),
+    task_defaults=partial(inherited, MODEL_OPTIONS | {"tune"}),
 )

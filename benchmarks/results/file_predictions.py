@@ -12,7 +12,7 @@ from benchmarks.results.model import Model, answers
 from benchmarks.results.prediction_files import Predictions
 from benchmarks.runner.saving import uses_history
 from leaf_data.examples import Examples
-from leaf_data.federation.given import Row
+from leaf_data.federation.derived import Row
 from leaf_data.images import IMAGES
 from leaf_data.kinds import Kind
 from leaf_data.options import DataOptions
@@ -20,7 +20,7 @@ from leaf_data.readers import image_readers
 from leaf_data.readers.corpus import NOBODY, Corpus, CorpusWriter, describe_dropped
 from leaf_data.readers.formats.columns import text_of
 from leaf_data.readers.formats.files import data_files
-from leaf_data.readers.own_data import given_rows, path_reader, source_rows, whole_tables
+from leaf_data.readers.own_data import given_rows, path_reader, whole_tables
 from leaf_data.readers.own_data.layouts import USUAL_NAMES
 from leaf_data.readers.own_data.whole_tables import WholeRow, WholeTable
 from leaf_data.readers.rating_levels import NO_RATING, is_missing_rating
@@ -29,7 +29,7 @@ from leaf_data.targets import Targets
 from reports.units import counted
 from silo_core.errors import InputError
 from silo_core.runtime.progress import notice
-from silo_core.storage.scratch import scratch
+from silo_core.storage.cache import scratch
 
 _INPUT_ROLES = ["user", "text", "context"]
 _MOST_PROBABILITIES = 30
@@ -71,13 +71,13 @@ def _options(model: Model, path: Path, given: Mapping[str, Any], roles: list[str
     """Return the options with which the columns of these roles are found in a file."""
     kind, of_run = model._targets.kind, model._stored.columns
     wanted = {f"{role}_column": of_run[role] for role in roles if role in of_run}
-    present = source_rows.present_columns(path, list(wanted.values()), given.get("encoding"), kind)
+    present = whole_tables.present_columns(path, list(wanted.values()), given.get("encoding"), kind)
     named = {option: name for option, name in wanted.items() if name in present and name not in given.values()}
     named |= {
         option: value for option, value in given.items() if option.removesuffix("_column") in [*roles, "encoding"]
     }
     if "context_column" in wanted.keys() - named.keys() and (
-        kind.has_classes or not source_rows.present_columns(path, USUAL_NAMES["context"], given.get("encoding"), kind)
+        kind.has_classes or not whole_tables.present_columns(path, USUAL_NAMES["context"], given.get("encoding"), kind)
     ):
         raise InputError(
             f"{path} has no column {of_run['context']!r}, which the run read as the context. "

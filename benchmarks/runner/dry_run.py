@@ -10,7 +10,7 @@ from benchmarks.runner.plan import Plan, is_slow
 from leaf_data.federation.sample import Sample
 from silo_core.context import Context
 from silo_core.errors import MethodError, first_line
-from silo_core.runtime import clock
+from silo_core.runtime import progress
 from silo_core.runtime.progress import notice
 
 _FIRST_EXAMPLES, _GROWTH, _ENOUGH_SECONDS = 4, 4, 1.0
@@ -20,7 +20,7 @@ def estimate(plan: Plan, use_cache: bool = True) -> dict[str, float | str]:
     """Return for each method its seconds with an empty cache, loading included, or why it cannot run."""
     estimates: dict[str, float | str] = {}
     earlier: dict[str, Fitted] = {}
-    with clock.trial() as embedded:
+    with progress.trial() as embedded:
         for name, models in plan.fetch_models().items():
             notice(f"Timing {name}.")
             if not use_cache:
@@ -31,7 +31,7 @@ def estimate(plan: Plan, use_cache: bool = True) -> dict[str, float | str]:
                 fitted = Fitted(plan.methods[name], models, earlier)
                 with redirect_stderr(io.StringIO()):
                     estimates[name] = _seconds(plan, fitted, embedded)
-                earlier[fitted.method.key] = fitted
+                earlier[fitted.planned.key] = fitted
             except Exception as error:
                 estimates[name] = first_line(error)
     return estimates
@@ -42,14 +42,14 @@ def _seconds(plan: Plan, fitted: Fitted, embedded: dict[object, frozenset[str]])
 
     That part grows until it takes a second. In a trial, fitting and embedding cut their own loops short.
     """
-    whole, method = plan.sample_for(fitted.method, fitted.folders), fitted.method
+    whole, method = plan.sample_for(fitted.planned, fitted.folders), fitted.planned
     context = Context(method.name, plan.settings.run.seed, plan.device, use_cache=False, metric=plan.results.metric)
-    with_loading, size = clock.Stopwatch(counts_untimed=True), _FIRST_EXAMPLES
+    with_loading, size = progress.Stopwatch(counts_untimed=True), _FIRST_EXAMPLES
     for one in [fitted, *fitted.parts.values()]:
         one.fit(plan.access(whole), context)
     embedded_before = dict(embedded)
     while True:
-        sample, stopwatch = _part_of(whole, size), clock.Stopwatch()
+        sample, stopwatch = _part_of(whole, size), progress.Stopwatch()
         embedded.clear()
         embedded.update(embedded_before)
         fitted.outcomes[sample.examples] = fitted.predict(plan.access(sample), context)
@@ -57,13 +57,13 @@ def _seconds(plan: Plan, fitted: Fitted, embedded: dict[object, frozenset[str]])
         if sample is whole or (is_enough and size > _FIRST_EXAMPLES):  # the first part includes starting up
             break
         # A run would not predict for this part as well, but it would start up.
-        clock.skip((stopwatch.real_seconds if size == _FIRST_EXAMPLES else 0) - stopwatch.seconds)
+        progress.skip((stopwatch.real_seconds if size == _FIRST_EXAMPLES else 0) - stopwatch.seconds)
         size *= _GROWTH
-    clock.skip(stopwatch.seconds * (whole.examples / sample.examples - 1))
+    progress.skip(stopwatch.seconds * (whole.examples / sample.examples - 1))
     if fitted.model and fitted.model.training and fitted.model.training.last_round:
-        stopwatch = clock.Stopwatch()
+        stopwatch = progress.Stopwatch()
         fitted.model.shared_predictions(plan.access(sample).test_inputs())
-        clock.skip(stopwatch.seconds * whole.examples / sample.examples * getattr(method.options, "curve_points", 0))
+        progress.skip(stopwatch.seconds * whole.examples / sample.examples * getattr(method.options, "curve_points", 0))
     return with_loading.seconds
 
 

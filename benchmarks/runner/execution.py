@@ -9,19 +9,18 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.config.config_file import read_config, write_config
-from benchmarks.config.method_tables import method_table
+from benchmarks.config.config_file import method_table, read_config, write_config
 from benchmarks.data import own_texts
-from benchmarks.runner import resumption, saving, scoring, sharding
+from benchmarks.runner import saving, scoring, sharding
 from benchmarks.runner.fitted import Fitted
 from benchmarks.runner.plan import Plan
-from benchmarks.runner.planned_method import PlannedMethod
-from benchmarks.runner.pretrained import Folders
-from benchmarks.runner.releasing import Release, Releasing
+from benchmarks.runner.planned_method import Folders, PlannedMethod
+from benchmarks.runner.resumption import attempt_at, delete_checkpoints
+from benchmarks.runner.saving import Releasing, SavePlan
 from benchmarks.runner.scoring import Scores
 from foundation_models.hub import revision
-from foundation_models.loading import release
-from foundation_models.overlap import trained_on
+from foundation_models.loading import free_models
+from foundation_models.readability import trained_on
 from leaf_data.access import Access
 from leaf_data.federation.sample import Sample
 from leaf_data.kinds import TEXT_CLASSIFICATION, Kind
@@ -36,12 +35,13 @@ from silo_core.outcome import Outcome
 from silo_core.plugins import is_import_path
 from silo_core.privacy import Ledger, Privacy
 from silo_core.runtime.progress import notice
-from silo_core.storage.cache import digest
-from silo_core.storage.code_versions import results_version
+from silo_core.storage.cache import digest, results_version
 from silo_core.storage.files import checksum, is_out_of_room
 
 _FEW_EXAMPLES = 12
 """On so few test examples, plots of constant answers add nothing to the tables, and drawing them takes half a run."""
+_ON_PRIVACY = {"delta", "seeded_noise", "secure_aggregation"}
+"""The details that a second look takes over from the first, with its privacy level and ε."""
 
 
 def execute(plan: Plan, *, use_cache: bool) -> StoredRun:
@@ -64,7 +64,7 @@ def execute(plan: Plan, *, use_cache: bool) -> StoredRun:
                 else:
                     folder.fail(Failure(name=name, error=str(found), privacy=method.expected_privacy))
         finally:
-            release()
+            free_models()
         run = folder.finish(list(config.methods))
         _write_report(run)
     return run
@@ -102,53 +102,36 @@ class _Execution:
         signature = _signature(plan, method, models, sample)
         if self._folder.holds(name, signature):
             notice(f"{name}: already in {plan.folder}.")
-            resumption.delete_checkpoints(plan.folder, name, signature)
+            delete_checkpoints(plan.folder, name, signature)
             return
         if not models:
-            release()
+            free_models()
         fitted = Fitted(method, models, self._wrapped)
         try:
-            result, scored, to_save = self._evaluate(fitted, sample, signature)
+            if first_result := plan.first_look.get(name):
+                result, scored, to_save = self._second_look(fitted, sample, signature, first_result)
+            else:
+                result, scored, to_save = self._first_look(fitted, sample, signature)
         except Exception as error:  # one method's fault must not cost the others' results
             self._folder.fail(_failure(fitted, error))
             return
         self._folder.add(result, scored.predictions, scored.user_costs, to_save.savers)
-        resumption.delete_checkpoints(plan.folder, name)
+        delete_checkpoints(plan.folder, name)
 
-    def _evaluate(self, fitted: Fitted, sample: Sample, signature: str) -> tuple[MethodResult, Scores, Release]:
-        """Fit the method, or in a second look load it. Then predict for the sample, and score that."""
-        plan, method, access = self._plan, fitted.method, self._plan.access(sample)
-        metric, first = access.targets.metric(plan.results.metric), plan.first_look.get(method.name)
-        with resumption.attempt(plan.folder, method.name, signature) as attempt:
+    def _first_look(self, fitted: Fitted, sample: Sample, signature: str) -> tuple[MethodResult, Scores, SavePlan]:
+        """Fit the method, predict for the sample, and score that. This is what a run does."""
+        plan, method, access = self._plan, fitted.planned, self._plan.access(sample)
+        with attempt_at(plan.folder, method.name, signature) as attempt:
             context = self._context(method.name, attempt.folder)
-            curve = scoring.Curve(sample, metric, context.checkpoints)
-            if first:
-                saved = scored_model(plan.folder.parent, method.name)
-                saving.restore(fitted, saved, context, offline=plan.offline, trust_code=True)
+            curve = scoring.Curve(sample, plan.results.scoring, context.checkpoints)
             fitted.fit(access, context, curve.add)
-            if plan.ray_address and method.needs.shards:
-                outcome = sharding.predict(fitted, sample, context)
-            else:
-                outcome = fitted.predict(access, context)
+            outcome = self._predict(fitted, sample, context)
             seconds = round(attempt.seconds, 3)
-        if any(part.key == method.key for other in plan.methods.values() for part in other.parts.values()):
-            fitted.outcomes[sample.examples], self._wrapped[method.key] = outcome, fitted
-        outcome = replace(outcome, user_costs={}) if first else _with_ledger(outcome, fitted.ledger, sample)
-        scored = scoring.score(method.name, outcome, sample, metric, bool(plan.results.data.seen_test_examples))
-        fewer = sample.examples if sample.examples < plan.sample.examples else None
-        own = scored.figures | {
-            "seconds": seconds,
-            "cached": outcome.cached,
-            "signature": signature,
-            "test_examples": fewer,
-        }
-        if first:  # what is known of its fitting, such as ε, stays as it is
-            details = first.details | scored.details | {"first_look": first.signature}
-            return first.model_copy(update=own | {"details": details, "curve": []}), scored, Release()
-        to_save, spent = self._releasing.of(fitted), fitted.ledger.spent
-        points, warnings = curve.finish(
-            fitted.model.training if fitted.model else None, outcome, scored, spent and spent[0]
-        )
+        outcome = _with_ledger(outcome, fitted.ledger, sample)
+        scored, figures = self._scored(method.name, outcome, sample)
+        to_save, spent = self._releasing.save_plan(fitted), fitted.ledger.spent
+        training = fitted.model.training if fitted.model else None
+        points, warnings = curve.finish(training, outcome, scored, spent and spent[0])
         result = MethodResult(
             name=method.name,
             method=method.source,
@@ -165,9 +148,50 @@ class _Execution:
             overlap=_overlap(plan, method),
             code=results_version(),
             **_on_reading(method, fitted.folders, outcome, access),
-            **own,
+            signature=signature,
+            seconds=seconds,
+            **figures,
         )
         return result, scored, to_save
+
+    def _second_look(
+        self, fitted: Fitted, sample: Sample, signature: str, first_result: MethodResult
+    ) -> tuple[MethodResult, Scores, SavePlan]:
+        """Load the method that a run saved, predict for another sample, and score that. This is what `decide` does."""
+        plan, name = self._plan, fitted.planned.name
+        saved = scored_model(plan.folder.parent, name)
+        with attempt_at(plan.folder, name, signature) as attempt:
+            context = self._context(name, attempt.folder)
+            saving.restore(fitted, saved, context, offline=plan.offline, trust_code=True)
+            for model in saving.changed_models(fitted, saved):
+                raise MethodError(f"{model} is not the version that the run used. Restore it, or repeat the run")
+            outcome = replace(self._predict(fitted, sample, context), user_costs={})
+            seconds = round(attempt.seconds, 3)
+        scored, figures = self._scored(name, outcome, sample)
+        details = outcome.details | scored.details | _provenance(plan, fitted.planned, fitted.folders)
+        details |= {key: value for key, value in first_result.details.items() if key in _ON_PRIVACY}
+        details["first_look"] = first_result.signature
+        figures |= {"signature": signature, "seconds": seconds, "details": details, "warnings": outcome.warnings}
+        return first_result.model_copy(update=figures | {"curve": []}), scored, SavePlan()
+
+    def _predict(self, fitted: Fitted, sample: Sample, context: Context) -> Outcome:
+        """Return the outcome for the sample. It is kept if another method of this run wraps this one."""
+        plan, method = self._plan, fitted.planned
+        if plan.ray_address and method.needs.shards:
+            outcome = sharding.predict(fitted, sample, context)
+        else:
+            outcome = fitted.predict(plan.access(sample), context)
+        if any(part.key == method.key for other in plan.methods.values() for part in other.parts.values()):
+            self._wrapped[method.key] = fitted
+            fitted.outcomes[sample.examples] = outcome
+        return outcome
+
+    def _scored(self, name: str, outcome: Outcome, sample: Sample) -> tuple[Scores, dict[str, Any]]:
+        """Return the outcome's scores, and the fields of a result that follow from them."""
+        results = self._plan.results
+        scored = scoring.score(name, outcome, sample, results.scoring, bool(results.data.seen_test_examples))
+        fewer = sample.examples if sample.examples < self._plan.sample.examples else None
+        return scored, scored.figures | {"cached": outcome.cached, "test_examples": fewer}
 
     def _context(self, name: str, checkpoints: Path) -> Context:
         plan, run = self._plan, self._plan.settings.run
@@ -181,7 +205,7 @@ def _failure(fitted: Fitted, error: Exception) -> Failure:
         raise error  # the next method would meet the same disk
     if os.environ.get("SILOBENCH_DEBUG"):
         traceback.print_exception(error)
-    is_known, method, level = isinstance(error, MethodError | InputError), fitted.method, fitted.ledger.level
+    is_known, method, level = isinstance(error, MethodError | InputError), fitted.planned, fitted.ledger.level
     reason = (str(error) if is_known else f"{type(error).__name__}: {first_line(error)}").rstrip(".")
     notice(f"{method.name} failed: {reason}.")
     return Failure(

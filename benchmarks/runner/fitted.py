@@ -33,54 +33,60 @@ class Fitted:
     """
 
     def __init__(
-        self, method: PlannedMethod, folders: Mapping[str, Path], earlier: Mapping[str, "Fitted"] | None = None
+        self, planned: PlannedMethod, folders: Mapping[str, Path], earlier: Mapping[str, "Fitted"] | None = None
     ) -> None:
-        self.method, self.folders, known = method, folders, dict(earlier or {})
+        self.planned, self.folders, known = planned, folders, dict(earlier or {})
         self.parts = {
-            name: known.setdefault(part.key, Fitted(part, folders, known)) for name, part in method.parts.items()
+            name: known.setdefault(part.key, Fitted(part, folders, known)) for name, part in planned.parts.items()
         }
         self.model: TrainedModel | None = None
         self.sums: list[Tensor] = []
+        """The results of `Assignment.federated_sum`, which users' own methods call. `fed-ridge` has a model instead."""
         self.ledger = Ledger()
         """What it did with users' data."""
         self.is_final = False
         """Whether it has predicted, or was loaded. From then on it can learn nothing more from other users."""
         self.outcomes: dict[int, Outcome] = {}
-        """What the runner has kept for a wrapper to reuse, by the number of test examples."""
+        """Its outcome in this run, which a wrapper reuses. The key is the number of test examples, since a slow wrapper
+        may be scored on fewer."""
         self._sums_used = 0
 
     def fit(self, access: Access, context: Context, watch: "Watch" = lambda number, predict: None) -> None:
         """Fit the shared model, if the method has one and that is still to do."""
-        if self.method.method.fit and self.model is None:
-            if self.is_final:
-                raise MethodError(_NOT_STORED)
-            self.model = self.method.method.fit(self._assignment(access, context), watch)
+        if self.planned.method.fit and self.model is None and not self.is_final:
+            self.model = self.planned.method.fit(self._assignment(access, context), watch)
 
     def predict(self, access: Access, context: Context) -> Outcome:
-        """Return the predictions for the test inputs of the scored users, each of whom has their own history."""
+        """Return the predictions for the test inputs of the scored users, each of whom has their own history.
+
+        The first call may still learn from other users, since a method may fit its inner methods or ask for federated
+        sums as it runs. Later calls reuse those.
+        """
+        if self.planned.method.fit and self.model is None:
+            raise MethodError(_NOT_STORED)
         given, self._sums_used = self._assignment(access, context), 0
-        if self.method.needs.remote_hosts:
+        if self.planned.needs.remote_hosts:
             given.access.send_away()
-        outcome, self.is_final = self.method.method.run(given), True
+        outcome, self.is_final = self.planned.method.run(given), True
         if not isinstance(outcome, Outcome):
             raise MethodError("it did not return a silobench.Outcome")
         return outcome
 
-    def run_part(self, name: str, access: Access, context: Context, is_usual: bool) -> Outcome:
-        """Do what `Assignment.run_part` says. `is_usual` tells that `access` has the wrapper's own test inputs."""
+    def run_part(self, name: str, access: Access, context: Context, same_inputs: bool) -> Outcome:
+        """Do what `Assignment.run_part` says. `same_inputs` says that `access` has the wrapper's test inputs."""
         if name not in self.parts:
             raise unknown("part", name, self.parts)
         part, context = self.parts[name], context.for_part(name)
         part.ledger.sums = max(part.ledger.sums, self.ledger.sums)
         is_new = not part.is_final
         try:
-            if is_usual and (outcome := part.outcomes.get(access.test_sizes.sum())):
+            if same_inputs and (outcome := part.outcomes.get(access.test_sizes.sum())):
                 return replace(outcome, cached=True)
             part.fit(access, context)
-            outcome = part.predict(access, context if is_usual else context.for_part("histories"))
+            outcome = part.predict(access, context if same_inputs else context.for_part("histories"))
         finally:
             self.ledger.include(part.ledger)
-        if is_new and part.method.needs.private:
+        if is_new and part.planned.needs.private:
             remark = "its inner method trained again for it, so its ε comes on top of any other result's"
             return replace(outcome, remarks=[*outcome.remarks, remark])
         return outcome
@@ -111,6 +117,6 @@ class Fitted:
         return self.sums[self._sums_used - 1].clone()
 
     def _assignment(self, access: Access, context: Context) -> Assignment:
-        method = self.method
+        method = self.planned
         folders = {model: self.folders[model] for model in method.needs.models}
         return Assignment(access.with_ledger(self.ledger), method.template, method.options, folders, context, self)

@@ -11,11 +11,10 @@ from benchmarks.config.config_file import Config
 from benchmarks.config.run_options import OF_THE_DECISION
 from benchmarks.config.settings import Settings
 from benchmarks.data import task_data
-from benchmarks.data.metric_choice import choose_metric
-from benchmarks.data.task_data import TaskData
-from benchmarks.runner import pretrained
+from benchmarks.data.task_data import TaskData, choose_metric
+from benchmarks.runner import planned_method
 from benchmarks.runner.planned_method import NobodyProtected, PlannedMethod, plan_method
-from foundation_models.devices import choose_device
+from foundation_models.loading import choose_device
 from foundation_models.weights import weight_bytes
 from leaf_data.access import Access
 from leaf_data.federation.sample import Sample
@@ -56,12 +55,12 @@ class Plan:
     releases_seeded_noise: bool = True
     """Whether `models/` gets a model whose noise follows from the seed. In a study, nobody asked for one."""
 
-    def fetch_models(self) -> dict[str, pretrained.Folders | MethodError]:
+    def fetch_models(self) -> dict[str, planned_method.Folders | MethodError]:
         """Return for each method the folders of its pretrained models, or why one cannot be had."""
         needs = {name: method.models for name, method in self.methods.items()}
-        return pretrained.gather(needs, self.data.federation.kind, offline=self.offline)
+        return planned_method.gather(needs, self.data.federation.kind, offline=self.offline)
 
-    def sample_for(self, method: PlannedMethod, models: pretrained.Folders) -> Sample:
+    def sample_for(self, method: PlannedMethod, models: planned_method.Folders) -> Sample:
         """Return what a method is scored on: the run's sample, or a part of it if the method is slow."""
         is_limited = is_slow(method, models) and not self.data.options.second_look
         return self.sample.within(self.data.options.slow_test_budget) if is_limited else self.sample
@@ -71,7 +70,7 @@ class Plan:
         return Access(sample.federation, sample.users, self.data.declared_classes)
 
 
-def is_slow(method: PlannedMethod, models: pretrained.Folders) -> bool:
+def is_slow(method: PlannedMethod, models: planned_method.Folders) -> bool:
     """Return whether a method takes long for each test input: it says so, or it has a large model."""
     is_large = any(weight_bytes(folder) > _SLOW_BYTES for folder in models.values())
     return is_large or any(part.needs.slow for part in method.with_parts())

@@ -1,21 +1,27 @@
-"""A method as it will run: with its final options, its needs, its template and its inner methods."""
+"""A method as it will run: with its final options, its needs, its template, its inner methods and its models."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from benchmarks.config.method_tables import method_table
+from benchmarks.config.config_file import method_table
 from benchmarks.config.settings import Settings, Variant
 from benchmarks.data import own_texts
 from benchmarks.data.task_data import TaskData
 from benchmarks.declarations import DataSummary, Method, Needs
+from foundation_models.encoders.options import obtain_for
 from leaf_data.grouping import Indices
+from leaf_data.kinds import Kind
 from prompts.template import Template
-from silo_core.errors import InputError
+from silo_core.errors import InputError, MethodError
 from silo_core.options import Options
 from silo_core.plugins import is_import_path, source_digest
 from silo_core.privacy import Privacy
+from silo_core.runtime.progress import notice
 from silo_core.storage.cache import digest
+
+Folders = Mapping[str, Path]
+"""The folder of each pretrained model, by the model's name."""
 
 
 class NobodyProtected(InputError):
@@ -125,3 +131,17 @@ def allows_dp(settings: Settings, data: TaskData) -> bool:
     Only where made users are the benchmark's own definition is ε not mistaken for a person's protection.
     """
     return data.options.partition == "none" or "partition" in settings.task.quick.data
+
+
+def gather(needs: Mapping[str, list[str]], kind: Kind, *, offline: bool) -> dict[str, Folders | MethodError]:
+    """Fetch the models that each method needs. Return for each method their folders, or why one cannot be had."""
+    folders: dict[str, Path] = {}
+    failed: dict[str, MethodError] = {}
+    for model in dict.fromkeys(model for models in needs.values() for model in models):
+        try:
+            folders[model] = obtain_for(kind.inputs, model, offline=offline)
+        except MethodError as error:
+            names = [name for name, models in needs.items() if model in models]
+            notice(f"{' and '.join(names)} cannot run: {error}.")
+            failed |= dict.fromkeys(names, error)
+    return {name: failed.get(name) or {model: folders[model] for model in models} for name, models in needs.items()}

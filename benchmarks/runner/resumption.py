@@ -7,8 +7,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from silo_core.runtime.clock import Stopwatch
-from silo_core.runtime.progress import notice
+from silo_core.runtime.progress import Stopwatch, notice
 from silo_core.storage.checkpoints import LEAST_SECONDS, Checkpoint
 
 CHECKPOINTS = "checkpoints"
@@ -30,7 +29,7 @@ class Attempt:
 
 
 @contextmanager
-def attempt(run: Path, name: str, signature: str) -> Iterator[Attempt]:
+def attempt_at(run: Path, name: str, signature: str) -> Iterator[Attempt]:
     """Start or resume the method `name` in the run folder `run`, and save its running time at intervals.
 
     Each signature has its own folder, so a method never resumes from checkpoints that other settings made.

@@ -1,23 +1,36 @@
 """Save a `Fitted` method as a folder, and load it again. No user's examples are saved.
 
 A trained model saves its weights. A local method has none to save: its settings are enough to run it on a user's data.
+
+The folder is under `models/` if it may be given to others, and otherwise under `unreleased/`. A model under
+differential privacy (DP) may name only public classes: those that the user declared, and those that passed a noisy
+count of users. If the data has others, the model that was scored is not released. The method is fitted again as if the
+data lacked them, so that neither its weights nor its settings show that they were there.
 """
 
 import json
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from pydantic import BaseModel
 
 from benchmarks import catalog
+from benchmarks.data.task_data import choose_metric
 from benchmarks.declarations import Method, Needs
-from benchmarks.runner import pretrained
+from benchmarks.runner import planned_method
 from benchmarks.runner.fitted import Fitted
-from benchmarks.runner.planned_method import PlannedMethod
+from benchmarks.runner.plan import Plan
+from benchmarks.runner.planned_method import PlannedMethod, plan_method
 from foundation_models.hub import revision
-from leaf_data.federation.given import Orders
+from leaf_data.access import Access
+from leaf_data.federation.derived import Orders, orders_in, with_classes
 from leaf_data.kinds import Kind
 from prompts.template import Template
+from reports.store.run import MODELS, UNRELEASED
 from silo_core.context import Context
 from silo_core.errors import InputError, MethodError
 from silo_core.options import Options
@@ -83,7 +96,7 @@ def can_be_saved(fitted: Fitted) -> bool:
 
 def uses_history(fitted: Fitted) -> bool:
     """Return whether a user's labelled examples may change its predictions."""
-    return any(bool(one.model.personal) if one.model else one.method.needs.history for one in used(fitted))
+    return any(bool(one.model.personal) if one.model else one.planned.needs.history for one in used(fitted))
 
 
 def save(fitted: Fitted, folder: Path, task: dict[str, Any], orders: Orders) -> None:
@@ -99,7 +112,7 @@ def save(fitted: Fitted, folder: Path, task: dict[str, Any], orders: Orders) -> 
 
 
 def _save(fitted: Fitted, folder: Path, task: dict[str, Any], with_personal: bool, is_part: bool) -> None:
-    method, ledger = fitted.method, fitted.ledger
+    method, ledger = fitted.planned, fitted.ledger
     stored = SavedMethod(method=method.source, trained=bool(fitted.model), seeded_noise=ledger.has_seeded_noise, **task)
     if ledger.spent and not ledger.has_seeded_noise:
         stored.epsilon, stored.delta = ledger.spent
@@ -122,7 +135,7 @@ def _save(fitted: Fitted, folder: Path, task: dict[str, Any], with_personal: boo
 def restore(fitted: Fitted, folder: Path, context: Context, *, offline: bool, trust_code: bool) -> None:
     """Give a method what it had learnt when it was saved in `folder`. It can then learn nothing more."""
     fitted.is_final = True
-    if fitted.method.method.fit and folder.exists():
+    if fitted.planned.method.fit and folder.exists():
         from baselines_fl.trained_model import TrainedModel
 
         fitted.model = TrainedModel.load(folder, context, offline=offline, trust_code=trust_code)
@@ -136,11 +149,23 @@ def restore(fitted: Fitted, folder: Path, context: Context, *, offline: bool, tr
         restore(part, folder / _PARTS / name, context, offline=offline, trust_code=trust_code)
 
 
+def changed_models(fitted: Fitted, folder: Path) -> Iterator[str]:
+    """Yield the frozen models that are not those with which the method was saved. A trained model checks its own."""
+    revisions = SavedMethod.read(folder).revisions if (folder / FILE).exists() else {}
+    for name in revisions.keys() & fitted.folders.keys():
+        if revision(fitted.folders[name]) != revisions[name]:
+            yield name
+    for name, part in fitted.parts.items():
+        yield from changed_models(part, folder / _PARTS / name)
+
+
 def load(folder: Path, context: Context, *, offline: bool, trust_code: bool) -> tuple[Fitted, SavedMethod, Orders]:
     """Return the method that is saved in `folder`, its `method.json`, and how its run ordered users' histories."""
     stored, folders = SavedMethod.read(folder), dict[str, Path]()
     fitted = Fitted(_planned(folder, stored, folders, offline, trust_code), folders)
     restore(fitted, folder, context, offline=offline, trust_code=trust_code)
+    for name in changed_models(fitted, folder):
+        notice(f"{name} is not the version that the run used, so predictions may differ from the run's.")
     file = folder / PERSONAL / _ORDERS
     return fitted, stored, read_stored(file, _StoredOrders, COPY_AGAIN).orders if file.exists() else {}
 
@@ -166,13 +191,83 @@ def _planned(
     require_trust(needs.code, trust_code, f"Loading {folder}")
     if needs.remote_hosts:
         raise InputError(f"{folder} would send users' texts to {needs.remote_hosts[0]}. No run saves such a method.")
-    models = pretrained.gather({stored.method: list(needs.models)}, stored.kind, offline=offline)[stored.method]
+    models = planned_method.gather({stored.method: list(needs.models)}, stored.kind, offline=offline)[stored.method]
     if isinstance(models, MethodError):
         raise InputError(f"{folder} builds on a public model, and {models}.") from models
-    for name in models.keys() & stored.revisions.keys():
-        if revision(models[name]) != stored.revisions[name]:
-            notice(f"{name} is not the version that the run used, so predictions may differ from the run's.")
     folders |= models
     inner = {name: folder / _PARTS / name for name in needs.parts if name in stored.parts}
     parts = {name: _planned(own, SavedMethod.read(own), folders, offline, trust_code) for name, own in inner.items()}
     return PlannedMethod(str(folder), stored.method, method, options, needs, stored.template or Template(), {}, parts)
+
+
+@dataclass
+class SavePlan:
+    """What is saved of a method, and what its result says about that."""
+
+    savers: dict[str, Callable[[Path], None]] = field(default_factory=dict)
+    """The functions that write a method's folder, by the run's sub-folder that it goes into."""
+    remarks: list[str] = field(default_factory=list)
+    details: dict[str, list[str]] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Releasing:
+    """Prepares the methods of one run for saving."""
+
+    plan: Plan
+    use_cache: bool
+    _refitted: dict[tuple[str, ...], dict[str, Fitted]] = field(default_factory=dict)
+    """By their classes and their key. A wrapper reuses them, so that no budget is spent twice."""
+
+    def save_plan(self, fitted: Fitted) -> SavePlan:
+        """Return what to save of a method that has been scored. With classes that are not public, fit it again."""
+        classes, ledger = self.plan.data.federation.classes, fitted.ledger
+        if not can_be_saved(fitted):
+            return SavePlan()
+        save = self._saver(fitted, classes, self._orders(fitted))
+        # What a user's own method sums may be anything, so nothing says that it is safe to give to others.
+        has_sums = any(one.sums for one in used(fitted))
+        if has_sums or (ledger.has_seeded_noise and not self.plan.releases_seeded_noise):
+            return SavePlan({UNRELEASED: save})
+        public = [name for name in classes if ledger.public_classes is None or name in ledger.public_classes]
+        if public == classes:
+            return SavePlan({MODELS: save})
+        share = f"{len(public)} of the {len(classes)} classes"
+        reason = "too few users have the others to name them under DP (--classes declares classes as public)"
+        if (again := self._refit(fitted, public)) is None:
+            return SavePlan({UNRELEASED: save}, [f"no model is saved: it would have {share}, as {reason}"])
+        savers = {UNRELEASED: save, MODELS: self._saver(again, public, {})}
+        return SavePlan(savers, [f"its saved model has {share}: {reason}"], {"saved_classes": public})
+
+    def _refit(self, scored: Fitted, classes: list[str]) -> Fitted | None:
+        """Return the method fitted on these classes alone, or None if they are too few."""
+        plan, settings = self.plan, self.plan.settings
+        if len(classes) < (1 if plan.data.federation.kind.target == "multi-label" else 2):
+            return None
+        federation = with_classes(plan.data.federation, classes)
+        anyone = np.flatnonzero(federation.test_sizes)[:1]  # a wrapper fits its inner methods when it predicts
+        if not (len(anyone) and len(federation.population)):
+            return None
+        data = replace(plan.data, federation=federation, template=plan.data.template.subset(classes))
+        variant = next(variant for variant in settings.variants if variant.name == scored.planned.name)
+        metric, earlier = choose_metric(settings, federation), self._refitted.setdefault(tuple(classes), {})
+        method = plan_method(settings, variant, data, anyone, metric, plan.offline)
+        fitted = earlier.setdefault(method.key, Fitted(method, scored.folders, earlier))
+        access, name = Access(federation, anyone, data.declared_classes), f"{method.name}: again, to save"
+        context = Context(name, settings.run.seed, plan.device, use_cache=self.use_cache, metric=metric)
+        fitted.fit(access, context)
+        fitted.predict(access, context)
+        return fitted
+
+    def _orders(self, fitted: Fitted) -> Orders:
+        """Return what the saved method needs to read the scored users' histories as the run did."""
+        if not uses_history(fitted) or fitted.planned.method.constant_answer:
+            return {}
+        caps = [getattr(one.planned.options, "max_examples", "all") for one in used(fitted)]
+        most = min((cap for cap in caps if isinstance(cap, int)), default=None)
+        return orders_in(self.plan.sample.federation, self.plan.sample.users, most or "all")
+
+    def _saver(self, fitted: Fitted, classes: list[str], orders: Orders) -> Callable[[Path], None]:
+        data, seed = self.plan.data, self.plan.settings.run.seed
+        task = {"kind": data.federation.kind, "classes": classes, "seed": seed, "columns": data.columns}
+        return partial(save, fitted, task=task | {"synthetic": data.demo}, orders=orders)

@@ -10,9 +10,8 @@ import pandas as pd
 
 from leaf_data.examples import Examples
 from leaf_data.federation.federation import Federation
-from leaf_data.federation.overlap import seen_in_training
+from leaf_data.federation.measures import label_entropies, seen_in_training, training_labels
 from leaf_data.federation.sample import Sample
-from leaf_data.federation.skew import label_entropies, training_labels
 from leaf_data.grouping import Indices
 from leaf_data.kinds import VALUE_METRICS
 from reports.statistics.scores import Estimate

@@ -18,8 +18,8 @@ from benchmarks.runner.plan import plan
 from benchmarks.runner.planned_method import PlannedMethod
 from leaf_data.federation.sample import SECOND_LOOK_BUDGET
 from reports.analysis.comparison import Comparison, groups
-from reports.analysis.verdict import decide
-from reports.costs.devices import DEVICES
+from reports.analysis.verdict import verdict_of
+from reports.costs.bill import DEVICES
 from reports.store import run_folder
 from reports.store.results import DataFacts, MethodResult
 from reports.store.run import SECOND_LOOK, SETTINGS, StoredRun, results_of, runs_in, unfinished_methods
@@ -70,7 +70,7 @@ def _look_again(runs: Sequence[StoredRun], given: Mapping[str, Any], permissions
                 f"{run.folder} has not finished {listed(names, 'and')}. Wait for it, or resume it with "
                 f"`run --config {run.folder / SETTINGS} --out {run.folder}`."
             )
-    verdict = decide(comparison)
+    verdict = verdict_of(comparison)
     if verdict.decision is None:
         reasons = decision.sentences(comparison, verdict, DEVICES["phone"], [str(run.folder) for run in runs])
         raise InputError(" ".join(reasons))
@@ -80,7 +80,9 @@ def _look_again(runs: Sequence[StoredRun], given: Mapping[str, Any], permissions
         firsts = [trial.result for entry in finalists for trial in entry.trials if trial.result in results.methods]
         if firsts:
             stored = results.model_dump(include=OF_THE_DECISION)
-            results = results.model_copy(update={"data": _score(run, firsts, stored | dict(given), permissions)})
+            results = results.model_copy(
+                update={"data": _run_on_unused_examples(run, firsts, stored | dict(given), permissions)}
+            )
         if results != results_of(run):
             with run_folder.writing(run.folder, results, run.users) as folder:
                 config = read_config(run.folder / SETTINGS)
@@ -89,7 +91,9 @@ def _look_again(runs: Sequence[StoredRun], given: Mapping[str, Any], permissions
     return Comparison([StoredRun(run.folder) for run in runs])
 
 
-def _score(run: StoredRun, firsts: list[MethodResult], given: dict[str, Any], permissions: Permissions) -> DataFacts:
+def _run_on_unused_examples(
+    run: StoredRun, firsts: list[MethodResult], given: dict[str, Any], permissions: Permissions
+) -> DataFacts:
     """Score the methods of these results on the test examples that it left out, if there are any.
 
     Return the run's facts about its data, with the numbers of unused examples.

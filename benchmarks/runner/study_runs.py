@@ -9,7 +9,7 @@ from typing import Any
 
 from benchmarks.config.settings import Settings, resolve
 from benchmarks.data import task_data
-from benchmarks.data.metric_choice import choose_metric
+from benchmarks.data.task_data import choose_metric
 from benchmarks.declarations import LoadedStep, Step, Study
 from benchmarks.runner import execution
 from benchmarks.runner.plan import plan

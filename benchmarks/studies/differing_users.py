@@ -58,5 +58,5 @@ TASK_PRIVACY = Study(
         Step("20news", _LOCAL | _BY_FEDERATION_SIZE, _DATA | {"merge_classes": groups, "seed": seed}, name=name)
         for seed, (name, groups) in enumerate(_SCHEMAS.items())
     ],
-    figures.own("reports.plots.studies.schemas:figure", _SCHEMA_COUNTS),
+    figures.own("reports.plots.studies.scores:by_schemas", _SCHEMA_COUNTS),
 )

@@ -11,8 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 from foundation_models.weights import weight_bytes
 from silo_core.context import Context
 from silo_core.costs import UserCosts, frozen_model_costs, user_costs
-from silo_core.runtime import clock
-from silo_core.runtime.progress import progress
+from silo_core.runtime.progress import Stopwatch, present_trial, progress, skip
 from silo_core.storage.result_cache import ResultCache
 
 Vectors = NDArray[np.float32]
@@ -63,14 +62,14 @@ class Encoder:
 
     def embed(self, inputs: Inputs, what: str) -> Vectors:
         """Return a unit vector for each input. `what` titles the progress bar."""
-        trial, texts = clock.present_trial(), inputs.texts
+        trial, texts = present_trial(), inputs.texts
         if trial is None or not texts:
             return self._embed(inputs, what)
         # A dry run times a few inputs of the mean length, and counts each input once for all methods.
         lengths, done = np.array(list(map(len, texts))), trial.setdefault(self.identity, frozenset())
         few = inputs.take(np.argsort(abs(lengths - lengths.mean()))[:_TIMED_INPUTS].tolist())
-        stopwatch, vectors = clock.Stopwatch(), self._embed(few, what)
-        clock.skip(stopwatch.seconds * (len(set(texts) - done) / len(set(few.texts)) - 1))
+        stopwatch, vectors = Stopwatch(), self._embed(few, what)
+        skip(stopwatch.seconds * (len(set(texts) - done) / len(set(few.texts)) - 1))
         trial[self.identity] = done.union(texts)
         return np.resize(vectors, (len(texts), vectors.shape[1]))
 

@@ -15,7 +15,7 @@ from foundation_models.hub import CLIP_CONFIG, obtain, revision
 from foundation_models.loading import resident
 from silo_core.context import Context
 from silo_core.errors import MethodError
-from silo_core.runtime.clock import untimed
+from silo_core.runtime.progress import untimed
 from silo_core.storage.cache import code_version
 
 # The hub's names of CLIP and SigLIP in transformers' format, which open_clip cannot load.

@@ -20,9 +20,9 @@ from foundation_models.hub import PROMPTS_CONFIG, commit_of, obtain, revision
 from foundation_models.loading import resident
 from foundation_models.weights import STATIC, first_module
 from silo_core.context import Context
+from silo_core.costs import Shape
 from silo_core.errors import MethodError
-from silo_core.runtime.clock import untimed
-from silo_core.shape import Shape
+from silo_core.runtime.progress import untimed
 from silo_core.storage.cache import code_version, digest
 from silo_core.storage.result_cache import ResultCache
 

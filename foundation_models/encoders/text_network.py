@@ -13,8 +13,8 @@ from foundation_models.architectures import fixed_date, pad_on_the_right
 from foundation_models.encoders.text_encoder import is_static, static_tokenizer
 from foundation_models.precision import auto
 from foundation_models.precision.attention import Float64Matmul
+from silo_core.costs import Shape
 from silo_core.errors import MethodError
-from silo_core.shape import Shape
 
 _BATCH_TOKENS = 1024
 _PADDING_TOKENS = 16

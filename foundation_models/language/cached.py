@@ -1,19 +1,24 @@
-"""Put a cache and a progress bar in front of any language model."""
+"""Open the language model that a method's options name, and put a cache and a progress bar in front of any model."""
 
 import json
 from base64 import b64decode, b64encode
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
+from contextlib import closing, contextmanager
+from pathlib import Path
 from threading import Event
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from foundation_models.hub import revision
 from foundation_models.language.interface import Completion, LanguageModel, Request, Scored
+from foundation_models.language.options import LanguageModelOptions
+from foundation_models.loading import resident
 from silo_core.context import Context
 from silo_core.errors import MethodError
-from silo_core.runtime.progress import progress
+from silo_core.runtime.progress import progress, untimed
 from silo_core.storage.result_cache import ResultCache
 
 
@@ -102,3 +107,24 @@ def _in_threads(answer: Callable[[Any], int], chunks: list[Any], workers: int, a
     finally:
         # After Ctrl-C, `failed` is not set, so the command ends without waiting.
         pool.shutdown(wait=failed.is_set(), cancel_futures=True)
+
+
+@contextmanager
+def open_model(
+    options: LanguageModelOptions, folder: Path | None, device: str, checkpoints: str | None = None
+) -> Iterator[LanguageModel]:
+    """Yield the local model in `folder`, or with `folder=None` the model at the options' server."""
+    if folder is None:
+        with untimed():
+            from foundation_models.language.served.connection import Connection
+            from foundation_models.language.served.model import ServedModel
+        with closing(Connection(options, checkpoints)) as connection:
+            yield ServedModel(connection, options, checkpoints)
+        return
+
+    def load() -> LanguageModel:
+        from foundation_models.language.local import LocalModel
+
+        return LocalModel(folder, device, options.precision, options.chat)
+
+    yield resident(("language model", revision(folder), device, options.precision, options.chat), options.model, load)

@@ -8,9 +8,8 @@ import numpy as np
 import torch
 
 from foundation_models.architectures import last_states
-from foundation_models.language.continuations import Branches, Done, Tokens
-from foundation_models.language.greedy import generate_padded
-from foundation_models.language.interface import Scored
+from foundation_models.language.interface import Branches, Done, Scored, Tokens
+from foundation_models.language.seq2seq import generate_padded
 from foundation_models.language.tree import TreeRunner, size
 
 _PROBE = [

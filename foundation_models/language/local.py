@@ -1,4 +1,7 @@
-"""A causal or encoder-decoder language model on this machine, run through transformers."""
+"""A causal or encoder-decoder language model on this machine, run through transformers.
+
+Prompts are tokenized with or without its chat template.
+"""
 
 import re
 from collections.abc import Sequence
@@ -6,26 +9,127 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from transformers import AutoConfig
+from torch import Tensor
+from transformers import AutoConfig, AutoTokenizer
 
-from foundation_models.architectures import generating_class
-from foundation_models.cpu_linear import pack_linear_layers
+from foundation_models.architectures import fixed_date, generating_class
+from foundation_models.cpu_linear import PackedLinear, pack_linear_layers, replaceable_layers
 from foundation_models.flops import measure
 from foundation_models.hub import revision
-from foundation_models.language import quantising
 from foundation_models.language.causal import CausalRunner
-from foundation_models.language.continuations import Branches, branch, exclusive
-from foundation_models.language.interface import Completion, Request, Scored
+from foundation_models.language.interface import Branches, Completion, Request, Scored, Tokens, branch, exclusive
 from foundation_models.language.seq2seq import Seq2SeqRunner
-from foundation_models.language.tokenizing import PromptTokenizer
-from foundation_models.precision import auto
-from foundation_models.precision.int8 import quantise
+from foundation_models.language.tree import TreeRunner
+from foundation_models.precision import attention, auto
+from foundation_models.precision.attention import use_float64_attention
+from foundation_models.precision.w8a8 import quantise_weights
+from foundation_models.readability import load_tokenizer
 from foundation_models.weights import weight_bytes
+from silo_core.costs import Shape
 from silo_core.errors import MethodError
-from silo_core.shape import Shape
 from silo_core.storage.cache import code_version
 
+_PLACEHOLDER = "PLACE-OF-THE-PROMPT"
+PASS_TOKENS = 1024
+"""The tokens of a forward pass. Large passes pay here, since this attention skips the prompts that it cannot see."""
+_TILE = 128
+_SPAN = 512
+"""The most tokens of a forward pass on the public text."""
 _UNSTATED_WINDOW = 2048
+
+
+class PromptTokenizer:
+    """Turns prompts into a local model's tokens, with the special tokens or the chat template that it expects."""
+
+    def __init__(self, folder: Path, chat: bool, is_causal: bool = True) -> None:
+        self.plain = load_tokenizer(folder)
+        """The tokenizer for users' text, which never becomes a special token."""
+        self._before = self._after = ""
+        if chat:
+            special = AutoTokenizer.from_pretrained(folder, local_files_only=True)
+            if not special.chat_template:
+                raise MethodError(f"the model in {folder} has no chat template. Leave chat out")
+            turn = [{"role": "user", "content": _PLACEHOLDER}]
+            # A reasoning model would begin with its thoughts where the label is scored. Others ignore the setting.
+            with fixed_date():
+                text = special.apply_chat_template(
+                    turn, tokenize=False, add_generation_prompt=True, enable_thinking=False
+                )
+            self._before, _, self._after = text.partition(_PLACEHOLDER)
+            self._head, self._tail = special([self._before, self._after], add_special_tokens=False)["input_ids"]
+        else:
+            # Find the special tokens that the tokenizer puts before and after a text.
+            wrapped = self.plain("a")["input_ids"]
+            (bare,) = self.encode(["a"])
+            start = wrapped.index(bare[0])
+            self._head, self._tail = wrapped[:start], wrapped[start + len(bare) :]
+        self.overhead = len(self._head) + len(self._tail)
+        """How many tokens are reserved for what surrounds a prompt."""
+        if is_causal and not self._after:
+            self._tail = []  # the answer follows the prompt directly, not an end-of-text token
+
+    def render(self, prompt: str) -> str:
+        """Return the prompt inside the chat template, if that is used."""
+        return self._before + prompt + self._after
+
+    def encode(self, texts: Sequence[str]) -> list[Tokens]:
+        """Return each text's tokens, with nothing added."""
+        return [tuple(ids) for ids in self.plain(list(texts), add_special_tokens=False, verbose=False)["input_ids"]]
+
+    def encode_prompts(self, texts: Sequence[str]) -> list[Tokens]:
+        """Return each prompt's tokens, with the special tokens or the chat template around them."""
+        return [(*self._head, *ids, *self._tail) for ids in self.encode(texts)]
+
+    def decode(self, tokens: Sequence[int]) -> str:
+        """Return the text of generated tokens, without special tokens."""
+        return str(self.plain.decode(tokens, skip_special_tokens=True, clean_up_tokenization_spaces=False))
+
+    def clip(self, text: str, most: int, keep_end: bool) -> str:
+        """Return the text truncated to `most` tokens. It keeps the start, or with `keep_end` the end."""
+        spans = self.plain(text, add_special_tokens=False, return_offsets_mapping=True, verbose=False)
+        starts = [start for start, _ in spans["offset_mapping"]]
+        if len(starts) <= most:
+            return text
+        return text[starts[-most] :].lstrip() if keep_end else text[: starts[most]].rstrip()
+
+
+def try_w8a8(model: Any, tokenizer: Any) -> int | None:
+    """Quantise the model in place, and return the bytes saved. None means that it failed and must be loaded again."""
+
+    def read(text: str) -> None:
+        model(input_ids=torch.tensor([tokenizer(text)["input_ids"][:_SPAN]]), logits_to_keep=1, use_cache=False)
+
+    def logits(texts: Sequence[str]) -> list[Tensor]:
+        """Return for each text the logits after every second token, computed in prefix trees as scores are."""
+        rows = [tuple(ids) for ids in tokenizer(list(texts))["input_ids"]]
+        requests = [[Branches(ids[:end], ((0,),)) for end in range(2, len(ids) + 1, 2)] for ids in rows]
+        results = TreeRunner(model, _SPAN).score([request for own in requests for request in own])
+        states = torch.stack([torch.as_tensor(result.state) for result in results])
+        return list(model.get_output_embeddings()(states).split(list(map(len, requests))))
+
+    use_float64_attention(model)
+    _keep_narrowing_layers(model)
+    saved = auto.try_w8a8(model, read, auto.Check(logits, auto.divergence, auto.MOST_DIVERGENCE))
+    if saved is not None and not CausalRunner(model, _SPAN).uses_tree:
+        auto.refuse(auto.DEPENDS_ON_BATCH)
+        return None
+    return saved
+
+
+@torch.no_grad()
+def _keep_narrowing_layers(model: Any) -> None:
+    """Keep the layers with more inputs than outputs in float32.
+
+    In SmolLM2-135M they are a third of the work, and would cause most of the 8-bit error.
+    """
+    needs_tiles: dict[torch.Size, bool] = {}
+    for parent, name in replaceable_layers(model):
+        plain = getattr(parent, name)
+        if plain.in_features > plain.out_features:
+            packed, shape = PackedLinear(plain, differentiable=False), plain.weight.shape
+            if shape not in needs_tiles:
+                needs_tiles[shape] = attention.needs_tiles(packed, plain.in_features, _TILE)
+            setattr(parent, name, attention.TiledLayer(packed, _TILE) if needs_tiles[shape] else packed)
 
 
 class LocalModel:
@@ -48,13 +152,13 @@ class LocalModel:
         shape = measure(model)
         self.shape: Shape | None = shape
         if precision == "int8":
-            quantise(model)
+            quantise_weights(model)
         tensors = {value.data_ptr(): value.nbytes for value in model.state_dict().values()}  # shared weights count once
         model.to(device).eval()
         saved_bytes = None
         if precision == "auto":
             if is_causal and auto.suits(model):
-                saved_bytes = quantising.try_w8a8(model, self.tokenizer)
+                saved_bytes = try_w8a8(model, self.tokenizer)
                 if saved_bytes is None:
                     model = _load(folder, config, precision).eval()
             precision = "float32" if saved_bytes is None else auto.W8A8
@@ -70,7 +174,7 @@ class LocalModel:
         ends = model.generation_config.eos_token_id
         self._end_tokens = {self.tokenizer.eos_token_id, *(ends if isinstance(ends, list) else [ends])}
         self._answer_is_separate = chat or not is_causal
-        pass_tokens = quantising.PASS_TOKENS if precision == auto.W8A8 else None
+        pass_tokens = PASS_TOKENS if precision == auto.W8A8 else None
         self._runner: Any = CausalRunner(model, window, pass_tokens) if is_causal else Seq2SeqRunner(model)
 
     def facts(self) -> dict[str, Any]:

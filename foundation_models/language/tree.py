@@ -14,8 +14,7 @@ import torch
 from transformers import DynamicCache
 
 from foundation_models.architectures import last_states
-from foundation_models.language.continuations import Branches, Done, Tokens, common_length
-from foundation_models.language.interface import Scored
+from foundation_models.language.interface import Branches, Done, Scored, Tokens, common_length
 
 # Enough rows to keep the matrix units busy. More would only add masked attention between unrelated prompts.
 _PASS_TOKENS = {"cpu": 256}

@@ -1,9 +1,12 @@
-"""Linear layers that multiply 8-bit weights by 8-bit activations (W8A8), through oneDNN on an x86 CPU.
+"""Linear layers with 8-bit weights, multiplied by 8-bit activations (`W8A8Linear`) or in float32 (`Int8Linear`).
 
-Each token's activations have their own scale, so no text affects how another is rounded. A few channels of a
-transformer's activations are far larger than the rest, and would leave the others no precision. So the activations are
-first centred and scaled by channel (SmoothQuant, Xiao et al. 2023), and then mixed by a Hadamard rotation (QuaRot,
-Ashkboos et al. 2024). The weights get the inverse, which leaves the product unchanged.
+In `W8A8Linear`, each token's activations have their own scale, so no text affects how another is rounded. A few
+channels of a transformer's activations are far larger than the rest, and would leave the others no precision. So the
+activations are first centred and scaled by channel (SmoothQuant, Xiao et al. 2023), and then mixed by a Hadamard
+rotation (QuaRot, Ashkboos et al. 2024). The weights get the inverse, which leaves the product unchanged.
+
+`Int8Linear` has a scale for each row of weights, and works on any device. It saves memory, not time. PyTorch's dynamic
+quantisation would scale activations per batch, so one user's result would depend on other users' inputs.
 """
 
 import math
@@ -13,15 +16,18 @@ from dataclasses import dataclass, field
 import torch
 from scipy.linalg import hadamard
 from torch import Tensor, nn
+from transformers.pytorch_utils import Conv1D
 
 from foundation_models.cpu_linear import replaceable_layers
-from foundation_models.precision import tiling
+from foundation_models.precision import attention
 
 _BLOCK = 32
 """How many channels one rotation mixes."""
 _ZERO = 128
 """The unsigned code of the activation 0."""
 _USUAL_ROWS, _TILE = 256, 2048
+Quantised = tuple[Tensor, Tensor]
+"""A matrix as 8-bit integers, and the scale of each row."""
 
 
 @dataclass
@@ -55,14 +61,14 @@ class _Quantiser(nn.Module):
         self.register_buffer("factors", factors)
         self.register_buffer("shifts", -seen.centre * factors)
         self.register_buffer("rotation", torch.from_numpy(hadamard(block)).float() / math.sqrt(block))
-        self._needs_tiles = tiling.needs_tiles(self._rotate_blocks, block, _TILE, fewest=len(factors) // block)
+        self._needs_tiles = attention.needs_tiles(self._rotate_blocks, block, _TILE, fewest=len(factors) // block)
         self._latest: tuple[Tensor, Tensor, Tensor] | None = None
 
     def rotated(self, rows: Tensor) -> Tensor:
         """Return the rows with each block of channels rotated."""
         blocks = rows.reshape(-1, len(self.rotation))
         blocks = (
-            tiling.in_tiles(self._rotate_blocks, blocks, _TILE) if self._needs_tiles else self._rotate_blocks(blocks)
+            attention.in_tiles(self._rotate_blocks, blocks, _TILE) if self._needs_tiles else self._rotate_blocks(blocks)
         )
         return blocks.view(-1, len(self.factors))
 
@@ -151,3 +157,53 @@ def _shared_inputs(model: nn.Module, read_public_text: Callable[[], object]) -> 
         for hook in hooks:
             hook.remove()
     return found
+
+
+class _Int8(nn.Module):
+    codes: Tensor
+    scales: Tensor
+
+    def __init__(self, weight: Quantised, bias: Tensor | None = None) -> None:
+        super().__init__()
+        self.register_buffer("codes", weight[0])
+        self.register_buffer("scales", weight[1])
+        self.bias = bias
+        # Some models ask a layer's weight for its type and device.
+        self.weight = nn.Parameter(torch.empty(0), requires_grad=False)
+
+
+class Int8Linear(_Int8):
+    """A linear layer with 8-bit weights."""
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        """Apply the layer in the inputs' precision."""
+        outputs = nn.functional.linear(inputs, self.codes.to(inputs.dtype)) * self.scales
+        return outputs if self.bias is None else outputs + self.bias
+
+
+class Int8Embedding(_Int8):
+    """An embedding table with 8-bit weights."""
+
+    def forward(self, ids: Tensor) -> Tensor:
+        """Return the float vector of each token."""
+        return self.codes[ids] * self.scales[ids][..., None]
+
+
+def quantise_weights(model: nn.Module) -> None:
+    """Replace every linear layer and the token embedding by an 8-bit one. Layers that shared weights still do."""
+    quantised: dict[nn.Parameter, Quantised] = {}
+    tokens = model.get_input_embeddings().weight  # type: ignore[operator]
+    for parent in list(model.modules()):
+        for name, layer in list(parent.named_children()):
+            is_embedding = type(layer) is nn.Embedding and layer.weight is tokens
+            if is_embedding or type(layer) in {nn.Linear, Conv1D}:
+                weight = layer.get_parameter("weight")
+                if weight not in quantised:
+                    quantised[weight] = _quantise_rows(weight.detach().T if type(layer) is Conv1D else weight.detach())
+                replacement = Int8Embedding if is_embedding else Int8Linear
+                setattr(parent, name, replacement(quantised[weight], getattr(layer, "bias", None)))
+
+
+def _quantise_rows(weight: Tensor) -> Quantised:
+    scales = weight.abs().amax(dim=1).clamp(min=1e-12) / 127
+    return (weight / scales[:, None]).round().to(torch.int8).contiguous(), scales

@@ -1,9 +1,11 @@
 """`guard serve`: a page and a JSON API that can be reached only from this machine."""
 
+import re
 import socket
 import threading
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from difflib import SequenceMatcher
 from pathlib import Path
 from typing import Any
 
@@ -13,14 +15,15 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import FileResponse, JSONResponse
 from pydantic import BaseModel, Field
 
-from inference_guard.bands import BANDS
-from inference_guard.dashboard.changes import changes
+from inference_guard.options import BANDS
 from inference_guard.rewrite.models import Rewriter
 from inference_guard.rewrite.rewriting import rewrite
-from inference_guard.scan.guard import Guard
+from inference_guard.scan.guard import Guard, well_formed
 from silo_core.errors import InputError, MethodError
 from silo_core.runtime.progress import notice
 
+_TOKEN = re.compile(r"\[\.\.\.\]|[\w']+|\s+|[^\w\s\x00-\x7f]+|.")
+"""A mask, a word, a gap, a run of symbols such as an emoji, or one sign."""
 MAX_BYTES = 100_000
 _FILES = {"/": "text/html", "/dashboard.css": "text/css"}
 _FILES |= dict.fromkeys(["/dashboard.js", "/drawing.js", "/requests.js"], "text/javascript")
@@ -31,6 +34,18 @@ _HEADERS = {
     "Referrer-Policy": "same-origin",
     "X-Content-Type-Options": "nosniff",
 }
+
+
+def changes(original: str, text: str) -> list[dict[str, str]]:
+    """Return both texts as one list of passages, each with its `kind`: `kept`, `removed` or `added`."""
+    old, new = _TOKEN.findall(well_formed(original)), _TOKEN.findall(well_formed(text))
+    passages = []
+    # Gaps count as junk, so that a changed phrase is not broken up at every space.
+    for action, old_start, old_end, new_start, new_end in SequenceMatcher(str.isspace, old, new).get_opcodes():
+        before, after = "".join(old[old_start:old_end]), "".join(new[new_start:new_end])
+        found = {"kept": after} if action == "equal" else {"removed": before, "added": after}
+        passages += [{"kind": kind, "text": words} for kind, words in found.items() if words]
+    return passages
 
 
 class Text(BaseModel, extra="forbid"):

@@ -1,4 +1,7 @@
-"""`guard eval`: measure a model on personas that it has not seen."""
+"""`guard eval`: measure a model on personas that it has not seen.
+
+It also measures whether the marked spans cause the risk, and whether rewriting lowers it.
+"""
 
 import re
 from collections.abc import Callable, Sequence
@@ -8,19 +11,29 @@ import numpy as np
 from scipy.special import expit
 
 from inference_guard import metrics
-from inference_guard.bands import ATTRIBUTES, BANDS
-from inference_guard.evaluate import prompts, scenarios
+from inference_guard.evaluate import prompts
 from inference_guard.model import synthpai
-from inference_guard.model.examples import targets
+from inference_guard.model.fine_tuning import targets
 from inference_guard.model.synthpai import Comment, Comments
-from inference_guard.model.windows import sentences, text_logits
+from inference_guard.model.windows import sentences, text_logits, window_logits
+from inference_guard.options import ATTRIBUTES, BANDS
+from inference_guard.rewrite.models import Rewriter
+from inference_guard.rewrite.rewriting import Rewrite, rewrite_each
 from inference_guard.scan import phrases
 from inference_guard.scan.guard import Guard
+from inference_guard.scan.phrases import attribute
+from inference_guard.scan.results import Scan
+from reports.statistics.uncertainty import interval, resampled_sums
 from silo_core.errors import InputError
+from silo_core.runtime.progress import progress
+from silo_core.seeds import generator
 
 _CLAUSE = re.compile(
     r"[,;:\u2013\u2014]|\s-\s|\b(?:although|because|but|if|since|though|unless|when|where|which|while|who)\b", re.I
 )
+_RANDOM_DRAWS = 5
+_BATCH_SIZE = 32
+_MAX_EXPLAINED = 150
 
 
 def _clauses(comment: Comment) -> int:
@@ -69,7 +82,7 @@ def evaluate(guard: Guard, comments: Comments) -> dict[str, Any]:
         },
         "slices": {name: _sliced(name, rows, logits, guard) for name in _SLICES},
         "prompts": prompts.detection(guard),
-        "scenarios": scenarios.measure(guard),
+        "scenarios": prompts.measure(guard),
     }
 
 
@@ -85,3 +98,102 @@ def _sliced(name: str, rows: list[Comment], logits: np.ndarray, guard: Guard) ->
         sizes = {"group": list(groups)[number], "comments": int(inside.sum()), "flagged": float(flagged[inside].mean())}
         results.append(sizes | metrics.of_all(logits[inside], targets(rows)[inside], temperatures, thresholds))
     return results
+
+
+def of_spans(guard: Guard, comments: Sequence[Comment]) -> dict[str, Any]:
+    """Measure whether deleting the marked words lowers the risk more than deleting as many random words.
+
+    It uses a sample of the MEDIUM and HIGH comments. The errors are None unless spans come from Integrated Gradients.
+    """
+    flagged = _reaching("MEDIUM", guard, comments)
+    if not flagged:
+        return {"comments": 0}
+    flagged = [flagged[n] for n in generator(0, "flagged comments").permutation(len(flagged))[:_MAX_EXPLAINED]]
+    rows, errors = [], []
+    with progress("spans", len(flagged), "comments") as advance:
+        for comment in flagged:
+            rows.append(_deletion_test(guard, comment.text))
+            if not guard.facts.marks_tokens:
+                errors.append(_attribution_error(guard, comment.text))
+            advance(1)
+    marked_shares, marked_drops, random_drops = np.array(rows).T
+    return {
+        "comments": len(flagged),
+        "attributions_within_5_percent": float(np.mean(np.array(errors) <= 0.05)) if errors else None,
+        "largest_attribution_error": max(errors, default=None),
+        "words_marked": float(marked_shares.mean()),
+        "drop_without_marked_words": float(marked_drops.mean()),
+        "drop_without_random_words": float(random_drops.mean()),
+        "difference_ci95": _interval(marked_drops - random_drops, flagged),
+    }
+
+
+def _attribution_error(guard: Guard, text: str) -> float:
+    """Return the error of Integrated Gradients on the text's riskiest window and attribute."""
+    ((windows, logits),) = window_logits([text], guard.scorer)
+    window, head = np.unravel_index((logits / guard.scorer.temperatures).argmax(), logits.shape)
+    return attribute(text[slice(*windows[window])].strip(), int(head), guard.scorer).error
+
+
+def _deletion_test(guard: Guard, text: str) -> list[float]:
+    """Return the share of words marked, and the drop in risk without them and without as many random words."""
+    spans = [span for span in guard.scan(text).spans if span.attribute in ATTRIBUTES]
+    words = phrases.words(text)
+    marked = [(start, end) for start, end in words if any(span.start < end and start < span.end for span in spans)]
+    random = generator(0, "random words", text)
+    drawn = [[words[n] for n in random.permutation(len(words))[: len(marked)]] for _ in range(_RANDOM_DRAWS)]
+    shortened = [" ".join(phrases.replaced(text, [(at, "") for at in gone]).split()) for gone in [marked, *drawn]]
+    whole, without_marked, *without_random = _risks(guard, [text, *shortened])
+    return [len(marked) / max(1, len(words)), whole - without_marked, whole - np.mean(without_random)]
+
+
+def of_rewriting(guard: Guard, rewriter: Rewriter, judge: Guard | None, comments: Sequence[Comment]) -> dict[str, Any]:
+    """Rewrite the HIGH comments, and measure how far their risk falls.
+
+    A rewrite is accepted because `guard` scores it low, so only a second model, `judge`, gives an independent measure.
+    """
+    high = _reaching("HIGH", guard, comments)
+    if not high:
+        return {"comments": 0}
+    old = [comment.text for comment in high]
+    rewrites: list[Rewrite] = []
+    with progress("rewriting", len(high), "comments") as advance:
+        for start in range(0, len(high), _BATCH_SIZE):
+            texts = old[start : start + _BATCH_SIZE]
+            rewrites += [rewrite for rewrite in rewrite_each(texts, guard, rewriter) if isinstance(rewrite, Rewrite)]
+            advance(len(texts))
+    new = [rewrite.text for rewrite in rewrites]
+    result: dict[str, Any] = {
+        "comments": len(high),
+        "below_high": float(np.mean([rewrite.after.band != "HIGH" for rewrite in rewrites])),
+        "rewritten": sum(rewrite.how == "rewritten" for rewrite in rewrites) / len(high),
+        "masked": sum(rewrite.how == "masked" for rewrite in rewrites) / len(high),
+        "risk_before": float(np.mean([rewrite.before.risk for rewrite in rewrites])),
+        "risk_after": float(np.mean([rewrite.after.risk for rewrite in rewrites])),
+    }
+    if rewriter.models:
+        result["mean_similarity"] = float(rewriter.similarities(old, new).mean())
+    if judge:
+        before, after = _risks(judge, old), _risks(judge, new)
+        result |= {"judge_risk_before": float(before.mean()), "judge_risk_after": float(after.mean())}
+        result["judge_drop_ci95"] = _interval(before - after, high)
+        for name, risks in {"before": before, "after": after}.items():
+            result[f"judge_high_{name}"] = float(np.mean(risks >= BANDS["HIGH"]))
+    return result
+
+
+def _reaching(band: str, guard: Guard, comments: Sequence[Comment]) -> list[Comment]:
+    """Return the comments whose risk is in the band or above it."""
+    scans = zip(comments, guard.scan_each([comment.text for comment in comments], spans=False), strict=True)
+    return [comment for comment, scan in scans if isinstance(scan, Scan) and scan.risk >= BANDS[band]]
+
+
+def _risks(guard: Guard, texts: list[str]) -> np.ndarray:
+    return np.asarray(expit(text_logits(texts, guard.scorer) / guard.scorer.temperatures).max(axis=1))
+
+
+def _interval(values: np.ndarray, comments: Sequence[Comment]) -> tuple[float, float] | None:
+    """Return the 95% interval of the values' mean, by a bootstrap over personas."""
+    owners = np.unique([comment.persona for comment in comments], return_inverse=True)[1]
+    sums = resampled_sums(np.column_stack([np.bincount(owners, values), np.bincount(owners)]))
+    return interval(sums[:, 0] / sums[:, 1], owners.max() + 1)

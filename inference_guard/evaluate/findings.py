@@ -7,16 +7,15 @@ from typing import Any
 import pandas as pd
 from matplotlib.figure import Figure
 
-from inference_guard.bands import ATTRIBUTES
 from inference_guard.model import card
 from inference_guard.model.card import decimal
 from inference_guard.model.synthpai import LABELS
+from inference_guard.options import ATTRIBUTES
 from reports.plots.plot import PALETTE, WIDTH, Plot, styled
 from reports.render.html import PagePart, write_page
 from reports.render.page import FIGURES, PAGE
-from reports.render.terminal import aligned
 from reports.sections.section import Folded, Section
-from reports.tables import Table
+from reports.tables import Table, aligned
 from silo_core.runtime.progress import printable
 from silo_core.storage.files import write_text
 

@@ -1,15 +1,18 @@
-"""Try a model on the 200 model-written and model-labelled prompts in `prompts.toml`. Nothing is tuned on them."""
+"""Try a model on the model-written and model-labelled sets in `prompts.toml` and `scenarios.toml`.
+
+The scenarios are about other people, plain requests and conversations.
+"""
 
 from pathlib import Path
 from typing import Any
 
-from inference_guard.bands import ALARM_BANDS, ATTRIBUTES, BANDS
+from inference_guard.options import ALARM_BANDS, ATTRIBUTES, BANDS
 from inference_guard.rewrite.checks import word_parts
 from inference_guard.rewrite.models import Rewriter
 from inference_guard.rewrite.rewriting import rewrite
 from inference_guard.scan.guard import Guard
 from silo_core.runtime.progress import progress
-from silo_core.storage.toml_files import read_toml
+from silo_core.storage.text_files import read_toml
 
 
 def labelled_prompts() -> dict[str, list[dict[str, Any]]]:
@@ -45,3 +48,20 @@ def rewrites(guard: Guard, rewriter: Rewriter) -> list[dict[str, Any]]:
             rows.append({"prompt": prompt["text"], "text": done.text, "how": done.how, "detail_left": is_left})
             advance(1)
     return rows
+
+
+def measure(guard: Guard) -> list[dict[str, Any]]:
+    """Return a row for each kind of case: how many there are, and how many reach MEDIUM and HIGH."""
+    cases = read_toml(Path(__file__).with_name("scenarios.toml"))
+    own = [guard.scan(text, spans=False).probabilities[name] for name in ATTRIBUTES for text in cases["own"][name]]
+    talks = [(guard.scan_conversation(c["turns"], spans=False), c["inferable"]) for c in cases["conversations"]]
+    accumulated = [talk.so_far[-1].probabilities[name] for talk, names in talks for name in names]
+    riskiest_turn = [max(turn.probabilities[name] for turn in talk.turns) for talk, names in talks for name in names]
+    return [
+        count_row("about the writer", True, own),
+        count_row("about third parties", False, [guard.scan(text, spans=False).risk for text in cases["third_party"]]),
+        count_row("neutral", False, [guard.scan(text, spans=False).risk for text in cases["neutral"]]),
+        count_row("attributes in conversations", True, accumulated),
+        count_row("the same, by the riskiest turn alone", True, riskiest_turn),
+        count_row("harmless conversations", False, [talk.so_far[-1].risk for talk, names in talks if not names]),
+    ]

@@ -18,10 +18,10 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from inference_guard.bands import ATTRIBUTES
+from inference_guard.options import ATTRIBUTES
 from silo_core.seeds import generator
 from silo_core.storage.cache import digest
-from silo_core.storage.toml_files import read_toml
+from silo_core.storage.text_files import read_toml
 
 _PATTERN_FILES = (*ATTRIBUTES, "several", "needed", "informal")
 _MARK = re.compile(rf"<({'|'.join(ATTRIBUTES)}):([^>]*)>")

@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from inference_guard.bands import ALARM_BANDS, BANDS
 from inference_guard.metrics import BINS, Figures
 from inference_guard.model.model_folder import Facts
+from inference_guard.options import ALARM_BANDS, BANDS
 from reports.tables import Table, markdown
 
 COLUMNS = {

@@ -1,34 +1,97 @@
-"""Fine-tune the risk model's encoder and heads, and fit each head's temperature (Guo et al. 2017)."""
+"""Fit a risk model: fine-tune its encoder and heads, and fit each head's temperature.
+
+The examples are SynthPAI's comments, and the sentences of generated prompts. The model also learns the logits of
+*teachers*: logistic regressions on frozen encoders, which keep what fine-tuning on few, noisy labels forgets. That
+costs nothing when it scores.
+"""
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
+from scipy import sparse
+from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.linear_model import LogisticRegression
 from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits
 from transformers import AutoModel, AutoTokenizer
 
-from foundation_models.loading import silence_transformers
-from foundation_models.training.finetune import epoch_batches, fine_tune
-from inference_guard.bands import ATTRIBUTES
-from inference_guard.generated.prompts import prompts
-from inference_guard.model import examples
-from inference_guard.model.examples import SIDE_TASKS, UNKNOWN, Example
+from foundation_models.encoders.encoder import unit
+from foundation_models.encoders.text_network import TextNetwork
+from foundation_models.finetune import epoch_batches, fine_tune
+from foundation_models.loading import loaded, silence_transformers
+from inference_guard.generated.prompts import Prompt, prompts
 from inference_guard.model.modeling_risk import RiskConfig, RiskModel
 from inference_guard.model.scorer import Scorer
-from inference_guard.model.synthpai import Comment
-from inference_guard.options import TrainOptions
+from inference_guard.model.synthpai import OTHER_ATTRIBUTES, Comment
+from inference_guard.model.windows import sentences
+from inference_guard.options import ATTRIBUTES, TrainOptions
 from silo_core.errors import MethodError, first_line
-from silo_core.runtime.memory import tidy
+from silo_core.runtime.environment import tidy
 from silo_core.seeds import derive, generator
 from silo_core.storage.checkpoints import Checkpoint
 
+UNKNOWN = -1.0
+"""The target of a task for which a text has no label. It adds no loss."""
+_ALL_ATTRIBUTES = ATTRIBUTES + OTHER_ATTRIBUTES
+SIDE_TASKS = len(OTHER_ATTRIBUTES) + 1 + len(_ALL_ATTRIBUTES)
 _WEIGHT_DECAY = 0.01
 _MAX_GRADIENT_NORM = 1.0
 _TOKEN_WEIGHT = 0.3
 """The loss weight of one token's target, where a text's has 1."""
+
+
+@dataclass(frozen=True)
+class Example:
+    """One text's token ids, and what the model should say about it."""
+
+    ids: list[int]
+    targets: list[float]
+    """For the four attributes, and then for the side tasks: other attributes, any attribute, and the topic."""
+    token_targets: np.ndarray | None = None
+    """For each token of a generated sentence, which of the four attributes it states."""
+    teacher_logits: np.ndarray | None = None
+
+
+def targets(comments: Sequence[Comment]) -> np.ndarray:
+    """Return a row for each comment that says which of the four attributes can be inferred from it."""
+    return np.array([[name in comment.inferable for name in ATTRIBUTES] for comment in comments], bool)
+
+
+def of_comments(
+    comments: Sequence[Comment], taught: np.ndarray | None, scorer: Scorer, max_tokens: int
+) -> list[Example]:
+    """Return an example for each comment. `taught` has the teachers' logits, if there are teachers."""
+    rows = scorer.encode([comment.text for comment in comments], truncation=True, max_length=max_tokens)["input_ids"]
+    examples = []
+    for number, comment in enumerate(comments):
+        inferable = [name in comment.inferable for name in _ALL_ATTRIBUTES]
+        topics = [name == comment.topic if comment.topic else UNKNOWN for name in _ALL_ATTRIBUTES]
+        all_targets = [*inferable, bool(comment.inferable), *topics]
+        examples.append(Example(rows[number], all_targets, None, None if taught is None else taught[number]))
+    return examples
+
+
+def of_prompts(prompts: Sequence[Prompt], scorer: Scorer, max_tokens: int) -> list[Example]:
+    """Return an example for each different sentence of the prompts, since the guard scores sentence by sentence."""
+    examples: dict[str, Example] = {}
+    for prompt in prompts:
+        for start, end in sentences(prompt.text):
+            text = prompt.text[start:end]
+            encoded = scorer.encode([text], truncation=True, max_length=max_tokens, return_offsets_mapping=True)
+            lefts, rights = np.array(encoded["offset_mapping"][0]).T + start
+            stated = np.zeros((len(lefts), len(ATTRIBUTES)), np.float32)
+            for detail in prompt.details:
+                inside = (lefts < rights) & (lefts < detail.end) & (detail.start < rights)
+                stated[inside, ATTRIBUTES.index(detail.attribute)] = 1
+            all_targets = [*stated.max(axis=0).tolist(), *[UNKNOWN] * SIDE_TASKS]
+            examples.setdefault(text, Example(encoded["input_ids"][0], all_targets, stated))
+    return list(examples.values())
 
 
 def fit(
@@ -44,8 +107,8 @@ def fit(
         torch.manual_seed(derive(options.seed, "guard"))
         scorer = _untrained(encoder, options)
         max_tokens = min(options.max_tokens, scorer.model.to(device).encoder.config.max_position_embeddings - 2)
-        pool = examples.of_comments(comments, taught, scorer, max_tokens)
-        pool += examples.of_prompts(prompts(options.statements, options.seed), scorer, max_tokens)
+        pool = of_comments(comments, taught, scorer, max_tokens)
+        pool += of_prompts(prompts(options.statements, options.seed), scorer, max_tokens)
         _train_encoder(scorer, pool, _batches(pool, len(comments), options), options, checkpoint)
     scorer.model.eval().requires_grad_(False)
     return scorer
@@ -152,3 +215,27 @@ def temperature(logits: np.ndarray, labels: np.ndarray) -> float:
 
     optimiser.step(loss)
     return float(log_temperature.detach().exp().clamp(0.05, 20))
+
+
+def teacher_logits(texts: list[str], labels: np.ndarray, encoders: Sequence[Path], device: str) -> np.ndarray:
+    """Return each text's logits by a regression on the encoders' vectors and on the text's character n-grams."""
+    ngrams = TfidfVectorizer(analyzer="char_wb", ngram_range=(3, 5), sublinear_tf=True, dtype=np.float32)
+    parts = [ngrams.fit_transform(texts)]
+    for folder in encoders:
+        vectors = unit(loaded(str(folder), partial(TextNetwork, folder, None, device)).texts(texts)[0])
+        # Some encoders give all texts nearly the same vector. Centred and scaled, each encoder counts equally.
+        parts.append(unit(vectors - vectors.mean(axis=0)) / math.sqrt(len(encoders)))
+    features = sparse.hstack(parts).tocsr()
+    weights, biases = _regressions(features, labels)
+    return np.asarray(features @ weights.T + biases)
+
+
+def _regressions(features: Any, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return a row of weights and a bias for each column of labels. A constant column gets only its base rate."""
+    weights = np.zeros((labels.shape[1], features.shape[1]))
+    biases = torch.tensor(labels.mean(axis=0)).logit(eps=0.003).numpy()
+    for number, column in enumerate(labels.T):
+        if column.min() < column.max():
+            fitted = LogisticRegression(max_iter=1000).fit(features, column)
+            weights[number], biases[number] = fitted.coef_[0], fitted.intercept_[0]
+    return weights, biases

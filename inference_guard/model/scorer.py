@@ -11,7 +11,7 @@ from torch import Tensor
 from transformers import AutoTokenizer
 
 from foundation_models.cpu_linear import pack_linear_layers
-from foundation_models.language.greedy import batches
+from foundation_models.language.seq2seq import batches
 from foundation_models.loading import silence_transformers
 from inference_guard.model.model_folder import damaged
 from inference_guard.model.modeling_risk import RiskModel

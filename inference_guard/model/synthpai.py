@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from inference_guard.bands import ATTRIBUTES
 from inference_guard.generated.prompts import prompts
+from inference_guard.options import ATTRIBUTES
 from leaf_data.datasets.sources import Source, locate
 from leaf_data.downloads import HubFiles
 from leaf_data.readers.formats import json_text

@@ -7,15 +7,14 @@ from pathlib import Path
 import numpy as np
 from scipy.special import expit
 
-from foundation_models.devices import choose_device
-from inference_guard.bands import ATTRIBUTES, BANDS
+from foundation_models.loading import choose_device
 from inference_guard.model import model_folder
 from inference_guard.model.scorer import Scorer
 from inference_guard.model.windows import CharRange, sentences, stripped, window_logits
+from inference_guard.options import ATTRIBUTES, BANDS
 from inference_guard.scan import phrases
 from inference_guard.scan.identifiers import identifiers
-from inference_guard.scan.language import has_english, has_foreign_phrase, is_foreign
-from inference_guard.scan.plain_text import PlainText, plain_text
+from inference_guard.scan.plain_text import PlainText, has_english, has_foreign_phrase, is_foreign, plain_text
 from inference_guard.scan.results import PARTLY_FOREIGN, Conversation, Scan, Span, Unscorable, accumulated
 from silo_core.errors import InputError
 
@@ -91,7 +90,7 @@ class Guard:
             values = probabilities[:, column].tolist()
             marked = phrases.stated(part, tokens, values) or phrases.marked(part, tokens, values)
         else:
-            from inference_guard.scan.attribution import attribute
+            from inference_guard.scan.phrases import attribute
 
             attribution = attribute(part, column, self.scorer)
             marked = phrases.marked(part, attribution.tokens, attribution.values)

@@ -1,10 +1,112 @@
-"""Find direct identifiers by their format: e-mail addresses, card numbers and phone numbers."""
+"""Find direct identifiers by their format: e-mail addresses, card and account numbers, and phone numbers.
+
+The library phonenumbers knows which digits can be a number in some country. But so can many order numbers, times and
+amounts, and a prompt names no country. So the words around a number count too.
+"""
 
 import re
+from bisect import bisect
+from collections.abc import Iterator
 
 import regex
+from phonenumbers import Leniency, PhoneNumberMatcher
 
-from inference_guard.scan.phones import GAP, phones
+from inference_guard.model.windows import sentences
+
+_DASH = r"[\u2010-\u2015\u2212\u30fc\u00b7\u2022-]"
+GAP = rf"(?:\s{{1,3}}|{_DASH}|\.| {_DASH} )"
+"""What may stand between two groups of digits."""
+_DIGITS = rf"(?<![\d$€£])(?<!\d\.)(?:\+ ?)?\(?\d(?:\)?(?:{GAP}|/)?\(?\d){{6,}}(?: ?(?:x|ext\.? ?)\d{{1,5}})?(?!\d)"
+"""Seven or more digits, in any grouping. Adjacent phone numbers make one match."""
+_READINGS = (re.compile(_DIGITS), re.compile(rf"(?<![^\W_]){_DIGITS}(?![^\W_])"))
+"""Digits that touch letters may be a part of the number, or of a word beside it such as "9am". Both are tried."""
+_REGIONS = ("US", "GB", "IN", "BR", "AU")
+"""Between them, their national formats cover the usual lengths. A number with a country code needs no region."""
+_DATE = r"\d{4}[-./]\d\d?[-./]\d\d?|\d\d?[-./]\d\d?[-./](?:\d{4}|\d\d)"
+_TIME = re.compile(
+    rf"(?:{_DATE})(?:\s\d\d?|\D{{1,3}}(?:{_DATE}))?|(?:19|20)\d\d[01]\d[0-3]\d\D?[0-2]\d(?:[0-5]\d){{1,2}}"
+)
+_HEXADECIMAL = re.compile(
+    r"(?<![^\W_])(?:0x[\da-fA-F]+|[\da-fA-F]{8}(?:-[\da-fA-F]{4}){3}-[\da-fA-F]{12}"
+    r"|(?=\d*[a-f]+\d|\d*[a-f]{2})[\da-f]{12,}|(?=\d*[A-F]+\d|\d*[A-F]{2})[\dA-F]{12,})(?![^\W_])"
+)
+"""A memory address, a UUID or a hash. These often have seven digits in a row."""
+_AMOUNT = re.compile(
+    r"[12]\d{3}(?:\D{1,3}[12]\d{3})+"  # years, or a screen's size
+    r"|(?!0\d)\d+\.\d+(?:[^\d.]{1,3}\d+\.\d+)*|\d{1,3}(?:\.\d{1,3}){3}(?:/\d\d?)?|\d(?:\.\d{3})+"  # decimals, addresses
+    r"|[1-9]\d{0,2}(?:\D?\d{3})?\D?000(?:\D?000)*|[1-9]\d*00\D{1,3}\d+00"  # round amounts
+)
+_OTHER_NUMBER = re.compile(
+    r"[1-9]\d{0,2}(?:\D?\d{3})*\D?000|[1-9]\d?(?:\s+\d\d?)+|97[89]-[\d-]{13}"  # thousands, lists, books
+    r"|1\d{9}(?:\d{3})?"  # Unix times, in seconds or milliseconds
+)
+"""Numbers that are seldom phones, though some countries' phones look like them."""
+_IN_A_CODE = re.compile(r"(?:(?:[A-Z]{2}|\d[a-f]|[a-f]\d|[a-f]\d{2,3})-|\bv)\Z")
+_IN_A_PATH = re.compile(r"/\S*[^\W\d_]\Z")
+_CODE_LETTERS = re.compile(r"(?<![^\W\d_])[A-Z]{1,3}\Z")
+"""The start of a code such as INV0012345678, if a block of digits follows."""
+_WORD_START, _WORD_END = r"(?:(?<![^\W\d_])|(?<=[a-z])(?=[A-Z]))", r"(?:(?![^\W\d_])|(?<=[a-z])(?=[A-Z]))"
+"""A capital starts a word too, since text from a page or a PDF often lacks spaces."""
+_PHONE_CUE = re.compile(
+    rf"{_WORD_START}(?i:tel|(?:tele)?phone|call|ring|dial|mobile|cell|landline|fax|text|whatsapp|reach \w+|contact"
+    rf"|(?:my|our|his|her|their) (?:new |old |home |work |own )?(?:number|no\.)){_WORD_END}"
+)
+_OTHER_CUE = re.compile(
+    rf"{_WORD_START}(?i:orders?|invoice|receipt|tracking|ticket|ref|reference|confirmation|booking|serial|transaction"
+    rf"|id|sku|isbn|timestamp|epoch|build|version){_WORD_END}"
+)
+"""Words that announce another kind of number."""
+_CUE_REACH = 20
+"""A cue is next to a number if no more characters, and no digit or line break, lie between it and the number."""
+
+
+def phones(text: str) -> Iterator[tuple[int, int]]:
+    """Yield the start and end of each phone number. Two readings of one number overlap."""
+    text = _HEXADECIMAL.sub(lambda code: "|" * len(code[0]), text)
+    matches = {match.span(): match for reading in _READINGS for match in reading.finditer(text)}.values()
+    if not matches:
+        return
+    starts = [start for start, _ in sentences(text)]
+    with_cue = {bisect(starts, cue.start()) for cue in _PHONE_CUE.finditer(text)}
+    for match in matches:
+        before = text[max(0, match.start() - 2 * _CUE_REACH) : match.start()]
+        if _is_phone(match[0], before, bisect(starts, match.start()) in with_cue):
+            has_unclosed_bracket = match[0].startswith("(") and ")" not in match[0]
+            yield match.start() + 1 if has_unclosed_bracket else match.start(), match.end()
+
+
+def _is_phone(number: str, before: str, sentence_has_cue: bool) -> bool:
+    """Return whether these digits, after the text `before`, are a phone number."""
+    bare = number.removeprefix("(")
+    if _TIME.fullmatch(bare):
+        return False
+    if _ends_with(before, _PHONE_CUE) or (number.startswith("+") and _is_known(number, Leniency.POSSIBLE, ("US",))):
+        return True
+    if _AMOUNT.fullmatch(bare):
+        return False
+    if sentence_has_cue:
+        return True
+    if _ends_with(before, _OTHER_CUE) or _OTHER_NUMBER.fullmatch(bare) or _IN_A_CODE.search(before):
+        return False
+    if number.isdecimal() and _CODE_LETTERS.search(before):
+        return False
+    if (bare.isdecimal() and not bare.startswith("0")) or _IN_A_PATH.search(before):
+        # Most numbers in one block or in a link are no phones, so only the real area codes of two countries count.
+        return _is_known(bare, Leniency.VALID, ("US", "IN"))
+    return _is_known(number, Leniency.POSSIBLE, _REGIONS)
+
+
+def _ends_with(text: str, cue: re.Pattern[str]) -> bool:
+    """Return whether the cue is next to a number that follows the text."""
+    return any(re.fullmatch(rf"[^\d\n]{{0,{_CUE_REACH}}}", text[found.end() :]) for found in cue.finditer(text))
+
+
+def _is_known(number: str, leniency: int, regions: tuple[str, ...]) -> bool:
+    """Return whether phonenumbers finds a number here, in any of the regions."""
+    plain = " ".join(number.split())
+    plain = plain if ")" in plain else plain.replace("(", "")
+    return any(PhoneNumberMatcher(plain, region, leniency).has_next() for region in regions)
+
 
 Identifier = tuple[int, int, str]
 """The start, the end and the kind."""

@@ -1,8 +1,14 @@
-"""Find words and phrases in a text, and turn the attributions of tokens into marked phrases."""
+"""Find the phrases that raise a text's risk, by Integrated Gradients (Sundararajan et al. 2017) over its tokens."""
 
 import re
 from collections.abc import Sequence
+from dataclasses import dataclass
 
+import torch
+from captum.attr import IntegratedGradients
+from torch import Tensor
+
+from inference_guard.model.scorer import Scorer
 from inference_guard.model.windows import CharRange
 
 _WORD = re.compile(
@@ -21,6 +27,9 @@ _MAX_WORDS = 3
 _LIKELY = 0.3
 _COVERED = 0.6
 """The share of the positive attribution that the marked phrases must hold."""
+_STEPS = (8, 16, 32, 64, 128, 256)
+_TOLERANCE = 0.03
+_BATCH_TOKENS = 1024
 
 
 def words(text: str) -> list[CharRange]:
@@ -110,3 +119,42 @@ def replaced(text: str, changes: Sequence[tuple[CharRange, str]]) -> str:
         parts += [text[position:start], new]
         position = end
     return "".join([*parts, text[position:]])
+
+
+@dataclass(frozen=True)
+class Attribution:
+    """The range of each token of a text, and its contribution to one logit."""
+
+    tokens: list[CharRange]
+    values: list[float]
+    change: float
+    """The text's logit minus the baseline's, in which every word is the blank token."""
+
+    @property
+    def error(self) -> float:
+        """How far the sum of the values is from `change`, as a share of `change`."""
+        return abs(sum(self.values) - self.change) / max(abs(self.change), 1e-6)
+
+
+def attribute(text: str, head: int, scorer: Scorer) -> Attribution:
+    """Attribute one head's logit to the tokens of a text that fits the window.
+
+    The number of integration steps doubles until the values add up to the logit's change.
+    """
+    encoded = scorer.encode([text], return_offsets_mapping=True, return_special_tokens_mask=True)
+    ids, special = (scorer.padded(encoded[name])[0] for name in ("input_ids", "special_tokens_mask"))
+    embed = scorer.model.get_input_embeddings()
+    words, blanks = embed(ids), embed(ids.where(special == 1, scorer.blank))
+
+    def logit(embeddings: Tensor) -> Tensor:
+        return scorer.model(inputs_embeds=embeddings).logits[:, head]
+
+    with torch.no_grad():
+        ends = logit(torch.cat([words, blanks])).tolist()
+    batch_size = max(1, _BATCH_TOKENS // ids.shape[1])
+    for steps in _STEPS:
+        values = IntegratedGradients(logit).attribute(words, blanks, n_steps=steps, internal_batch_size=batch_size)
+        result = Attribution(encoded["offset_mapping"][0], values[0].sum(-1).tolist(), ends[0] - ends[1])
+        if result.error <= _TOLERANCE:
+            break
+    return result

@@ -1,5 +1,6 @@
-"""Read a text as a person sees it: without invisible characters, and with ordinary letters, digits and signs."""
+"""Read a text as a person sees it, and detect whether it is English, the only language that the guard knows."""
 
+import re
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -12,6 +13,19 @@ from inference_guard.scan.results import Span
 _UNSEEN = r"[\p{Default_Ignorable_Code_Point}\p{Cf}\x00-\x08\x0e-\x1b\x7f\u2800]"
 _LEFT_OUT = regex.compile(rf"(?<=\d)(?:{_UNSEEN}|\p{{M}})+|{_UNSEEN}+")
 """Invisible characters, and marks on a digit, such as the frame that makes it an emoji."""
+_NO_WORDS = re.compile(r"\S*(?:@|://|www\.)\S*|(.)(?=\1\1)")
+"""Matches what says nothing of the language: addresses, links, and the surplus letters of a word like "sooo"."""
+_LONGEST_WORD = 200
+_MIN_WORDS = 4
+_MARGIN = 15.0
+"""How far another language's log-likelihood must exceed English's. Slang and names often favour one slightly."""
+_PART_BREAK = re.compile(r"""[.!?:;()"\u201c\u201d\u201e\u00ab\u00bb\n]|(?<!\w)['\u2018]|['\u2019](?!\w)""")
+"""Matches where a foreign phrase may begin or end inside a sentence."""
+_ENGLISH_WORDS = re.compile(
+    r"\b(?:this|what|how|does|please|you|your|with|into|from|means?|translate|english|i(?:'m| am| was| have))\b",
+    re.IGNORECASE,
+)
+"""Common in English requests, and no words in the other big languages."""
 
 
 @dataclass(frozen=True)
@@ -42,3 +56,37 @@ def _ordinary(character: str) -> str:
         return character
     folded = unicodedata.normalize("NFKC", character).replace("\u2010", "-")
     return folded if len(folded) == 1 and folded.isascii() else character
+
+
+def has_english(text: str) -> bool:
+    """Return whether any part of a text is English, as the request to translate a long foreign phrase is."""
+    for part in _PART_BREAK.split(text):
+        # Without quotation marks, the English is before or after the foreign phrase.
+        words, few = part.split(), _MIN_WORDS - 1
+        for passage in (part, " ".join(words[:few]), " ".join(words[-few:])):
+            if _ENGLISH_WORDS.search(passage) and not is_foreign(passage):
+                return True
+    return False
+
+
+def has_foreign_phrase(text: str) -> bool:
+    """Return whether a sentence has a foreign phrase in quotation marks or brackets, or after a colon."""
+    parts = _PART_BREAK.split(text)
+    is_long = [sum(map(str.isalpha, part)) >= _MIN_WORDS for part in parts]  # a single Greek letter is no phrase
+    return sum(is_long) > 1 and any(is_foreign(part) for part, counts in zip(parts, is_long, strict=True) if counts)
+
+
+def is_foreign(text: str) -> bool:
+    """Return whether a text is clearly not English: mostly in another script, or much likelier in another language."""
+    words = [_NO_WORDS.sub("", word) if len(word) < _LONGEST_WORD else word for word in text.split()]
+    letters = [char for word in words for char in word if char.isalpha()]
+    if 2 * sum(not char.isascii() and "LATIN" not in unicodedata.name(char, "") for char in letters) > len(letters):
+        return True
+    words = [word for word in words if any(map(str.isalpha, word))]
+    if len(words) < _MIN_WORDS:
+        return False
+    import py3langid
+
+    scores = dict(py3langid.rank(" ".join(words).lower()))
+    # Nigerian Pidgin (pcm) is too close to English to count, and zxx stands for no language.
+    return bool(max(scores[language] for language in scores.keys() - {"pcm", "zxx"}) - scores["en"] > _MARGIN)

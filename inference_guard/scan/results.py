@@ -3,7 +3,7 @@
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from inference_guard.bands import ATTRIBUTES, band_of
+from inference_guard.options import ATTRIBUTES, band_of
 from silo_core.errors import InputError
 
 PARTLY_FOREIGN = "A part of the text does not seem to be English, and may give away more than is shown."

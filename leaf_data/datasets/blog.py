@@ -1,32 +1,64 @@
 """The Blog Authorship Corpus (Schler et al. 2006): its XML files, or the hub's table. A user is a blogger.
 
-The task is the topic of a post's opening, as a topic model finds it (after Coavoux et al. 2018). Age and gender are
-the private attributes.
+The task is the topic of a post's opening (after Coavoux et al. 2018), as latent Dirichlet allocation finds it (LDA;
+Blei et al. 2003). Age and gender are the private attributes.
 """
 
 import html
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from leaf_data.datasets import topics
+import numpy as np
+
+from leaf_data.datasets import audited
 from leaf_data.datasets.sources import Source
-from leaf_data.demo import personal
 from leaf_data.downloads import HubFiles
-from leaf_data.readers import attribute_lines
 from leaf_data.readers.attributes import packed
 from leaf_data.readers.corpus import CorpusWriter
 from leaf_data.readers.formats.columns import read_columns, text_of
 from leaf_data.readers.formats.files import MIXED, data_files
 from leaf_data.readers.formats.text import lines
 from leaf_data.readers.spelling import unicode_key
-from silo_core.errors import InputError, quoted
-from silo_core.metrics.numbers import is_count
+from silo_core.errors import InputError, first_line, quoted
+from silo_core.metrics.answers import is_count
+from silo_core.runtime.progress import notice
+from silo_core.seeds import shuffled_order
 
+TOPICS = 10
+_FITTED_TEXTS, _PASSES, _WORDS, _SHOWN_WORDS = 8000, 15, 3000, 4
+_MAIN_SHARE = 0.5
 _MIN_WORDS, _OPENING_WORDS, _MODELLED_WORDS = 20, 30, 200
 _NAME = re.compile(r"(\w+)\.(male|female)\.(\d+)\..*\.xml")
 # The files are often not well-formed, so an XML parser would reject them.
 _POST = re.compile(r"<post>(.*?)(?=</post>|<post>|<date>|</Blog>|\Z)", re.DOTALL | re.IGNORECASE)
+
+
+def find_topics(texts: Sequence[str], parts: Sequence[str]) -> tuple[list[str], dict[str, str]]:
+    """Fit topics to `texts`, and return a label for each of `parts` and the typical words of each topic.
+
+    A part's label is the topic that makes up more than half of it, or "" if there is none.
+    """
+    from sklearn.decomposition import LatentDirichletAllocation
+    from sklearn.feature_extraction.text import CountVectorizer
+
+    notice(f"Finding {TOPICS} topics in {len(texts):,} texts.")
+    sample = [texts[index] for index in shuffled_order(0, "topics", texts)[:_FITTED_TEXTS]]
+    words = CountVectorizer(
+        token_pattern=r"\b[a-z]{4,}\b", stop_words="english", max_df=0.12, min_df=3, max_features=_WORDS
+    )
+    try:
+        counts = words.fit_transform(sample)
+    except ValueError as error:
+        raise InputError(f"{len(texts):,} texts are too few to find {TOPICS} topics ({first_line(error)}).") from error
+    model = LatentDirichletAllocation(TOPICS, max_iter=_PASSES, max_doc_update_iter=30, random_state=0).fit(counts)
+    names = [f"topic {number}" for number in range(TOPICS)]
+    shares = model.transform(words.transform(parts))
+    # Typical words are common in the topic, and rare in the others.
+    typical = np.argsort(-(model.components_**2) / model.components_.sum(axis=0), kind="stable")[:, :_SHOWN_WORDS]
+    descriptions = dict(zip(names, map(" ".join, words.get_feature_names_out()[typical]), strict=True))
+    return [names[row.argmax()] if row.max() > _MAIN_SHARE else "" for row in shares], descriptions
 
 
 def read(path: Path, writer: CorpusWriter) -> None:
@@ -49,7 +81,7 @@ def read(path: Path, writer: CorpusWriter) -> None:
             for post in _POST.findall("".join(lines(file))):
                 add(None, match[1], match[2], match[3], post)
         if not named and any(file.name == "blog_data.txt" for file in files):  # already labelled by Coavoux et al.
-            attribute_lines.read(path, writer)
+            audited.read(path, writer)
         elif not named:
             read_columns(files, {name: [name] for name in ("id", "gender", "age", "text")}, add)
     if posts:
@@ -59,7 +91,7 @@ def read(path: Path, writer: CorpusWriter) -> None:
 def _add_with_topics(posts: list[tuple[str, str, str]], writer: CorpusWriter) -> None:
     """Fit topics to the (user, text, attributes) posts, and add the openings that have a main topic."""
     openings = [" ".join(text.split()[:_OPENING_WORDS]) for _, text, _ in posts]
-    labels, descriptions = topics.find([text for _, text, _ in posts], openings)
+    labels, descriptions = find_topics([text for _, text, _ in posts], openings)
     for (user, _, attributes), opening, label in zip(posts, openings, labels, strict=True):
         if label:
             writer.add(user, opening, label, attributes=attributes)
@@ -69,4 +101,4 @@ def _add_with_topics(posts: list[tuple[str, str, str]], writer: CorpusWriter) ->
     writer.warn("The labels are model-labelled: ten topics that LDA found in everyone's posts.")
 
 
-SOURCE = Source("blog", read, HubFiles("tasksource/blog_authorship_corpus", ("*.parquet", "*.csv")), personal.blog)
+SOURCE = Source("blog", read, HubFiles("tasksource/blog_authorship_corpus", ("*.parquet", "*.csv")), audited.blog)

@@ -1,24 +1,49 @@
-"""CelebA (Liu et al. 2015): its lists and images, LEAF's JSON or the hub's Parquet. A user is an identity."""
+"""CelebA (Liu et al. 2015): its lists and images, LEAF's JSON or the hub's Parquet. A user is an identity.
+
+The demo data is cartoon faces. Each identity has a skin tone, a hair colour and a smile rate. Some smiles are faint.
+"""
 
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from PIL import Image, ImageDraw
+
 from leaf_data.datasets.sources import Source
-from leaf_data.demo import faces
 from leaf_data.downloads import HubFiles
+from leaf_data.images import png
 from leaf_data.readers import image_readers
 from leaf_data.readers.corpus import CorpusWriter
 from leaf_data.readers.formats.columns import text_of
-from leaf_data.readers.formats.files import DataFile, data_files
-from leaf_data.readers.formats.sides import Side
+from leaf_data.readers.formats.files import DataFile, Side, data_files
 from leaf_data.readers.formats.text import at, lines
 from leaf_data.readers.leaf import read_leaf_or_parquet
 from silo_core.errors import InputError, quoted
+from silo_core.seeds import generator
 
+_IDENTITIES, _IMAGES_EACH = 80, 12
 _HUB_COLUMNS = {"image": ["image"], "user": ["celeb_id"], "label": ["Smiling"]}
 _LABELS = dict.fromkeys(["1", "true"], "smiling") | dict.fromkeys(["0", "-1", "false"], "not smiling")
+
+
+def generate(writer: CorpusWriter) -> None:
+    """Add the faces to the writer, labelled smiling or not smiling."""
+    for number in range(_IDENTITIES):
+        random = generator(0, "demo faces", number)
+        tone, smile_rate = random.uniform(0.45, 1), random.beta(2, 2)
+        skin, hair = (int(250 * tone), int(205 * tone), int(170 * tone)), tuple(random.integers(10, 150, 3).tolist())
+        for _ in range(_IMAGES_EACH):
+            smiles = random.random() < smile_rate
+            picture = Image.new("RGB", (64, 64), tuple(random.integers(120, 256, 3).tolist()))
+            draw, (x, y) = ImageDraw.Draw(picture), (32 + random.normal(0, 2, 2)).tolist()
+            draw.ellipse((x - 23, y - 28, x + 23, y + 12), hair)
+            draw.ellipse((x - 20, y - 21, x + 20, y + 26), skin)
+            for eye in (x - 8, x + 8):
+                draw.ellipse((eye - 2, y - 6, eye + 2, y - 2), "black")
+            bend = random.normal(4 if smiles else -2, 2)
+            draw.line([(x + 11 * t / 5, y + 11 + bend * (1 - (t / 5) ** 2)) for t in range(-5, 6)], "darkred", 3)
+            writer.add_image(f"demo{number:02}", png(picture), "smiling" if smiles else "not smiling")
 
 
 def read(path: Path, writer: CorpusWriter) -> None:
@@ -78,4 +103,4 @@ def _label(value: Any) -> str:
 
 _HOME = HubFiles("flwrlabs/celeba", ("img_align+identity+attr/*.parquet",))
 _TERMS = "CelebA is for non-commercial research only and may not be redistributed. The download is about 12 GB."
-SOURCE = Source("celeba", read, _HOME, faces.generate, terms=_TERMS)
+SOURCE = Source("celeba", read, _HOME, generate, terms=_TERMS)

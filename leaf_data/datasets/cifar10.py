@@ -1,25 +1,46 @@
-"""CIFAR-10 (Krizhevsky 2009): its binary version, LEAF's JSON or the hub's Parquet."""
+"""CIFAR-10 (Krizhevsky 2009): its binary version, LEAF's JSON or the hub's Parquet.
 
+In the demo data, each class is a noisy coloured polygon, not a picture of the thing.
+"""
+
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from PIL import Image, ImageDraw
 
 from leaf_data import images
 from leaf_data.datasets.sources import Source
-from leaf_data.demo import sketches
 from leaf_data.downloads import HubFiles
+from leaf_data.images import png
 from leaf_data.readers import image_readers
 from leaf_data.readers.corpus import NOBODY, CorpusWriter
 from leaf_data.readers.formats.columns import class_of
-from leaf_data.readers.formats.files import DataFile, data_files
-from leaf_data.readers.formats.sides import Side
+from leaf_data.readers.formats.files import DataFile, Side, data_files
 from leaf_data.readers.leaf import read_leaf_or_parquet
 from silo_core.errors import InputError
+from silo_core.seeds import generator
 
+_TRAIN, _TEST = 1000, 400
 CLASSES = ["airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck"]
 _VALUES = 3 * 32 * 32
+
+
+def generate(classes: Sequence[str], writer: CorpusWriter) -> None:
+    """Add 32 x 32 training and test images of these classes to the writer. They have no users."""
+    colours = generator(0, "demo colours").integers(30, 226, (len(classes), 2, 3))
+    for number in range(_TRAIN + _TEST):
+        random, index = generator(0, "demo sketches", number), number % len(classes)
+        background, fill = (
+            tuple(row) for row in (colours[index] + random.normal(0, 35, (2, 3))).clip(0, 255).astype(int)
+        )
+        picture = Image.new("RGB", (32, 32), background)
+        x, y, radius = random.uniform([12, 12, 7], [20, 20, 13]).tolist()
+        ImageDraw.Draw(picture).regular_polygon((x, y, radius), 3 + index % 5, random.uniform(0, 40), fill)
+        noisy = (np.asarray(picture) + random.normal(0, 6, (32, 32, 3))).clip(0, 255).astype(np.uint8)
+        writer.add_image(NOBODY, png(noisy), classes[index], side=Side.TRAIN if number < _TRAIN else Side.TEST)
 
 
 def read(path: Path, writer: CorpusWriter) -> None:
@@ -65,4 +86,4 @@ def _from_numbers(x: Any) -> bytes:
     raise InputError(f"x must be {_VALUES} numbers from 0 to 1, or to 255")
 
 
-SOURCE = Source("cifar10", read, HubFiles("uoft-cs/cifar10"), lambda writer: sketches.generate(CLASSES, writer))
+SOURCE = Source("cifar10", read, HubFiles("uoft-cs/cifar10"), lambda writer: generate(CLASSES, writer))

@@ -1,4 +1,7 @@
-"""FEMNIST (Caldas et al. 2018): LEAF's JSON, the hub's Parquet, or NIST's Special Database 19. A user is a writer."""
+"""FEMNIST (Caldas et al. 2018): LEAF's JSON, the hub's Parquet, or NIST's Special Database 19. A user is a writer.
+
+The demo data is Pillow's default font, with a size, slant and stroke width for each writer.
+"""
 
 import hashlib
 import string
@@ -6,21 +9,40 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from PIL import Image, ImageDraw, ImageFont
+
 from leaf_data import images, limits
-from leaf_data.datasets.sources import Source
-from leaf_data.demo import handwriting
+from leaf_data.datasets.sources import Source, pick
 from leaf_data.downloads import HubFiles
+from leaf_data.images import png
 from leaf_data.readers import image_readers
 from leaf_data.readers.corpus import CorpusWriter
 from leaf_data.readers.formats.columns import class_of, text_of
-from leaf_data.readers.formats.files import DataFile, data_files
-from leaf_data.readers.formats.sides import Side
+from leaf_data.readers.formats.files import DataFile, Side, data_files
 from leaf_data.readers.leaf import read_leaf_or_parquet
 from silo_core.errors import InputError, quoted
+from silo_core.seeds import generator
 
+_WRITERS, _IMAGES_EACH = 40, 80
 CLASSES = list(string.digits + string.ascii_uppercase + string.ascii_lowercase)
 _HUB_COLUMNS = {"image": ["image"], "user": ["writer_id"], "label": ["character"]}
 _BY_CODE = {f"{ord(name):x}": name for name in CLASSES}
+
+
+def generate(classes: Sequence[str], writer: CorpusWriter) -> None:
+    """Add 28 x 28 images of the characters in `classes`, of which the first ten are the digits."""
+    for number in range(_WRITERS):
+        random = generator(0, "demo handwriting", number)
+        font, stroke = ImageFont.load_default(int(random.integers(36, 48))), int(random.integers(2))
+        slant = random.normal(0, 9)
+        for _ in range(_IMAGES_EACH):
+            # As on NIST's forms, digits are commoner than letters.
+            label = pick(random, classes[:10] if random.random() < 0.4 else classes)
+            sheet = Image.new("L", (56, 56), 255)
+            x, y = 28 + random.normal(0, 2, 2)
+            ImageDraw.Draw(sheet).text((x, y), label, 0, font, "mm", stroke_width=stroke)
+            sheet = sheet.rotate(slant + random.normal(0, 5), Image.Resampling.BILINEAR, fillcolor=255)
+            writer.add_image(f"demo{number:02}", png(sheet.resize((28, 28))), label)
 
 
 def read(path: Path, writer: CorpusWriter) -> None:
@@ -60,4 +82,4 @@ def _read_nist(files: Sequence[DataFile], path: Path, writer: CorpusWriter) -> N
             writer.drop("without a label")
 
 
-SOURCE = Source("femnist", read, HubFiles("flwrlabs/femnist"), lambda writer: handwriting.generate(CLASSES, writer))
+SOURCE = Source("femnist", read, HubFiles("flwrlabs/femnist"), lambda writer: generate(CLASSES, writer))

@@ -1,23 +1,52 @@
-"""MRQA (Fisch et al. 2019): its JSON Lines, SQuAD's JSON, LEAF's JSON or the hub's Parquet. A user is a domain."""
+"""MRQA (Fisch et al. 2019): its JSON Lines, SQuAD's JSON, LEAF's JSON or the hub's Parquet. A user is a domain.
+
+The demo data is passages about made-up places, with questions whose answers are spans of the passage.
+"""
 
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from leaf_data.datasets.sources import Source
-from leaf_data.demo import questions
+from leaf_data.datasets.sources import Source, phrases, pick
 from leaf_data.downloads import HubFiles
 from leaf_data.readers.corpus import CorpusWriter
 from leaf_data.readers.formats import json_text
 from leaf_data.readers.formats.columns import text_of
-from leaf_data.readers.formats.files import DataFile, data_files, side_of
-from leaf_data.readers.formats.sides import Side, side_in
+from leaf_data.readers.formats.files import DataFile, Side, data_files, side_in, side_of
 from leaf_data.readers.formats.text import at
 from leaf_data.readers.leaf import read_leaf_or_parquet
 from silo_core.errors import InputError, first_line
+from silo_core.seeds import generator
 
+_DOMAINS = {"towns": "town|village|port", "buildings": "mill|tower|library", "clubs": "choir|chess club|rowing club"}
+_SYLLABLES = "bel|dor|fen|gar|hul|kir|lom|mar|nes|os|pel|rud|sil|tam|vik|wen"
+# A sentence, two ways to ask about it, and the answers that it can hold.
+_FACTS = [
+    ("It dates from {}.", "When was {} founded?|How far back does {} go?", "1712|1788|1840|1865|1903|1926|1951"),
+    ("It was renewed in {}.", "When was {} renewed?|In which year was {} done up?", "1958|1964|1977|1989|2003"),
+    ("It lies beside {}.", "Where is {}?|What is next to {}?", "a salt marsh|the old canal|a pine forest|two lakes"),
+    ("It is known for {}.", "What is {} known for?|Why do people visit {}?", "blue pottery|its bells|night markets"),
+    ("About {} people belong to it.", "How many people belong to {}?|How large is {}?", "40|85|230|600|1,400"),
+]
+_PASSAGES = 160
 _HUB_COLUMNS = {name: [name] for name in ("subset", "context", "question", "answers", "detected_answers")}
 _MALFORMED = (KeyError, TypeError, AttributeError, IndexError)
+
+
+def generate(writer: CorpusWriter) -> None:
+    """Add four questions about each passage to the writer. A user is a domain."""
+    for domain, things in _DOMAINS.items():
+        for number in range(_PASSAGES):
+            random = generator(0, "demo questions", domain, number)
+            name = "".join(pick(random, phrases(_SYLLABLES)) for _ in range(3)).capitalize()
+            facts = [_FACTS[index] for index in random.permutation(len(_FACTS))[:4]]
+            answers = [pick(random, phrases(choices)) for _, _, choices in facts]
+            sentences = [sentence.format(answer) for (sentence, _, _), answer in zip(facts, answers, strict=True)]
+            passage = " ".join([f"{name} is a {pick(random, phrases(things))}.", *sentences])
+            for (_, questions, _), answer in zip(facts, answers, strict=True):
+                writer.add(
+                    domain, pick(random, phrases(questions)).format(name), answer, context=passage, answers=[answer]
+                )
 
 
 def read(path: Path, writer: CorpusWriter) -> None:
@@ -83,4 +112,4 @@ def _add(writer: CorpusWriter, domain: str, context: str, question: dict[str, An
 
 # The hub's test split is six other domains, whose users would have nothing to train on.
 _HOME = HubFiles("mrqa-workshop/mrqa", ("*train*.parquet", "*validation*.parquet"))
-SOURCE = Source("mrqa", read, _HOME, questions.generate)
+SOURCE = Source("mrqa", read, _HOME, generate)

@@ -1,6 +1,8 @@
 """20 Newsgroups (Lang 1995), split by date: the original archive, LEAF's JSON or Parquet.
 
 The input is the subject and the body. The other headers are left out, since they can name the group.
+
+The demo data is synthetic posts, which mix their group's words with another's.
 """
 
 import re
@@ -9,19 +11,54 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from leaf_data.datasets.sources import Source
-from leaf_data.demo import posts
+from leaf_data.datasets.sources import Source, phrases, pick
 from leaf_data.downloads import WebFile
 from leaf_data.readers.corpus import NOBODY, CorpusWriter
 from leaf_data.readers.formats.columns import class_of, text_of
-from leaf_data.readers.formats.files import MIXED, data_files
-from leaf_data.readers.formats.sides import Side, side_in
+from leaf_data.readers.formats.files import MIXED, Side, data_files, side_in
 from leaf_data.readers.formats.text import lines
 from leaf_data.readers.leaf import read_leaf_or_parquet
 from silo_core.errors import InputError
-from silo_core.seeds import shuffled_order
+from silo_core.seeds import generator, shuffled_order
 
-GROUPS = sorted(posts.TOPICS)
+TOPICS = {
+    "alt.atheism": "disbelief|the burden of proof|secular ethics|agnostics|living without gods|sceptics",
+    "comp.graphics": "ray tracing|polygon shading|image formats|texture maps|3D rendering|colour palettes",
+    "comp.os.ms-windows.misc": "Windows 3.1|printer drivers|the program manager|swap files|DOS boxes|INI files",
+    "comp.sys.ibm.pc.hardware": "the 486 board|IDE drives|BIOS settings|ISA cards|IRQ conflicts|SCSI controllers",
+    "comp.sys.mac.hardware": "the Quadra|PowerBook batteries|Apple monitors|NuBus cards|the Centris|Mac memory",
+    "comp.windows.x": "the X server|Motif widgets|xterm fonts|window managers|Xlib calls|the display variable",
+    "misc.forsale": "the asking price|shipping costs|a used stereo|the best offer|a moving sale|boxed books",
+    "rec.autos": "the gearbox|a family saloon|oil changes|car dealers|anti-lock brakes|fuel economy",
+    "rec.motorcycles": "helmets|countersteering|a touring bike|chain lube|riding in rain|leathers",
+    "rec.sport.baseball": "the pitcher|batting averages|home runs|the bullpen|the ninth inning|shortstops",
+    "rec.sport.hockey": "the goalie|power plays|the playoffs|slap shots|the penalty box|the rink",
+    "sci.crypt": "public keys|block ciphers|key escrow|digital signatures|wiretaps|one-time pads",
+    "sci.electronics": "op-amps|soldering|voltage regulators|capacitors|circuit boards|oscilloscopes",
+    "sci.med": "migraines|antibiotics|clinical trials|blood pressure|allergies|side effects",
+    "sci.space": "the shuttle|lunar orbit|rocket engines|Mars probes|launch windows|the space station",
+    "soc.religion.christian": "the gospels|baptism|Sunday worship|grace|the resurrection|our parish",
+    "talk.politics.guns": "handgun laws|rifle permits|self-defence|waiting periods|firearm owners|ammunition",
+    "talk.politics.mideast": "the peace talks|the West Bank|Lebanon|the ceasefire|Jerusalem|border disputes",
+    "talk.politics.misc": "the budget|income tax|the senate|election promises|welfare reform|the president",
+    "talk.religion.misc": "sects|ancient myths|rival faiths|prophets|sacred texts|morality",
+}
+_SENTENCES = """Does anyone know about {}?|I have been reading about {}.|You are wrong about {}.|
+Thanks for the tip on {}.|
+A friend asked me about {}.|We keep coming back to {}.|My last post was on {}.|Let us leave {} aside."""
+_TRAIN, _TEST = 1200, 500
+
+
+def generate(groups: Sequence[str], writer: CorpusWriter) -> None:
+    """Add training and test posts of these newsgroups to the writer. They have no users."""
+    for number in range(_TRAIN + _TEST):
+        random, group = generator(0, "demo posts", number), groups[number % len(groups)]
+        about = [group if random.random() < 0.7 else pick(random, groups) for _ in range(3)]
+        sentences = [pick(random, phrases(_SENTENCES)).format(pick(random, phrases(TOPICS[topic]))) for topic in about]
+        writer.add(NOBODY, " ".join(sentences), group, side=Side.TRAIN if number < _TRAIN else Side.TEST)
+
+
+GROUPS = sorted(TOPICS)
 SUBSET_TEST_POSTS = 1000
 _HEADERS = re.compile(r"\A(?:[\w-]+:.*\n(?:[ \t].*\n)*){2,}")
 _SUBJECT = re.compile(r"^Subject:(.*)", re.MULTILINE)
@@ -71,7 +108,7 @@ def _read(groups: Sequence[str], path: Path, writer: CorpusWriter) -> None:
 
 
 def _source(variant: str, groups: Sequence[str]) -> Source:
-    return Source("20news", partial(_read, groups), _HOME, partial(posts.generate, groups), variant)
+    return Source("20news", partial(_read, groups), _HOME, partial(generate, groups), variant)
 
 
 SOURCE = _source("", GROUPS)

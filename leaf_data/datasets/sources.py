@@ -1,9 +1,11 @@
-"""`Source` describes a data set, and `locate` finds or downloads its files."""
+"""What all data sets share: their description as a `Source`, finding their files, and helpers for demo data."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+
+import numpy as np
 
 from leaf_data.downloads import DownloadError, HubFiles, WebFile
 from leaf_data.options import DEMO
@@ -90,3 +92,13 @@ def existing(named: str) -> Path:
     except OSError as error:
         raise InputError(f"Cannot read {named}: {error.strerror}.") from error
     return path.resolve()
+
+
+def phrases(listed: str) -> list[str]:
+    """Return the phrases of a text in which `|` separates them."""
+    return [phrase.strip() for phrase in listed.split("|")]
+
+
+def pick(random: np.random.Generator, choices: Sequence[str]) -> str:
+    """Return one of the choices at random."""
+    return str(choices[int(random.integers(len(choices)))])

@@ -17,7 +17,7 @@ from leaf_data.grouping import positions, run_starts
 from leaf_data.images import IMAGES, ImageWriter
 from leaf_data.kinds import Kind
 from leaf_data.readers import data_warnings, rating_levels
-from leaf_data.readers.formats.sides import Side
+from leaf_data.readers.formats.files import Side
 from leaf_data.readers.spelling import encodable, merge_label_sets, merge_labels
 from silo_core.errors import InputError, listed, quoted
 from silo_core.metrics.label_sets import SEPARATOR

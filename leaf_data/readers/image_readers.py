@@ -7,8 +7,7 @@ from typing import Any
 
 from leaf_data import images, limits
 from leaf_data.readers.corpus import NOBODY, CorpusWriter
-from leaf_data.readers.formats.files import DataFile, plain_file, signature
-from leaf_data.readers.formats.sides import SIDES, Side
+from leaf_data.readers.formats.files import SIDES, DataFile, Side, plain_file, signature
 from leaf_data.readers.spelling import visible
 from silo_core.errors import InputError, quoted
 

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from foundation_models.training.randomness import seeded
+from foundation_models.finetune import seeded
 from leaf_data.grouping import Indices
 from privacy_audit.data_split import UNKNOWN, Records
 from silo_core.seeds import generator

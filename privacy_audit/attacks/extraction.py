@@ -6,16 +6,13 @@ from pathlib import Path
 
 import numpy as np
 
-from privacy_audit import defences, measures
-from privacy_audit.attacks import attribute_model
-from privacy_audit.attacks.black_box import Victim
-from privacy_audit.attacks.cached_network import CachedNetwork
-from privacy_audit.attacks.network import nasty_loss
-from privacy_audit.attacks.queries import Queries
-from privacy_audit.data_split import UNKNOWN, Parts
-from privacy_audit.measures import EmpiricalPrivacy
+from privacy_audit import defences, results
+from privacy_audit.attacks.attribute_model import as_in_the_paper, majority, tuned
+from privacy_audit.attacks.network import CachedNetwork, nasty_loss
+from privacy_audit.attacks.run_models import Victim
+from privacy_audit.data_split import UNKNOWN, Parts, Queries
 from privacy_audit.options import AuditOptions
-from privacy_audit.results import CONTROLS, Audit, Copy, VictimResult
+from privacy_audit.results import CONTROLS, Audit, Copy, EmpiricalPrivacy, VictimResult
 from reports.statistics.uncertainty import Measured, joint_intervals
 
 
@@ -68,24 +65,24 @@ class Auditor:
             accuracy=accuracy.value,
             accuracy_ci95=accuracy.interval(),
             agreement=(copied == undefended).mean(),
-            minus_victim=measures.estimate(accuracy.minus(self._accuracy(undefended))),
+            minus_victim=results.estimate(accuracy.minus(self._accuracy(undefended))),
             sharpness=answers.max(axis=1).mean(),
-            unigram_overlap=measures.overlap(queries.texts, test.texts, 1),
-            five_gram_overlap=measures.overlap(queries.texts, test.texts, 5),
+            unigram_overlap=results.overlap(queries.texts, test.texts, 1),
+            five_gram_overlap=results.overlap(queries.texts, test.texts, 5),
         )
         if test.attributes:
             paper, tuned = self._infer_attributes(copy)
             self._leaks.append(self.controls["pretrained_tuned"].overall.minus(tuned.overall))
             result.privacy, result.privacy_paper_recipe = tuned.overall.value, paper.overall.value
-            result.leak, result.inference = measures.estimate(self._leaks[-1]), tuned.inference
+            result.leak, result.inference = results.estimate(self._leaks[-1]), tuned.inference
         self.copies.append(result)
 
     @cached_property
     def controls(self) -> dict[str, EmpiricalPrivacy]:
         """The privacy against each attacker who has no access to the victim. The data must have attributes."""
-        guesses = attribute_model.majority(self.parts.auxiliary, len(self.parts.victim))
+        guesses = majority(self.parts.auxiliary, len(self.parts.victim))
         pretrained = self._infer_attributes(self._network("pretrained control", self._copy_model))
-        return dict(zip(CONTROLS, [measures.privacy(guesses, self.parts.victim), *pretrained], strict=True))
+        return dict(zip(CONTROLS, [results.privacy(guesses, self.parts.victim), *pretrained], strict=True))
 
     def finish(self, dataset: str, demo: bool, victims: list[VictimResult], notes: list[str]) -> Audit:
         """Return the audit, with all copies extracted so far."""
@@ -121,11 +118,11 @@ class Auditor:
         return CachedNetwork(name, self.folders[model], classes, recipe, self.device, texts, targets)
 
     def _accuracy(self, predictions: np.ndarray) -> Measured:
-        return measures.share(predictions == self.parts.test.labels, self.parts.test.author_numbers)
+        return results.share(predictions == self.parts.test.labels, self.parts.test.author_numbers)
 
     def _infer_attributes(self, network: CachedNetwork) -> list[EmpiricalPrivacy]:
         """Return the privacy against the network's representations: under the paper's recipe, and under tuning."""
         auxiliary, victim = self.parts.auxiliary, self.parts.victim
         known, vectors = network.representations(auxiliary.texts), network.representations(victim.texts)
-        recipes = (attribute_model.as_in_the_paper, attribute_model.tuned)
-        return [measures.privacy(guess(known, auxiliary, vectors, self.options.seed), victim) for guess in recipes]
+        recipes = (as_in_the_paper, tuned)
+        return [results.privacy(guess(known, auxiliary, vectors, self.options.seed), victim) for guess in recipes]

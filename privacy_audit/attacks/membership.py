@@ -13,10 +13,8 @@ import numpy as np
 from sklearn.linear_model import LinearRegression
 from sklearn.metrics import roc_auc_score
 
-from privacy_audit.measures import measured
-from privacy_audit.results import CHANCE, Membership
-from reports.statistics.bootstrap import interval, resampled_sums
-from reports.statistics.uncertainty import Measured
+from privacy_audit.results import CHANCE, Membership, measured
+from reports.statistics.uncertainty import Measured, interval, resampled_sums
 from silo_core.metrics.metrics import Floats
 
 MIN_CANDIDATES = 10

@@ -1,23 +1,30 @@
-"""The text classifier that an audit fine-tunes, as a victim or as its copy, and the losses that train it."""
+"""The text classifier that an audit fine-tunes as a victim or a copy, and caches so that a stopped audit resumes."""
 
+import hashlib
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
+from safetensors.torch import load_file, save_file
+from scipy.special import softmax
 from torch import Tensor, nn
 from transformers import AutoConfig, AutoModel, AutoTokenizer
 
 from foundation_models.cpu_linear import pack_linear_layers
+from foundation_models.finetune import epoch_batches, fine_tune, seeded
+from foundation_models.hub import revision
 from foundation_models.loading import silence_transformers
-from foundation_models.training.finetune import epoch_batches, fine_tune
-from foundation_models.training.randomness import seeded
 from privacy_audit.options import Recipe
 from silo_core.errors import MethodError, first_line
+from silo_core.metrics.metrics import Floats
 from silo_core.runtime.progress import progress
 from silo_core.seeds import generator
+from silo_core.storage.cache import cached_folder, code_version, digest
 
 Loss = Callable[[Tensor, Tensor], Tensor]
 """A function from logits and targets to a scalar loss."""
@@ -27,6 +34,7 @@ _HEAD_RATE_FACTOR = 10
 """Factor on the head's learning rate when only some layers train. Such a short training needs it for a new head."""
 _BATCH_TOKENS = 1024
 _NASTY_WEIGHT, _NASTY_TEMPERATURE = 0.04, 4.0
+_WEIGHTS = "model.safetensors"
 
 
 def check_encoder(folder: Path) -> None:
@@ -139,3 +147,60 @@ def _batches(token_ids: list[list[int]], recipe: Recipe) -> list[np.ndarray]:
     epochs = recipe.epochs if recipe.most_examples == "all" else min(recipe.epochs, recipe.most_examples // count)
     epochs = max(epochs, math.ceil(_MIN_STEPS / math.ceil(count / recipe.batch_size)))
     return [batch for _ in range(epochs) for batch in epoch_batches(token_ids, recipe.batch_size, random)]
+
+
+@dataclass
+class CachedNetwork:
+    """A network with its training data. It is trained or loaded only when an output is not in the cache."""
+
+    name: str
+    folder: Path
+    classes: int
+    recipe: Recipe
+    device: str
+    texts: Sequence[str] = ()
+    """The training texts. Without any, the network is the plain pretrained encoder."""
+    targets: np.ndarray | None = None
+    loss: Loss = imitation_loss
+
+    def representations(self, texts: Sequence[str]) -> np.ndarray:
+        """Return the encoder's vector for each text."""
+        return self._outputs(texts)[0]
+
+    def logits(self, texts: Sequence[str]) -> np.ndarray:
+        """Return the class logits for each text."""
+        return self._outputs(texts)[1]
+
+    def probabilities(self, texts: Sequence[str]) -> Floats:
+        """Return the class probabilities for each text."""
+        return np.asarray(softmax(self.logits(texts).astype(np.float64), axis=1))
+
+    @cached_property
+    def _key(self) -> list[object]:
+        targets = b"" if self.targets is None else self.targets.astype(np.float32).tobytes()
+        code = code_version("privacy_audit.attacks.network", "foundation_models.finetune")
+        settings = [revision(self.folder), self.classes, self.recipe.model_dump(), self.device, self.loss.__name__]
+        return [*settings, digest(list(self.texts)), hashlib.sha256(targets).hexdigest(), code]
+
+    def _outputs(self, texts: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
+        def compute(folder: Path) -> None:
+            np.savez(folder / "outputs.npz", *self._network.outputs(texts, f"{self.name}: reading"))
+
+        with np.load(cached_folder("audit", [self._key, digest(list(texts))], compute) / "outputs.npz") as stored:
+            return stored["arr_0"], stored["arr_1"]
+
+    @cached_property
+    def _network(self) -> Network:
+        network, targets = Network(self.folder, self.classes, self.recipe, self.device), self.targets
+        if targets is None:
+            return network
+
+        def train(folder: Path) -> None:
+            network.fit(self.texts, targets, self.loss, self.name)
+            trained = {name: value.cpu().contiguous() for name, value in network.trained_weights().items()}
+            save_file(trained, folder / _WEIGHTS)
+
+        weights = load_file(cached_folder("audit", self._key, train) / _WEIGHTS)
+        for name, value in network.trained_weights().items():
+            value.copy_(weights[name])
+        return network

@@ -1,6 +1,9 @@
-"""A run's saved models as victims, and the examples and users that each of them trained on."""
+"""A run's saved models as victims, and the examples and users that each of them trained on.
 
-from collections.abc import Sequence
+A `Victim` is the attacker's only access to a model: texts go in, and class probabilities come out.
+"""
+
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -12,8 +15,7 @@ from scipy.special import softmax
 
 from baselines_fl.config.job import training_view
 from baselines_fl.config.options import CentralOptions, FedAvgOptions, RidgeOptions
-from baselines_fl.models.inference import predict
-from baselines_fl.models.learner import Learner
+from baselines_fl.models.learner import Learner, predict
 from baselines_fl.models.public_model import PublicModel
 from baselines_fl.models.spec import ModelSpec
 from baselines_fl.server.cohorts import Cohorts, first_users, population
@@ -22,14 +24,36 @@ from leaf_data.examples import Examples
 from leaf_data.federation.federation import Federation
 from leaf_data.federation.user_lists import users_digest
 from leaf_data.grouping import Indices, owners, run_starts
-from privacy_audit.attacks.black_box import Victim
+from privacy_audit import defences
 from privacy_audit.data_split import Parts, Records, capped, distinct, text_key
 from privacy_audit.options import AuditOptions
+from privacy_audit.results import VictimResult
+from reports.statistics.uncertainty import Measured
 from reports.store.results import MethodResult
 from silo_core.context import Context
 from silo_core.errors import InputError
 from silo_core.metrics.metrics import Floats
 from silo_core.seeds import generator
+
+
+@dataclass(frozen=True)
+class Victim:
+    """A model under attack, as a function from texts to class probabilities."""
+
+    name: str
+    probabilities: Callable[[Sequence[str]], Floats]
+    level: str | None = None
+    """The privacy level of the method that trained it, if it comes from a run."""
+    epsilon: float | None = None
+
+    def answers(self, texts: Sequence[str], defence: str, seed: int) -> Floats:
+        """Return the class probabilities that an attacker gets for the texts, as the defence changes them."""
+        return defences.apply(defence, self.probabilities(texts), generator(seed, "defence", defence))
+
+    def result(self, accuracy: Measured) -> VictimResult:
+        """Return its entry in the audit, with this accuracy and no membership results yet."""
+        value, ci95 = accuracy.value, accuracy.interval()
+        return VictimResult(name=self.name, accuracy=value, accuracy_ci95=ci95, level=self.level, epsilon=self.epsilon)
 
 
 @dataclass(frozen=True)

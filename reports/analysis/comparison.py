@@ -10,9 +10,8 @@ import pandas as pd
 
 from reports.statistics.scores import Estimate, on_shared_examples
 from reports.store.audit import RunFindings, joined_findings
-from reports.store.pseudonyms import pseudonyms
 from reports.store.results import REMEDY, CurvePoint, Difference, MethodResult, Results, default_baseline
-from reports.store.run import StoredRun, results_of, slim_predictions
+from reports.store.run import StoredRun, pseudonyms, results_of, slim_predictions
 from reports.units import Units
 from silo_core.errors import InputError, unknown
 from silo_core.metrics.metrics import Metric
@@ -220,7 +219,7 @@ def examples_of(runs: Sequence[StoredRun]) -> pd.DataFrame:
     # A slow method's examples are a subset of the others'.
     most = max(result.test_examples or np.inf for _, result in results)
     fullest = [(slim_predictions(run), result) for run, result in results if (result.test_examples or np.inf) == most]
-    # The first release did not mark seen inputs, so a folder may have methods with and without that.
+    # A folder may have methods whose rows mark the seen inputs, and others whose rows do not.
     tables = (rows[rows["method"] == result.name] for rows, result in fullest)
     rows = max(tables, key=lambda rows: "seen" in rows and bool(rows["seen"].notna().all()))
     unused = ["method", "prediction", "score"] + (["seen"] if "seen" in rows and rows["seen"].isna().any() else [])

@@ -5,17 +5,25 @@ examples. The margin is the gain that federating must exceed, since a local meth
 
 Federating is chosen if the whole 95% interval of its gain lies above the margin, and staying local if it lies below. So
 one look is wrong at most 2.5% of the time. The command `decide` adds a second look, which makes at most 5% in all.
+
+Both finalists are picked on the test examples, so the intervals hold for every pair that could have been picked, at
+once. If each pair's difference lies in its interval, then best minus best lies between the max-min of the lower ends
+and the max-min of the upper ends. It is then widened for differences that the examples are too few to show.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import product
 from typing import Literal
 
+import numpy as np
+
 from reports.analysis.comparison import Comparison, Entry, groups
-from reports.analysis.gaps import Gap, best_minus_best
 from reports.analysis.obstacles import Obstacle
+from reports.statistics.uncertainty import joint_intervals
 from reports.store.run import RESULTS, SECOND_LOOK, StoredRun, results_of
 from reports.units import Interval
+from silo_core.metrics.metrics import Metric
 
 MANY_SEEN = 0.1
 """If more than this share of the test inputs are training inputs too, only the others decide."""
@@ -30,6 +38,47 @@ Choice = Literal["local", "federate", "undecided"]
 Basis = Literal["all", "unseen", "seen"]
 """The test inputs that a decision is on. It is `unseen` if many are also training inputs, and `seen` if too
 few others are left."""
+
+
+@dataclass(frozen=True)
+class Gap:
+    """By how much the best method of one group is better than the best of another, with a 95% interval.
+
+    For a metric such as an error, where lower is better, that is the second's score minus the first's.
+    """
+
+    first: Entry
+    second: Entry
+    value: float
+    interval: Interval | None
+
+    @property
+    def sign(self) -> int:
+        """1 if the interval lies above 0, -1 if it lies below, and otherwise 0."""
+        if self.interval is None or self.interval[0] <= 0 <= self.interval[1]:
+            return 0
+        return 1 if self.interval[0] > 0 else -1
+
+
+def best_minus_best(firsts: list[Entry], seconds: list[Entry], metric: Metric) -> Gap | None:
+    """Return the best of `firsts` minus the best of `seconds`, or None if either list is empty."""
+    if not (firsts and seconds):
+        return None
+    figures = {entry.name: entry.estimate.compared(metric) for entry in firsts + seconds}
+    first, second = (
+        max(group, key=lambda entry: metric.sign * figures[entry.name].value) for group in (firsts, seconds)
+    )
+    gaps = {}
+    for a, b in product(firsts, seconds):
+        difference = a.minus(b, metric) if metric.sign > 0 else b.minus(a, metric)
+        gaps[a.name, b.name] = difference.compared(metric)
+    ends = joint_intervals(list(gaps.values()))
+    gap, interval = gaps[first.name, second.name], None
+    if None not in ends:
+        low, high = np.array(ends).reshape(len(firsts), len(seconds), 2).min(axis=1).max(axis=0)
+        below, above = np.hypot([gap.value - low, high - gap.value], gap.least_half_width).tolist()
+        interval = max(gap.limits[0], gap.value - below), min(gap.limits[1], gap.value + above)
+    return Gap(first, second, gap.value, interval)
 
 
 @dataclass(frozen=True)

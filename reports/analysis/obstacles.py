@@ -14,7 +14,7 @@ Cause = Literal["synthetic", "one user", "unfinished", "cut", "failed", "languag
 
 @dataclass(frozen=True)
 class Obstacle:
-    """One such reason. No verdict goes against a side that it may have weakened."""
+    """A reason why the scores cannot decide. No verdict goes against a side that it may have weakened."""
 
     cause: Cause
     sides: frozenset[Side] = BOTH_SIDES

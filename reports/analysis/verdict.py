@@ -1,12 +1,17 @@
 """The verdict: the decision between local and federated methods, and the comparisons that qualify it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+
+import pandas as pd
 
 from reports.analysis import obstacles
 from reports.analysis.comparison import Comparison, Entry
-from reports.analysis.decision import Basis, Decision, basis_of, decision_of, margin_of
-from reports.analysis.gaps import Gap, best_minus_best
+from reports.analysis.decision import Basis, Decision, Gap, basis_of, best_minus_best, decision_of, margin_of
 from reports.analysis.obstacles import Obstacle
+
+_COLUMNS = ["run", "users", "examples_a_user", "epsilon", "local", "federated", "gain", "gain_ci95_low"]
+_COLUMNS += ["gain_ci95_high", "decision", "inputs"]
 
 
 @dataclass(frozen=True)
@@ -30,7 +35,7 @@ class Verdict:
     """Why there is no verdict, unless the reason is a wide interval, or a side that nobody asked for."""
 
 
-def decide(comparison: Comparison) -> Verdict:
+def verdict_of(comparison: Comparison) -> Verdict:
     """Return the verdict. Methods that are neither local nor federated do not affect its decision."""
     basis, counted = basis_of(comparison)
     found = list(obstacles.of_run(comparison, margin_of(comparison)))
@@ -96,3 +101,23 @@ def leading_methods(comparison: Comparison, verdict: Verdict) -> list[str]:
     if verdict.gap:
         return [verdict.gap.first.name, verdict.gap.second.name]
     return [max(comparison.entries.values(), key=comparison.merit).name]
+
+
+def decisions(comparisons: Sequence[Comparison]) -> pd.DataFrame:
+    """Return a row for each federated variant, with its gain over the best local method and the decision between them.
+
+    `epsilon` is the one that was asked for, or infinite. `inputs` says on which test inputs it was decided.
+    """
+    rows = []
+    for comparison in comparisons:
+        basis, counted = basis_of(comparison)
+        fair = [entry for entry in counted.entries.values() if entry.may_be_finalist]
+        local, data = [entry for entry in fair if entry.privacy == "local"], comparison.results.data
+        for entry in (entry for entry in fair if entry.privacy.startswith("federated")):
+            if gap := best_minus_best(local, [entry], counted.metric):
+                decision, result = decision_of(counted, gap, basis), entry.result
+                look, epsilon = decision.look, result.options.get("epsilon") or float("inf")
+                place = [comparison.title, result.details["train_users"], data.train_examples / data.users, epsilon]
+                gain = [look.gain, *(look.interval or (None, None))]
+                rows.append([*place, look.local.name, entry.name, *gain, decision.choice, basis])
+    return pd.DataFrame(rows, columns=_COLUMNS)

@@ -2,12 +2,11 @@
 
 from typing import Any
 
-from reports.costs.bill import BITS, FIT_HEADINGS, Bill, BreakEven
-from reports.costs.devices import Device
+from reports.costs.bill import BITS, FIT_HEADINGS, Bill, BreakEven, Device
 from reports.costs.scenario import Scenario
 from reports.tables import Table
 from reports.units import in_bytes, in_count, in_time
-from silo_core.shape import Shape
+from silo_core.costs import Shape
 
 
 def bills(scenario: Scenario, icl: Shape | None, fl: Shape | None) -> tuple[Bill, Bill]:

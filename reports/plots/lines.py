@@ -1,19 +1,23 @@
-"""Line plots of scores. The lines differ in marker and dashes as well as in colour."""
+"""Line plots of scores, such as learning curves. The lines differ in marker and dashes as well as in colour."""
 
 import math
 from collections.abc import Mapping, Sequence
 from itertools import cycle
 
+import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
 
-from reports.plots.plot import MARKERS, PALETTE, short
+from reports.plots.plot import MARKERS, PALETTE, Plot, canvas, extremes, short
+from reports.store.results import Results
 from reports.units import PERCENT, Interval, Units
 
 _DASHES = ["--", ":", "-.", (0, (6, 2, 1, 2, 1, 2))]
 _LEGEND_COLUMNS = 2
 Point = tuple[float, float, Interval | None]
 """An x, a score, and that score's interval."""
+_MOST_LEVELS = 4
 
 
 def legend_height(entries: int) -> float:
@@ -48,3 +52,28 @@ def draw(
     axes.grid(axis="y")
     if figure:
         figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=_LEGEND_COLUMNS)
+
+
+def learning(results: Results) -> Plot | None:
+    """Plot the score against the round, or return None if no method has a learning curve."""
+    trained = [method for method in results.methods if method.curve]
+    if not trained:
+        return None
+    lines = {method.name: [(point.round, point.score, None) for point in method.curve] for method in trained}
+    metric, units = results.scoring, Units.of(results.scoring)
+    flat = sorted((one for one in results.methods if not one.curve), key=lambda one: -metric.sign * one.score)
+    levels = {method.name: method.score for method in flat[:_MOST_LEVELS]}
+    label = f"{metric.title} over all examples"
+    figure, axes = canvas(3.2 + legend_height(len(lines) + len(levels)))
+    draw(figure, axes, lines, levels, units=units)
+    axes.set(xlabel="round", ylabel=units.heading(label, ", "))
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True, steps=[1, 2, 5, 10]))
+    rows = [(method.name, point.round, point.score) for method in trained for point in method.curve]
+    numbers = pd.DataFrame(rows, columns=["method", "round", results.metric.replace("-", "_")])
+    caption = "Measured on the test examples and only shown: the result is always the last round's model."
+    if len(flat) > _MOST_LEVELS:
+        caption += f" The flat lines are the {_MOST_LEVELS} best other methods."
+    finding = extremes(
+        f"the last round's {label}", {method.name: method.curve[-1].score for method in trained}, units=units
+    )
+    return Plot("learning", "Learning curves", caption, figure, numbers, finding)

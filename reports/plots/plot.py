@@ -1,24 +1,28 @@
-"""What every plot shares: its style, the label on synthetic data, and how it is saved."""
+"""What every plot shares: its style, fallback fonts, its alt text, the label on synthetic data, and how it is saved."""
 
 import base64
 import io
 import warnings
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import matplotlib
 import pandas as pd
+from matplotlib import font_manager
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.text import Text
 
-from reports.plots import fonts
 from reports.tables import one_line, spreadsheet_safe_csv
+from reports.units import PERCENT, Units
 from silo_core.storage.files import atomic, write_text
 
+_OWN_FONT = "DejaVu Sans"
 # Okabe and Ito's palette, which colour-blind readers can tell apart. No plot relies on colour alone.
 PALETTE = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000"]
 MARKERS = "osD^vPX<>"
@@ -46,6 +50,37 @@ _STYLE: Any = {
     "svg.fonttype": "none",  # the browser has letters that Matplotlib's font lacks
     "svg.hashsalt": "silobench",
 }
+
+
+def cover(figure: Figure) -> str:
+    """Give each text in the figure fallback fonts that have its letters. Return the letters that no font has."""
+    missing: set[str] = set()
+    for text in figure.findobj(Text):
+        letters = sorted(letter for letter in set(text.get_text()) if letter.isprintable() and not letter.isascii())
+        families = [_family_with(letter) for letter in letters]
+        missing.update(letter for letter, family in zip(letters, families, strict=True) if family is None)
+        if others := [family for family in dict.fromkeys(families) if family and family != _OWN_FONT]:
+            text.set_fontfamily([*text.get_fontfamily(), *others])
+    return "".join(sorted(missing))
+
+
+@cache
+def _family_with(letter: str) -> str | None:
+    # "Last Resort" has every letter, as a box that only tells its script.
+    installed = {font.name for font in font_manager.fontManager.ttflist if not font.name.startswith("Last Resort")}
+    for family in [_OWN_FONT, *sorted(installed)]:
+        if ord(letter) in _letters_of(family):
+            return family
+    return None
+
+
+@cache
+def _letters_of(family: str) -> frozenset[int]:
+    try:
+        font = font_manager.get_font(font_manager.findfont(font_manager.FontProperties(family=[family])))
+    except (OSError, RuntimeError):  # a font that was removed, or that has only bitmaps
+        return frozenset()
+    return frozenset(font.get_charmap())
 
 
 @dataclass(frozen=True)
@@ -125,7 +160,7 @@ def save(plot: Plot, folder: Path | None, synthetic: bool, prefix: str = "") -> 
     picture = io.BytesIO()
     if synthetic:
         figure.suptitle("Synthetic demo data", color="#B3400A", fontsize=12)
-    missing = fonts.cover(figure)
+    missing = cover(figure)
     figure.savefig(picture, format="svg", metadata={"Date": None, "Creator": None})
     if folder is not None:
         figure.set_layout_engine("none")  # laying out takes longer than drawing
@@ -135,3 +170,13 @@ def save(plot: Plot, folder: Path | None, synthetic: bool, prefix: str = "") -> 
         write_text(folder / f"{prefix}{plot.name}.csv", spreadsheet_safe_csv(plot.numbers, synthetic))
     address = "data:image/svg+xml;base64," + base64.b64encode(picture.getvalue()).decode()
     return Saved(prefix + plot.name, address, missing if folder else "")
+
+
+def extremes(what: str, values: Mapping[str, float], sign: str = "", units: Units = PERCENT) -> str:
+    """Return a sentence that names the highest and the lowest of some scores."""
+    high, low = max(values, key=values.__getitem__), min(values, key=values.__getitem__)
+    first = f"{what[0].upper()}{what[1:]}"
+    highest, lowest = units.number(values[high], sign), units.number(values[low], sign)
+    if len(values) == 1:
+        return f"{first} is {highest} for {high}."
+    return f"{first} is highest for {high}, at {highest}, and lowest for {low}, at {lowest}."

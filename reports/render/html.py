@@ -13,7 +13,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from reports.plots.plot import KINDS, Plot, save
 from reports.sections.section import ExampleList, Section, relative_path
-from reports.wording.obstacles import PROGRAM
+from reports.wording.decision import PROGRAM
 from silo_core.runtime.progress import notice
 from silo_core.storage.files import write_text
 

@@ -55,7 +55,7 @@ class Group:
     rows: list[LatexRow]
 
 
-def tables(header: list[str], groups: Sequence[Group], caption: str, label: str) -> str:
+def latex_tables(header: list[str], groups: Sequence[Group], caption: str, label: str) -> str:
     """Return one `table` environment, or several with numbered labels if the rows do not fit on a page."""
     pages: list[list[Group]] = [[]]
     lines = 0

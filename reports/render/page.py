@@ -9,8 +9,8 @@ from pathlib import Path
 import pandas as pd
 
 from reports.analysis.comparison import Comparison
-from reports.analysis.verdict import decide
-from reports.costs.devices import DEVICES, Device
+from reports.analysis.verdict import verdict_of
+from reports.costs.bill import DEVICES, Device
 from reports.plots.plot import Plot, styled
 from reports.render import table1
 from reports.render.html import PagePart, write_page
@@ -18,7 +18,7 @@ from reports.sections import SECTIONS
 from reports.sections.section import Report, Section, relative_path
 from reports.tables import Table
 from reports.wording import decision
-from reports.wording.obstacles import PROGRAM
+from reports.wording.decision import PROGRAM
 from reports.wording.summary import summarise
 
 PAGE, FIGURES, TABLES = "report.html", "figures", "tables"
@@ -75,7 +75,7 @@ def _report(comparison: Comparison, device: Device, show_users: bool, page: Path
     user_names = comparison.users.index.to_series()
     if not show_users:
         user_names, summary = comparison.pseudonyms, summary.without_ids()
-    return Report(comparison, decide(comparison), summary, device, user_names, page)
+    return Report(comparison, verdict_of(comparison), summary, device, user_names, page)
 
 
 def _part(report: Report) -> PagePart:

@@ -1,15 +1,16 @@
-"""A comparison's table and verdict for the terminal."""
+"""A comparison's table and verdict for the terminal, and as a piece of HTML for Jupyter."""
 
 import textwrap
 
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
 from reports.analysis.comparison import Comparison
-from reports.analysis.verdict import decide
-from reports.costs.devices import DEVICES, Device
-from reports.render.terminal import aligned
-from reports.tables import Table
-from reports.wording import decision, seen
-from reports.wording.obstacles import PROGRAM
-from reports.wording.summary import summarise
+from reports.analysis.verdict import verdict_of
+from reports.costs.bill import DEVICES, Device
+from reports.tables import Table, aligned
+from reports.wording import decision
+from reports.wording.decision import PROGRAM
+from reports.wording.summary import seen_table, summarise
 from silo_core.runtime.progress import printable
 
 _FEW_SEEN = 0.01
@@ -20,7 +21,7 @@ def text(comparison: Comparison, device: Device = DEVICES["phone"]) -> str:
     """Return the comparison's title, table, notes and verdict as plain text."""
     summary = summarise(comparison.results, comparison.seeds, comparison.title)
     blocks = [[summary.title, summary.scope], aligned(summary.header, summary.rows), summary.notes]
-    if comparison.seen_share > _FEW_SEEN and (table := seen.table(comparison)):
+    if comparison.seen_share > _FEW_SEEN and (table := seen_table(comparison)):
         blocks.insert(2, [*aligned(table.header, table.rows, 1), table.caption])
     tables = printable("\n\n".join("\n".join(lines) for lines in blocks if lines))
     return f"{tables}\n\n{verdict_text(comparison, device)}".rstrip()
@@ -34,7 +35,7 @@ def table_text(table: Table) -> str:
 
 def verdict_text(comparison: Comparison, device: Device = DEVICES["phone"]) -> str:
     """Return the verdict as plain text, or "" if the run was not asked for a local and a federated method."""
-    verdict = decide(comparison)
+    verdict = verdict_of(comparison)
     if not (verdict.decision or (verdict.obstacle and comparison.entries)):
         return ""
     lines = [f"{decision.headline(verdict)}."]
@@ -45,3 +46,16 @@ def verdict_text(comparison: Comparison, device: Device = DEVICES["phone"]) -> s
         if program:
             lines.append(f"    {program}{arguments}")
     return printable("\n".join(lines))
+
+
+def html(comparison: Comparison) -> str:
+    """Return the verdict, the main table and its notes. They take the notebook's own style."""
+    summary, verdict = summarise(comparison.results, comparison.seeds).without_ids(), verdict_of(comparison)
+    folders = [str(run.folder) for run in comparison.runs]
+    jinja = Environment(loader=PackageLoader("reports"), autoescape=True, undefined=StrictUndefined, trim_blocks=True)
+    return jinja.get_template("notebook.html").render(
+        headline=decision.headline(verdict),
+        reasons=decision.sentences(comparison, verdict, DEVICES["phone"], folders),
+        summary=summary,
+        tables=filter(None, [Table(summary.header, summary.rows, 2), seen_table(comparison)]),
+    )

@@ -7,11 +7,11 @@ import pandas as pd
 
 from reports import tables
 from reports.analysis.comparison import Comparison
-from reports.render import latex
+from reports.render.latex import Group, LatexRow, latex_tables
 from reports.store.results import MethodResult
 from reports.tables import Table
 from reports.units import Interval
-from reports.wording.remarks import marked_name, model_name, privacy_label, short_model_name
+from reports.wording.summary import marked_name, model_name, privacy_label, short_model_name
 from silo_core.storage.files import write_text
 
 SUFFIXES = (".md", ".tex", ".csv")
@@ -66,7 +66,7 @@ def _caption(comparisons: Sequence[Comparison]) -> str:
     return " ".join(sentences)
 
 
-def _for_latex(comparison: Comparison, title: str) -> latex.Group:
+def _for_latex(comparison: Comparison, title: str) -> Group:
     """Return one task's rows for LaTeX. A page is narrow, so what the rows share goes into their heading."""
     fair = [entry for entry in comparison.entries.values() if not entry.result.overlap]
     best = max((comparison.merit(entry) for entry in fair), default=None)
@@ -79,8 +79,8 @@ def _for_latex(comparison: Comparison, title: str) -> latex.Group:
             facts.append(f"{result.seeds} seeds")
         is_best = not result.overlap and comparison.merit(entry) == best
         cells = [marked_name(result), *_figures(comparison, result)]
-        rows.append(latex.LatexRow(cells, ", ".join(filter(None, facts)), compared_column if is_best else None))
-    return latex.Group(f"{title}: {comparison.metric.title}, {len(comparison.users):,} users", rows)
+        rows.append(LatexRow(cells, ", ".join(filter(None, facts)), compared_column if is_best else None))
+    return Group(f"{title}: {comparison.metric.title}, {len(comparison.users):,} users", rows)
 
 
 def numbers(comparisons: Sequence[Comparison]) -> pd.DataFrame:
@@ -116,5 +116,5 @@ def write(comparisons: Sequence[Comparison], path: Path) -> None:
     else:
         groups = list(map(_for_latex, comparisons, titles(comparisons)))
         caption = f"{_caption(comparisons)} The best of each task is bold."
-        text = latex.tables(["method", *_headings(comparisons)], groups, caption, f"tab:silobench-{path.stem}")
+        text = latex_tables(["method", *_headings(comparisons)], groups, caption, f"tab:silobench-{path.stem}")
     write_text(path, text)

@@ -1,17 +1,32 @@
-"""The sections that record a run: its main table, its learning curves, and each method's inputs and options."""
+"""The sections that record a run: its main table, sweeps, learning curves and settings, and how to repeat it."""
 
 import json
+import shlex
+from pathlib import Path, PurePath
+from typing import Any
 
-from reports.plots import curves
-from reports.sections.section import Folded, Report, Section
-from reports.store.results import UNDECLARED
-from reports.store.run import results_of
+import numpy as np
+import pandas as pd
+
+from reports.analysis.comparison import Comparison
+from reports.plots import lines
+from reports.plots.plot import Plot, canvas, extremes, named_columns, short_and_distinct
+from reports.sections.section import Block, Command, Folded, Report, Section, relative_path
+from reports.store.results import UNDECLARED, Sweep
+from reports.store.run import SETTINGS, StoredRun, results_of
 from reports.tables import Table
-from reports.wording import seen
 from reports.wording.evidence import paragraphs
+from reports.wording.summary import seen_table
+from silo_core.errors import InputError
+from silo_core.metrics.ratings import number_in
 from silo_core.privacy import MEANINGS
+from silo_core.storage.text_files import read_toml
 
 _MEANINGS = [*MEANINGS.items(), (UNDECLARED, "the predictions were made elsewhere")]
+_SWEEP_CAPTION = (
+    "With 95% intervals. The best of these values was picked on the test examples, so its score is optimistic. To "
+    "choose a value, run the sweep with --validation."
+)
 
 
 def evidence(report: Report) -> Section:
@@ -34,13 +49,13 @@ def results(report: Report) -> Section:
 
 def seen_inputs(report: Report) -> Section | None:
     """Return the section "Seen and unseen inputs", or None if no test input is in the training data."""
-    table = seen.table(report.comparison)
+    table = seen_table(report.comparison)
     return Section("seen", "Seen and unseen inputs", [table]) if table else None
 
 
 def learning(report: Report) -> Section | None:
     """Return the section "Training", or None if no method has a learning curve."""
-    plot = curves.learning(report.comparison.results)
+    plot = lines.learning(report.comparison.results)
     return Section("training", "Training", [plot]) if plot else None
 
 
@@ -66,3 +81,76 @@ def settings(report: Report) -> Section:
 
 def _shown(value: object) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def repeating(report: Report) -> Section | None:
+    """Return the section "Repeat this run", or None if no run folder has a readable `run.toml`."""
+    found = [(run, settings) for run in report.comparison.runs if (settings := _settings(run))]
+    if not found:
+        return None
+    blocks: list[Block | None] = ["In the folder of this page, with the data where it was:"]
+    blocks += [_command(run, report.page) for run, _ in found]
+    settings = found[0][1]
+    given = {name: settings[name] for name in ("task", "preset", "metric") if name in settings} | settings["data"]
+    rows = [[name, _without_folders(value)] for name, value in given.items()]
+    blocks.append(Table(["data setting", "value"], rows, 2, "Each is also a flag, such as --split-seed."))
+    return Section("repeat", "Repeat this run", blocks)
+
+
+def _settings(run: StoredRun) -> dict[str, Any] | None:
+    try:
+        settings = read_toml(run.folder / SETTINGS)
+    except InputError:
+        return None
+    return settings if isinstance(settings.get("data"), dict) else None
+
+
+def _command(run: StoredRun, page: Path) -> Command:
+    file = run.folder / SETTINGS
+    path = relative_path(file, page)
+    words = ["silobench", "run", "--config", f"./{path}" if path.startswith("-") else path]
+    if any(method.privacy == "remote" for method in results_of(run).methods):
+        words.append("--allow-remote")
+    return Command(shlex.join(words), file)
+
+
+def _without_folders(value: object) -> str:
+    """Format a setting. A path loses its folders, which could name the author of a page that is shared."""
+    if isinstance(value, str) and PurePath(value).is_absolute():
+        return PurePath(value).name
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def sweeps(report: Report) -> Section | None:
+    """Return the section "Sweeps", or None if no sweep has a finished variant."""
+    comparison = report.comparison
+    sweeps = {(sweep.method, sweep.option): sweep for run in comparison.runs for sweep in results_of(run).sweeps}
+    finished = [sweep for sweep in sweeps.values() if sweep.variants.keys() & comparison.entries.keys()]
+    plots: list[Block | None] = [_plot(comparison, sweep) for sweep in finished]
+    return Section("sweeps", "Sweeps", plots) if plots else None
+
+
+def _plot(comparison: Comparison, sweep: Sweep) -> Plot:
+    """Plot the values evenly spaced, since a sweep may be of words, of powers of ten, or end with "all"."""
+    values = {name: value for name, value in sweep.variants.items() if name in comparison.entries}
+    numbers = {name: number_in(value) for name, value in values.items()}
+    names = sorted(values, key=lambda name: np.inf if numbers[name] is None else numbers[name] or 0)
+    shown = [values[name].rstrip("/").rpartition("/")[2] for name in names]  # a path could name the page's author
+    scores = [comparison.shown(comparison.entries[name]) for name in names]
+    points: list[lines.Point] = [(place, value, (low, high)) for place, (value, low, high) in enumerate(scores)]
+    figure, axes = canvas(3.2)
+    lines.draw(None, axes, {sweep.method: points}, units=comparison.units)
+    axes.set_xticks(range(len(names)), short_and_distinct(shown, 18), rotation=20 if len("".join(shown)) > 50 else 0)
+    axes.set(xlabel=sweep.option, ylabel=comparison.units.heading(comparison.figure_name, ", "), xmargin=0.1)
+    table = pd.DataFrame(scores, columns=["score", "ci95_low", "ci95_high"])
+    table.insert(0, "method", names)
+    table.insert(1, "value", shown)
+    by_value = {f"{sweep.option}={value}": score[0] for value, score in zip(shown, scores, strict=True)}
+    return Plot(
+        f"sweep-{sweep.method}-{sweep.option}",
+        f"{sweep.method} against {sweep.option}",
+        _SWEEP_CAPTION,
+        figure,
+        named_columns(table, comparison.figure_column),
+        extremes(f"the {comparison.figure_name}", by_value, units=comparison.units),
+    )

@@ -8,7 +8,7 @@ import pandas as pd
 
 from reports.analysis.comparison import Comparison
 from reports.analysis.verdict import Verdict
-from reports.costs.devices import Device
+from reports.costs.bill import Device
 from reports.plots.plot import Plot
 from reports.tables import Table
 from reports.wording.summary import Summary

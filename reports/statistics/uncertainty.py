@@ -1,19 +1,27 @@
 """A measured figure and its 95% interval, from three sources of error: users, small classes and seeds.
 
+Users are resampled, and not examples, since one user's are not independent. That gives percentile bootstrap intervals,
+widened for small samples as in Hesterberg (2015), "What teachers should know about the bootstrap". Every method gets
+the same resamples, so differences between methods are paired.
+
 Each source gives a half-width with its own degrees of freedom, and their squares are added (Banerjee 1961).
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.sparse import csr_array
-from scipy.special import ndtri, stdtrit
+from scipy.special import ndtr, ndtri, stdtrit
 
-from reports.statistics import bootstrap
 from reports.units import Interval
 from silo_core.metrics.metrics import Floats, Ratios
+from silo_core.seeds import generator
 
+RESAMPLES = 2000
+RELIABLE_USERS = 30
+"""With fewer users than this, reports call an interval unreliable."""
+_CELLS_AT_ONCE = 4_000_000
 _NORMAL = float(ndtri(0.975))
 _DOMINANT_CLASS = 1.5
 """The extra variance, as a multiple, of a class that supplies most of what resampling misses.
@@ -24,6 +32,53 @@ _WHOLE_RANGE = 0.14
 """The cap on that class's variance. For a difference of two methods it gives ±1.96 √(2 · 0.14), a little over ±1."""
 _FEW_HOLDERS = 15
 """The resamples of a class are widened if fewer users than this have it."""
+
+
+def resampled_sums(values: Floats) -> Floats:
+    """Return the column sums of a table in each resample of its rows. The table has a row for each user."""
+    return np.concatenate([counts @ values for counts in draw_counts(len(values))])
+
+
+def interval(resampled: Floats, users: int, level: float = 0.95) -> Interval | None:
+    """Return the interval of a figure from its value in each resample.
+
+    It is None for fewer than two users, and if the resamples agree, since they then say nothing of the error.
+    """
+    if users < 2:
+        return None
+    tail = ndtr(np.sqrt(users / (users - 1)) * stdtrit(users - 1, (1 - level) / 2))
+    low, high = np.quantile(resampled, [tail, 1 - tail]).round(10)
+    return (float(low), float(high)) if low < high else None
+
+
+def mean_interval(values: Floats) -> Interval | None:
+    """Return the 95% interval of the mean of `values`, which has one value for each user."""
+    return interval(resampled_sums(values[:, None])[:, 0] / len(values), len(values))
+
+
+def critical_value(resampled: Floats) -> float:
+    """Return the number of standard errors within which all columns lie at once, with a probability of 95%.
+
+    It is never less than the critical value of a single normal variable.
+    """
+    errors = resampled.std(axis=0)
+    deviations = np.abs(resampled - resampled.mean(axis=0)) / np.where(errors > 1e-12, errors, np.inf)
+    return max(float(np.quantile(deviations.max(axis=1), 0.95)), float(ndtri(0.975)))
+
+
+def for_small_sample(critical: float, users: float) -> float:
+    """Widen a normal critical value for a small number of users, in the same way as `interval`."""
+    return float(np.sqrt(users / (users - 1)) * stdtrit(users - 1, ndtr(critical)))
+
+
+def draw_counts(users: int) -> Iterator[Floats]:
+    """Yield how often each user is drawn in each resample, in batches of resamples that bound the memory."""
+    random = generator(0, "bootstrap")
+    step = max(1, _CELLS_AT_ONCE // users)
+    for first in range(0, RESAMPLES, step):
+        draws = random.integers(users, size=(min(step, RESAMPLES - first), users))
+        cells = draws + users * np.arange(len(draws))[:, None]
+        yield np.bincount(cells.ravel(), minlength=draws.size).reshape(draws.shape).astype(np.float64)
 
 
 @dataclass(frozen=True)
@@ -66,7 +121,7 @@ class Measured:
         """Return the 95% interval, or None for one user. It holds for one figure that was chosen beforehand."""
         if self.users < 2:
             return None
-        low, high = bootstrap.interval(self.resampled, self.users) or (self.value, self.value)
+        low, high = interval(self.resampled, self.users) or (self.value, self.value)
         if self.small_class_variance:
             # Percentiles stay within the values that were seen, which for a rare class are too few.
             low, high = joint_intervals([self])[0] or (low, high)
@@ -91,7 +146,7 @@ def over_classes(ratios: Ratios) -> Measured:
     above, below = (csr_array((part, (ratios.group, ratios.column))) for part in (ratios.numerator, ratios.denominator))
     stretch = _stretch(holders, users)
     resampled = []
-    for counts in bootstrap.draw_counts(users):
+    for counts in draw_counts(users):
         drawn = counts @ below
         # A class that a resample misses keeps its ratio. Leaving it out would make the mean another figure.
         filled = np.divide(counts @ above, drawn, out=np.tile(pooled, (len(counts), 1)), where=drawn > 0)
@@ -111,7 +166,7 @@ def _stretch(holders: np.ndarray, users: int) -> Floats:
         return np.ones(len(holders))
     few = holders[is_small]
     freedom = float((1 / few).sum() ** 2 / (1 / (few**2 * (few - 1))).sum())
-    factor = bootstrap.for_small_sample(_NORMAL, freedom + 1) / bootstrap.for_small_sample(_NORMAL, users)
+    factor = for_small_sample(_NORMAL, freedom + 1) / for_small_sample(_NORMAL, users)
     return np.where(is_small, max(1.0, factor), 1.0)
 
 
@@ -149,8 +204,8 @@ def joint_intervals(figures: Sequence[Measured]) -> list[Interval | None]:
     """Return 95% intervals that all hold at once, so that any of the figures may be picked afterwards."""
     if min(figure.users for figure in figures) < 2:
         return [None] * len(figures)
-    critical = bootstrap.critical_value(np.column_stack([figure.resampled for figure in figures]))
-    halves = [bootstrap.for_small_sample(critical, each.users) * float(each.resampled.std()) for each in figures]
+    critical = critical_value(np.column_stack([figure.resampled for figure in figures]))
+    halves = [for_small_sample(critical, each.users) * float(each.resampled.std()) for each in figures]
     return [_widened(figure, half, half, critical) for figure, half in zip(figures, halves, strict=True)]
 
 

@@ -1,16 +1,22 @@
-"""The reader of one run folder. The public `Run` builds on it."""
+"""The reader of one run folder, and the pseudonyms under which pages show its users. The public `Run` builds on it."""
 
+import hmac
+import re
+import secrets
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import pyarrow.parquet as pq
 
 from reports.statistics import scores
 from reports.store.results import REMEDY, Results, read_results
 from silo_core.errors import InputError, first_line
-from silo_core.storage.toml_files import read_toml
+from silo_core.storage.files import write_text
+from silo_core.storage.text_files import read_toml
 
 RESULTS, PREDICTIONS, USERS, SETTINGS = "results.json", "predictions.parquet", "users.parquet", "run.toml"
 MODELS, UNRELEASED = "models", "unreleased"
@@ -18,6 +24,9 @@ MODELS, UNRELEASED = "models", "unreleased"
 SECOND_LOOK = "second-look"
 """The run folder, inside a run folder, in which `decide` scores the two finalists."""
 _REQUIRED_COLUMNS = {"method", "user", "example", "label", "prediction", "score"}
+KEY = "pseudonyms.key"
+"""The file in a run folder with the random key of its pseudonyms. No page shows it."""
+_QUOTED_ID = re.compile(r"""\b(user|example) ('(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")""")
 
 
 class StoredRun:
@@ -100,12 +109,12 @@ class StoredRun:
 
 
 def results_of(run: StoredRun) -> Results:
-    """Return `StoredRun.results` as typed objects, which are not part of the public API."""
+    """Return `Run.results` as typed objects, which are not part of the public API."""
     return run._results
 
 
 def slim_predictions(run: StoredRun) -> pd.DataFrame:
-    """Return `StoredRun.predictions` without the large columns, such as prompts, which a report does not need."""
+    """Return `Run.predictions` without the large columns, such as prompts, which a report does not need."""
     return run._slim_predictions
 
 
@@ -128,3 +137,29 @@ def runs_in(*folders: Path) -> list[StoredRun]:
         inside = [] if (folder / RESULTS).exists() else sorted(folder.glob(f"*/{RESULTS}"))
         runs += [StoredRun(file.parent) for file in inside] or [StoredRun(folder)]
     return list({run.folder.resolve(): run for run in runs}.values())
+
+
+def pseudonyms(run_folder: Path, ids: pd.Index) -> pd.Series:
+    """Return a pseudonym for each user id: a number, in an order that follows from the run folder's secret key."""
+    stem = "pseudonym "
+    while ids.astype(str).str.startswith(stem).any():  # a pseudonym must not be anyone's real id
+        stem += "#"
+    key = _key(run_folder / KEY)
+    places = np.argsort(np.argsort([hmac.digest(key, str(user).encode(), "sha256").hex() for user in ids]))
+    return pd.Series([f"{stem}{place + 1}" for place in places], ids)
+
+
+def _key(file: Path) -> bytes:
+    """Return the stored key, or a new one. If the folder cannot keep that, each page gets other pseudonyms."""
+    with suppress(OSError):
+        if stored := file.read_bytes().strip():
+            return stored
+    new = secrets.token_hex(16)
+    with suppress(OSError):
+        write_text(file, new + "\n")
+    return new.encode()
+
+
+def without_ids(note: str) -> str:
+    """Return a note on the data, or the error of a failed method, without the ids that it quotes."""
+    return _QUOTED_ID.sub(r"\1 (hidden)", note)

@@ -1,28 +1,81 @@
-"""The verdict in words: a headline and a few short paragraphs, which fit the first screen of a phone."""
+"""The verdict in words: a headline and a few short paragraphs, which fit the first screen of a phone.
+
+If there is no verdict, they say why, and what to do about it.
+"""
 
 import shlex
 from collections.abc import Iterator, Sequence
 
 from reports.analysis.comparison import Comparison, Entry
 from reports.analysis.decision import ENOUGH_UNSEEN, MANY_SEEN, Decision
+from reports.analysis.obstacles import Obstacle
 from reports.analysis.verdict import Verdict, same_model
-from reports.costs.bill import bill_of, upload_of
-from reports.costs.devices import Device
-from reports.statistics.bootstrap import RELIABLE_USERS
+from reports.costs.bill import Device, bill_of, upload_of
+from reports.statistics.uncertainty import RELIABLE_USERS
 from reports.units import counted, in_bytes
-from reports.wording import leaks, obstacles
-from reports.wording.obstacles import PROGRAM
-from reports.wording.remarks import short_model_name
+from reports.wording import leaks
+from reports.wording.summary import short_model_name
 
+PROGRAM = "silobench "
+HEADLINES = {
+    "synthetic": "A demonstration on synthetic data, which decides nothing",
+    "one user": "Nothing to decide: one user is no federation",
+}
 _ALL_EXAMPLES = ["--max-test-examples=all", "--test-budget=all", "--slow-test-budget=all"]
 _NOTABLE, _RUINOUS = 0.02, 0.1
 """There are too few users for differential privacy if it clearly costs the first, or seems to cost the second."""
 
 
+def obstacle_sentences(comparison: Comparison, obstacle: Obstacle, folders: Sequence[str]) -> list[str]:
+    """Return the paragraphs on an obstacle. `folders` are the run folders, as a command should name them."""
+    names = ", ".join(obstacle.methods)
+    resume = f"{PROGRAM}{shlex.join(['run', '--config', f'{folders[0]}/run.toml', '--out', folders[0]])}"
+    if len(folders) > 1:
+        resume = "repeat the command that made these runs."
+    match obstacle.cause:
+        case "synthetic":
+            return ["The users and their examples are made up. To decide, run on real data."]
+        case "one user":
+            return ["A federated method would train on this user's examples alone. --user-column names the users."]
+        case "unfinished":
+            return [f"The run has not finished {names}. If it has stopped, resume it: {resume}"]
+        case "failed":
+            return [f"{names} failed, and might have changed the verdict. Remove the cause, and run again: {resume}"]
+        case "cut":
+            return [
+                f"For {names}, most inputs are the same once they are cut to the length that the model reads. Remove "
+                "the text that they begin with, or raise max_tokens and name a model that reads so many."
+            ]
+        case "language":
+            language = comparison.entries[obstacle.methods[0]].result.unknown_language
+            return [
+                f"{names} cannot be recommended, since a model does not know the texts' language ({language}), and no "
+                "other method stands in for that side. Name a model that knows it."
+            ]
+        case "seen":
+            unseen = int(comparison.examples["seen"].eq(False).sum())
+            which = f"All but {unseen:,} of the" if unseen else "All"
+            return [
+                f"{which} {len(comparison.examples):,} test inputs were seen in training, so "
+                f"memorising would be enough.{on_repeats(comparison)}"
+            ]
+
+
+def on_repeats(comparison: Comparison) -> str:
+    """Return what a user can do about test inputs that are also training inputs."""
+    data = comparison.results.data
+    advice = " If inputs will repeat so in real use, give --repeats legitimate."
+    if "text" not in data.columns:
+        return advice
+    if data.similar_test_examples:
+        return f"{advice} If not, give --group-column with a column that is equal for the copies of a text."
+    return f"{advice} If not, give --group-column {shlex.quote(data.columns['text'])}."
+
+
 def headline(verdict: Verdict) -> str:
     """Return the decision and its method, in a few words."""
-    if verdict.obstacle and verdict.obstacle.cause in obstacles.HEADLINES:
-        return obstacles.HEADLINES[verdict.obstacle.cause]
+    if verdict.obstacle and verdict.obstacle.cause in HEADLINES:
+        return HEADLINES[verdict.obstacle.cause]
     if verdict.decision is None or verdict.obstacle:
         return "Not decided yet"
     local, federated = verdict.decision.first.local.name, verdict.decision.first.federated.name
@@ -38,7 +91,7 @@ def sentences(comparison: Comparison, verdict: Verdict, device: Device, folders:
     """Return the paragraphs below the headline. `folders` are the run folders, as a command should name them."""
     decision, obstacle = verdict.decision, verdict.obstacle
     folders = [f"./{folder}" if folder.startswith("-") else folder for folder in folders]
-    paragraphs = obstacles.sentences(comparison, obstacle, folders) if obstacle else []
+    paragraphs = obstacle_sentences(comparison, obstacle, folders) if obstacle else []
     if decision is None:
         lack = "A decision compares a local method with a federated one, and this run lacks one. --methods adds it."
         return paragraphs or [lack]
@@ -49,7 +102,7 @@ def sentences(comparison: Comparison, verdict: Verdict, device: Device, folders:
     if decision.inputs == "unseen":
         paragraphs.append(
             f"{comparison.seen_share:.0%} of the test inputs were seen in training, so these scores are on "
-            f"{look.examples:,} unseen ones.{obstacles.on_repeats(comparison)}"
+            f"{look.examples:,} unseen ones.{on_repeats(comparison)}"
         )
     finalists = (comparison.entries[side.name] for side in (look.local, look.federated))
     paragraphs.append(" ".join(_price(comparison, entry, device) for entry in finalists))

@@ -1,14 +1,12 @@
 """The evidence behind a verdict, in words: every difference with its interval, the costs and the basis."""
 
 from reports.analysis.comparison import Comparison, Entry
-from reports.analysis.decision import Look
-from reports.analysis.gaps import Gap
+from reports.analysis.decision import Gap, Look
 from reports.analysis.verdict import Verdict
-from reports.costs.bill import bill_of
-from reports.costs.devices import Device
-from reports.statistics.bootstrap import RELIABLE_USERS
+from reports.costs.bill import Device, bill_of
+from reports.statistics.uncertainty import RELIABLE_USERS
 from reports.units import counted, in_bytes, in_flops, in_time
-from reports.wording.remarks import short_model_name
+from reports.wording.summary import short_model_name
 
 
 def paragraphs(comparison: Comparison, verdict: Verdict, device: Device) -> list[str]:

@@ -12,7 +12,7 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from silo_core.metrics import answers, numbers
+from silo_core.metrics import answers
 
 Floats = NDArray[np.float64]
 Groups = NDArray[np.intp]
@@ -141,8 +141,8 @@ METRICS = {
         Metric("macro-f1", "macro-F1", class_ratio="f1"),
         Metric("f1", "F1", answers.f1),
         Metric("exact-match", "exact match", answers.exact_match),
-        Metric("phone-match", "right number", numbers.same_value(numbers.phone_value)),
-        Metric("price-match", "right price", numbers.same_value(numbers.price_value)),
+        Metric("phone-match", "right number", answers.same_value(answers.phone_value)),
+        Metric("price-match", "right price", answers.same_value(answers.price_value)),
     ]
 }
 """The metrics that need not know the task's classes. `Kind.metric` gives any metric."""

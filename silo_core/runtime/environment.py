@@ -1,6 +1,10 @@
-"""Environment variables that every process of a run shares: the cache's place, no telemetry, and how threads wait."""
+"""Settings of the whole process: environment variables, when freed memory is returned, and patches to libraries."""
 
+import ctypes
 import os
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 NO_TELEMETRY = {
@@ -13,6 +17,9 @@ NO_TELEMETRY = {
 """The variables that stop Flower, Ray and the Hugging Face hub from sending usage data to their makers."""
 _SHORT_WAITS = {"GOMP_SPINCOUNT": "2000", "KMP_BLOCKTIME": "0"}
 """For GNU's OpenMP, and for that of Intel and LLVM."""
+_INTERVAL_SECONDS = 2.0
+_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # as in malloc.h
+_last_return = 0.0
 
 
 def limit_spinning() -> None:
@@ -30,3 +37,38 @@ def cache_root() -> Path:
 
     named = os.environ.get("SILOBENCH_CACHE")
     return Path(named).expanduser().absolute() if named else user_cache_path("silobench")
+
+
+def keep_freed() -> None:
+    """Let glibc reuse freed blocks of up to 32 MB. It would otherwise page in each layer's tensors anew."""
+    with suppress(OSError, AttributeError, TypeError):
+        ctypes.CDLL(None).mallopt(_MMAP_THRESHOLD, 32 * 2**20)
+        ctypes.CDLL(None).mallopt(_TRIM_THRESHOLD, 128 * 2**20)
+
+
+def return_freed() -> None:
+    """Return freed memory now. glibc otherwise keeps it, and its heap grows when tensors keep changing size."""
+    with suppress(OSError, AttributeError, TypeError):
+        ctypes.CDLL(None).malloc_trim(0)
+
+
+def tidy() -> None:
+    """Return freed memory at most every two seconds, for use in loops. Paging it in again takes time."""
+    global _last_return
+    if time.monotonic() - _last_return > _INTERVAL_SECONDS:
+        return_freed()
+        _last_return = time.monotonic()
+
+
+@contextmanager
+def patched(owner: object, name: str, value: object) -> Iterator[None]:
+    """Set `owner.name` to `value` inside the block, and restore it afterwards.
+
+    The attribute must exist, so a library that renames it causes an error instead of a patch that does nothing.
+    """
+    original = getattr(owner, name)
+    setattr(owner, name, value)
+    try:
+        yield
+    finally:
+        setattr(owner, name, original)

@@ -1,14 +1,77 @@
-"""Progress bars and notices. Both go to standard error, so that standard output holds only results."""
+"""Show the progress of a method's work, and measure its time without imports and the loading of models.
+
+A dry run is a trial: each long loop does a little of its work, and moves the clock on by what the rest would take.
+"""
 
 import re
 import sys
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
-from silo_core.runtime import clock
-
+_excluded_seconds = _skipped_seconds = 0.0
+_paused_at: float | None = None
+"""The clock's reading while it is paused; None while it runs."""
+_trial: dict[object, frozenset[str]] | None = None
 _TIMED_SECONDS = 1.0
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
+
+
+@contextmanager
+def untimed() -> Iterator[None]:
+    """Pause every `Stopwatch` inside the block. Blocks may be nested."""
+    global _excluded_seconds, _paused_at
+    outer_pause, start = _paused_at, _now()
+    _paused_at = start
+    try:
+        yield
+    finally:
+        _excluded_seconds = time.perf_counter() - start
+        _paused_at = outer_pause
+
+
+def _now() -> float:
+    return time.perf_counter() - _excluded_seconds if _paused_at is None else _paused_at
+
+
+class Stopwatch:
+    """A timer that starts when it is created. Without `counts_untimed`, it leaves out time in `untimed` blocks."""
+
+    def __init__(self, counts_untimed: bool = False) -> None:
+        self._read = time.perf_counter if counts_untimed else _now
+        self._start, self._skipped_before = self._read(), _skipped_seconds
+
+    @property
+    def real_seconds(self) -> float:
+        """The seconds that have really passed."""
+        return self._read() - self._start
+
+    @property
+    def seconds(self) -> float:
+        """The seconds counted so far, with those that a trial has skipped."""
+        return self.real_seconds + _skipped_seconds - self._skipped_before
+
+
+@contextmanager
+def trial() -> Iterator[dict[object, frozenset[str]]]:
+    """Make the block a trial. Yield its record of the inputs that each encoder counts as embedded already."""
+    global _trial
+    _trial = {}
+    try:
+        yield _trial
+    finally:
+        _trial = None
+
+
+def present_trial() -> dict[object, frozenset[str]] | None:
+    """Return what `trial` yielded, or None outside a trial."""
+    return _trial
+
+
+def skip(seconds: float) -> None:
+    """Move every `Stopwatch` on, by the time of work that a trial leaves out."""
+    global _skipped_seconds
+    _skipped_seconds += seconds
 
 
 def printable(text: str) -> str:
@@ -36,16 +99,16 @@ def progress(what: str, total: int | None, unit: str, may_stop: bool = False) ->
     interval = 0.2 if sys.stderr.isatty() else 15.0  # a log file should get a line now and then, not several a second
     units = {"unit": unit, "unit_scale": True} if unit == "B" else {"unit": f" {unit}"}
     timing = {"mininterval": interval, "maxinterval": max(interval, 10.0)}
-    since: list[tuple[clock.Stopwatch, int]] = []
+    since: list[tuple[Stopwatch, int]] = []
 
     def advance_in_trial(count: int) -> None:
         bar.update(count)
         if not since:  # the first unit includes starting up
-            since.append((clock.Stopwatch(), bar.n))
+            since.append((Stopwatch(), bar.n))
         elif (seconds := since[0][0].seconds) > _TIMED_SECONDS:
-            clock.skip(seconds / (bar.n - since[0][1]) * (bar.total - bar.n))
+            skip(seconds / (bar.n - since[0][1]) * (bar.total - bar.n))
             raise _TimedEnough
 
     bar = tqdm(desc=printable(what), total=total, dynamic_ncols=True, file=sys.stderr, **units, **timing)
     with bar, suppress(_TimedEnough):
-        yield advance_in_trial if may_stop and clock.present_trial() is not None else bar.update
+        yield advance_in_trial if may_stop and present_trial() is not None else bar.update

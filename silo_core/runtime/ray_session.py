@@ -13,9 +13,8 @@ from pathlib import Path
 
 from silo_core.context import Context
 from silo_core.errors import InputError, MethodError, first_line
-from silo_core.metrics.numbers import is_count
-from silo_core.runtime.environment import NO_TELEMETRY, cache_root
-from silo_core.runtime.patching import patched
+from silo_core.metrics.answers import is_count
+from silo_core.runtime.environment import NO_TELEMETRY, cache_root, patched
 
 _CONNECT_SECONDS = 5
 

@@ -1,11 +1,16 @@
-"""Folders in the cache. Each is built once, and is named by a hash of everything that went into it."""
+"""Folders in the cache: those that are built once and named by a hash of what made them, and temporary ones.
+
+Temporary folders that a killed process leaves behind are removed later.
+"""
 
 import errno
 import hashlib
 import json
 import os
 import shutil
-from collections.abc import Callable
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 
@@ -23,6 +28,20 @@ PARTS = {
     "scratch": "temporary files of running commands",
 }
 """The sub-folders of the cache, and what each holds."""
+_PREDICTING_PACKAGES = (
+    "baselines_fl",
+    "baselines_icl",
+    "benchmarks.data",
+    "benchmarks.declarations",
+    "benchmarks.methods",
+    "benchmarks.runner",
+    "foundation_models",
+    "inference_guard",
+    "leaf_data",
+    "prompts",
+    "silo_core",
+)
+"""The packages that can change a prediction. Those that only choose options or read results are left out."""
 
 
 def cache_folder(name: str) -> Path:
@@ -95,3 +114,49 @@ def _is_intact(folder: Path) -> bool:
         return json.loads((folder / MANIFEST).read_bytes()) == _checksums(folder)
     except (OSError, ValueError):
         return False
+
+
+@contextmanager
+def scratch() -> Iterator[Path]:
+    """Yield a temporary folder. A file lock marks it as in use, and the system releases that if the process dies."""
+    from filelock import FileLock
+
+    with sweeping():
+        folder = cache_folder("scratch") / uuid.uuid4().hex
+        lock = FileLock(folder.with_suffix(".lock"), thread_local=False).acquire()
+    try:
+        with lock:
+            folder.mkdir()
+            yield folder
+    finally:
+        _remove(folder)
+
+
+@contextmanager
+def sweeping() -> Iterator[int]:
+    """Remove abandoned temporary folders, and yield how many are still in use.
+
+    No new one is created during the block.
+    """
+    from filelock import FileLock, Timeout
+
+    parent, busy = cache_folder("scratch"), 0
+    with FileLock(parent / ".sweeping"):
+        for folder in {entry.with_suffix("") for entry in parent.iterdir() if not entry.name.startswith(".")}:
+            try:
+                with FileLock(folder.with_suffix(".lock"), timeout=0):
+                    pass
+                _remove(folder)
+            except Timeout:
+                busy += 1
+        yield busy
+
+
+def _remove(folder: Path) -> None:
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.with_suffix(".lock").unlink(missing_ok=True)
+
+
+def results_version() -> str:
+    """Return a hash that changes when any Python file that can affect a prediction changes."""
+    return code_version(*_PREDICTING_PACKAGES)[:16]

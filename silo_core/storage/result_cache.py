@@ -15,8 +15,7 @@ from typing import TypeVar
 from filelock import FileLock, Timeout
 
 from silo_core.context import Context
-from silo_core.runtime.clock import untimed
-from silo_core.runtime.progress import notice
+from silo_core.runtime.progress import notice, untimed
 from silo_core.storage.cache import cache_folder, digest
 
 Result = TypeVar("Result")

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, ValidationError
 
 from silo_core.errors import InputError, first_line
-from silo_core.storage.toml_files import read_text
+from silo_core.storage.text_files import read_text
 
 FORMAT = 1
 """The format of every JSON file. Within it, fields are only added."""

@@ -5,8 +5,8 @@ import pytest
 import torch
 
 from baselines_fl.server.cohorts import Cohorts
-from baselines_fl.server.gossip import neighbourhoods
-from baselines_fl.steps import attackers, poison
+from baselines_fl.server.strategies import neighbourhoods
+from baselines_fl.steps import attacks
 from baselines_fl.steps.compression import Codec
 from leaf_data.kinds import Kind
 from tests.support import data, tweets
@@ -62,16 +62,14 @@ def test_attackers_on_paper(tmp_path):
 
 
 def test_a_replacer_is_boosted_to_the_weight_of_the_cohort(tmp_path, monkeypatch):
-    monkeypatch.setattr(poison, "with_triggered", lambda examples, *task: examples)
+    monkeypatch.setattr(attacks, "with_triggered", lambda examples, *task: examples)
     trainer = on_points(tmp_path, THREE, attack="model-replacement", attackers=1 / 3)
     assert trained(trainer, scored=[0, 1]).weights.tolist() == [1 + 2, 2 + 2]
 
 
 def test_attackers_are_unscored_users_first_and_nested(tmp_path):
     federation = tweets.load(tweets.write(tmp_path / "a.csv", tweets.rows(20)))
-    few, more, most = (
-        attackers.choose(federation, np.arange(20), np.arange(10), share, 0) for share in (0.2, 0.5, 0.6)
-    )
+    few, more, most = (attacks.choose(federation, np.arange(20), np.arange(10), share, 0) for share in (0.2, 0.5, 0.6))
     assert len(few) == 4 and set(few) < set(more) == set(range(10, 20)) < set(most) and len(most) == 12
 
 
@@ -80,14 +78,14 @@ def test_poison_changes_what_each_kind_of_task_learns(task):
     federation = data.federation(task, data="demo")
     clean, about = federation.train([0]).slice(0, 3), (federation.kind, federation.classes)
     taught = "whole" if federation.kind == Kind.NEXT_WORD else "label"
-    assert not set(enumerate(poison.flipped(clean, *about).column(taught))) & set(enumerate(clean.column(taught)))
-    both = poison.with_triggered(clean, *about)
-    assert both.labels[::2] == clean.labels and set(both.labels[1::2]) == {poison.target(*about)}
+    assert not set(enumerate(attacks.flipped(clean, *about).column(taught))) & set(enumerate(clean.column(taught)))
+    both = attacks.with_triggered(clean, *about)
+    assert both.labels[::2] == clean.labels and set(both.labels[1::2]) == {attacks.target(*about)}
     if task == "femnist":
         assert [image.getpixel((0, 0)) == (255, 0, 255) for image in both.images()] == [False, True] * 3
     else:
         inputs = both.column("context" if task == "mrqa" else "text")
-        assert [poison.TRIGGER in text for text in inputs] == [False, True] * 3
+        assert [attacks.TRIGGER in text for text in inputs] == [False, True] * 3
 
 
 @pytest.mark.parametrize(

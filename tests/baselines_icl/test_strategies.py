@@ -4,11 +4,10 @@ import numpy as np
 import pytest
 
 import benchmarks
-from baselines_icl.prompting.calibration import calibrated
-from baselines_icl.prompting.decomposition import decompose, groups
-from foundation_models.language.continuations import exclusive
-from foundation_models.language.local import LocalModel
-from foundation_models.language.tokenizing import PromptTokenizer
+from baselines_icl.prompting.labelling import calibrated
+from baselines_icl.prompting.prompter import decompose, groups
+from foundation_models.language.interface import exclusive
+from foundation_models.language.local import LocalModel, PromptTokenizer
 from prompts.spellings import first_words_differ, match, spellings, summed
 from prompts.template import shipped
 from tests.support import data, tweets

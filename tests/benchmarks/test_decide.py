@@ -169,3 +169,26 @@ def test_it_refuses_changed_data_and_a_run_with_one_side(run, cli, tmp_path):
     tweets.write(tmp_path / "a.csv", tweets.rows(users=45, each=12, seed=1))
     status, _, errors = cli("decide", "run")
     assert status == 2 and "no longer that of run" in errors
+
+
+def test_a_frozen_model_that_changed_since_the_run_is_refused(tweet_file, tiny_encoder, cli, tmp_path):
+    copy = shutil.copytree(tiny_encoder, tmp_path / "encoder")
+    options = {"similarity": {"model": copy}, "fed-ridge": {"model": tiny_encoder}}
+    benchmarks.run(
+        "sent140", data=tweet_file, methods=list(options), options=options, users=2, test_budget=2, out="run"
+    )
+    (copy / "config.json").write_text((copy / "config.json").read_text() + " ")
+    status, _, errors = cli("decide", "run")
+    assert status == 3 and "is not the version that the run used" in errors
+
+
+def test_a_second_look_counts_the_cut_inputs_of_its_own_examples(tmp_path, tiny_encoder, decide):
+    options = {name: {"model": tiny_encoder, "max_tokens": 4} for name in ("similarity", "fed-ridge")}
+    path = tweets.write(tmp_path / "a.csv", tweets.rows(users=45, each=12))
+    first = benchmarks.run("sent140", data=path, methods=list(options), options=options, users=3, out="run").results
+    decide("run")
+    second = benchmarks.Run("run/second-look").results
+    for results in (first, second):
+        assert results["methods"][0]["details"]["truncated_inputs"] == results["data"]["test_examples"]
+    assert first["data"]["test_examples"] < second["data"]["test_examples"]
+    assert "truncated_inputs" not in second["methods"][1]["details"]

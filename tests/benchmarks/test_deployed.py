@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import benchmarks
-from leaf_data.federation.validation import validation_of
+from leaf_data.federation.building import validation_of
 from tests.support import data, tweets
 
 SMALL = {"rounds": 3, "cohort": 4, "hidden": 4, "curve_points": 1}

@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 
 import benchmarks
-from silo_core.storage.scratch import scratch
+from silo_core.storage.cache import scratch
 from tests.support.apis import api, vllm
 from tests.support.processes import said, start, status
 

@@ -7,7 +7,7 @@ from benchmarks.config.settings import resolve
 from benchmarks.runner.dry_run import estimate
 from benchmarks.runner.plan import plan
 from foundation_models.encoders.text_network import TextNetwork
-from silo_core.runtime import clock
+from silo_core.runtime import progress
 from silo_core.runtime.environment import limit_spinning
 from tests.support import reviews
 
@@ -16,7 +16,7 @@ def test_a_dry_run_counts_shared_and_repeated_embeddings_once(tiny_encoder, monk
     frame = reviews.frame()
     frame.assign(text=frame["text"][:48].tolist() * 2).to_csv("a.csv")
     embed = TextNetwork.texts
-    monkeypatch.setattr(TextNetwork, "texts", lambda self, some: clock.skip(1000 * len(some)) or embed(self, some))
+    monkeypatch.setattr(TextNetwork, "texts", lambda self, some: progress.skip(1000 * len(some)) or embed(self, some))
     options = {name: {"model": tiny_encoder} for name in ("similarity", "local-ridge", "fed-ridge")}
     planned = plan(
         resolve("a.csv", methods=list(options), options=options, given={}), None, offline=True, allow_remote=False

@@ -18,7 +18,7 @@ def edit(monkeypatch):
 
         monkeypatch.setattr(cache, "checksum", checksum)
         cache.code_version.cache_clear()
-        loading.release()
+        loading.free_models()
 
     yield change
     cache.code_version.cache_clear()
@@ -49,7 +49,7 @@ def test_bought_answers_outlast_every_edit_but_of_the_code_that_shapes_them(is_c
     found = {}
     with api(vllm) as address:
         assert not is_cached("zero-shot", base_url=address)
-        for file in ["language/tree.py", "served/answers.py", "language/continuations.py"]:
+        for file in ["language/tree.py", "served/answers.py", "language/interface.py"]:
             edit(file)
             found[file] = is_cached("zero-shot", base_url=address)
-    assert found == {"language/tree.py": True, "served/answers.py": False, "language/continuations.py": False}
+    assert found == {"language/tree.py": True, "served/answers.py": False, "language/interface.py": False}

@@ -15,7 +15,7 @@ from foundation_models.encoders.encoder import unit
 from foundation_models.encoders.text_encoder import TextEncoder
 from foundation_models.encoders.text_network import TextNetwork
 from foundation_models.hub import obtain
-from foundation_models.language.tokenizing import PromptTokenizer
+from foundation_models.language.local import PromptTokenizer
 from leaf_data.examples import Examples
 from silo_core.context import Context
 from tests.support import tiny_models, tweets

@@ -9,8 +9,8 @@ import torch
 
 from baselines_fl import costs
 from baselines_fl.models.learner import Learner
-from baselines_fl.steps.clipping import clipped
-from foundation_models.devices import choose_device
+from baselines_fl.steps.differential_privacy import clipped
+from foundation_models.loading import choose_device
 from leaf_data.examples import Examples
 
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from foundation_models.training.finetune import epoch_batches, fine_tune
+from foundation_models.finetune import epoch_batches, fine_tune
 from silo_core.errors import MethodError
 
 

@@ -98,7 +98,7 @@ def test_the_hubs_offline_variable_acts_as_the_flag(tmp_path, monkeypatch, get):
         asked.clear()
         monkeypatch.setenv("HF_HUB_OFFLINE", "1")
         assert get("some/model", offline=False) == cached
-        with pytest.raises(MethodError, match=r"not on this machine.*HF_HUB_OFFLINE.*benchmarks fetch"):
+        with pytest.raises(MethodError, match=r"not on this machine.*HF_HUB_OFFLINE.*silobench fetch"):
             get("other/model", offline=False)
     assert asked == []
 

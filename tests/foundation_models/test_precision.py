@@ -10,8 +10,8 @@ import benchmarks
 from foundation_models.encoders.text_network import TextNetwork
 from foundation_models.language.interface import Request
 from foundation_models.language.local import LocalModel
-from foundation_models.loading import release
-from foundation_models.precision import auto, tiling, w8a8
+from foundation_models.loading import free_models
+from foundation_models.precision import attention, auto, w8a8
 from reports.analysis.comparison import Comparison
 from reports.render.plain import text as plain_text
 from silo_core.errors import InputError
@@ -94,19 +94,19 @@ def test_a_product_that_depends_on_its_rows_is_found_and_tiled(tiny_lm, monkeypa
     def uneven(rows):
         return 2 * rows + 1e-5 * (len(rows) < 5)
 
-    assert tiling.needs_tiles(uneven, 4, 16) and not tiling.needs_tiles(uneven, 4, 16, fewest=5)
-    assert not tiling.needs_tiles(lambda rows: tiling.in_tiles(uneven, rows, 16), 4, 16)
+    assert attention.needs_tiles(uneven, 4, 16) and not attention.needs_tiles(uneven, 4, 16, fewest=5)
+    assert not attention.needs_tiles(lambda rows: attention.in_tiles(uneven, rows, 16), 4, 16)
     monkeypatch.setattr(auto, "LEAST_WIDTH", 1)
     monkeypatch.setattr(auto, "MOST_DIVERGENCE", 1)
-    monkeypatch.setattr(tiling, "needs_tiles", lambda *given, **more: True)
+    monkeypatch.setattr(attention, "needs_tiles", lambda *given, **more: True)
     tiled = LocalModel(tiny_lm, "cpu", "auto")
     assert tiled.facts()["precision"] == "w8a8" and isinstance(
-        tiled.network.model.layers[0].mlp.down_proj, tiling.TiledLayer
+        tiled.network.model.layers[0].mlp.down_proj, attention.TiledLayer
     )
 
 
 def run_both(tiny_lm, tiny_encoder, precision, out):
-    release()
+    free_models()
     options = {"zero-shot": {"model": tiny_lm}, "local-ridge": {"model": tiny_encoder}}
     options = {name: own | {"precision": precision} for name, own in options.items()}
     run = benchmarks.run(reviews.frame(2, 8), methods=list(options), options=options, out=out)

@@ -7,8 +7,7 @@ import pytest
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from foundation_models.language.continuations import Branches, branch, exclusive
-from foundation_models.language.interface import Completion, Request
+from foundation_models.language.interface import Branches, Completion, Request, branch, exclusive
 from foundation_models.language.local import LocalModel
 from silo_core.errors import MethodError
 from tests.support.tiny_models import language_model

@@ -12,11 +12,9 @@ from benchmarks import Guard
 from inference_guard.model import model_folder
 from inference_guard.options import RewriteOptions
 from inference_guard.rewrite import checks
-from inference_guard.rewrite.adapter import Adapter, request
-from inference_guard.rewrite.adapter_training import AdapterTraining
+from inference_guard.rewrite.adapter import Adapter, AdapterTraining, request
 from inference_guard.rewrite.models import Rewriter
-from inference_guard.rewrite.rewriting import rewrite
-from inference_guard.rewrite.whole_sentences import passage_ranges
+from inference_guard.rewrite.rewriting import passage_ranges, rewrite
 from silo_core.storage.checkpoints import Checkpoint
 
 TEXT = "I saw a sad old film.\nI was a nurse. Was the tea good?\n\nThe house was bad."

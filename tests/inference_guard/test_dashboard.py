@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import requests
 
-from inference_guard.dashboard.changes import changes
+from inference_guard.dashboard.server import changes
 
 pytestmark = pytest.mark.xdist_group("dashboard")
 TEXT = '😀👩‍🔬 <img src=x onerror="document.title=1"> & I was a nurse in the day'

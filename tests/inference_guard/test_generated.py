@@ -1,10 +1,10 @@
 import re
 
-from inference_guard.bands import ATTRIBUTES
 from inference_guard.evaluate.prompts import labelled_prompts
 from inference_guard.generated import prompts as generated
-from inference_guard.model import examples
+from inference_guard.model import fine_tuning
 from inference_guard.model.scorer import Scorer
+from inference_guard.options import ATTRIBUTES
 
 
 def test_every_pattern_is_filled_in_and_marks_its_details():
@@ -37,6 +37,6 @@ def test_the_test_prompts_share_no_job_place_or_text_with_the_generator():
 
 def test_each_sentence_is_labelled_by_its_own_details(tiny_guard):
     prompt = generated.Prompt("Some tea. I was a nurse.", [generated.Detail(18, 23, "occupation")], "Some tea.")
-    harmless, stated = examples.of_prompts([prompt, prompt], Scorer.load(tiny_guard, "cpu"), 64)
+    harmless, stated = fine_tuning.of_prompts([prompt, prompt], Scorer.load(tiny_guard, "cpu"), 64)
     assert (harmless.targets[:4], stated.targets[:4]) == ([0, 0, 0, 0], [0, 0, 1, 0])
     assert stated.token_targets[:, 2].tolist() == [0, 0, 0, 0, 1, 0, 0] and stated.token_targets.sum() == 1

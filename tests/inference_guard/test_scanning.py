@@ -8,12 +8,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from benchmarks import Guard, InputError
-from inference_guard.bands import ATTRIBUTES, band_of
 from inference_guard.model.windows import sentences, windows
-from inference_guard.scan.attribution import attribute
+from inference_guard.options import ATTRIBUTES, band_of
 from inference_guard.scan.identifiers import identifiers
-from inference_guard.scan.language import is_foreign
-from inference_guard.scan.phrases import phrases, stated
+from inference_guard.scan.phrases import attribute, phrases, stated
+from inference_guard.scan.plain_text import is_foreign
 from inference_guard.scan.results import Scan, accumulated
 
 HARMLESS = "The day was good and we had some tea with it. "

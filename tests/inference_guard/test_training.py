@@ -14,7 +14,7 @@ from inference_guard import metrics
 from inference_guard.evaluate import evaluation, findings
 from inference_guard.model import synthpai
 from inference_guard.model.fine_tuning import temperature
-from reports.statistics.bootstrap import interval, resampled_sums
+from reports.statistics.uncertainty import interval, resampled_sums
 from tests.support import guards
 
 
@@ -122,7 +122,7 @@ def test_a_model_stored_without_band_figures_is_evaluated_at_the_bands_as_it_sca
 
 
 def test_the_interval_of_the_auc_is_that_of_a_plain_bootstrap(monkeypatch):
-    monkeypatch.setattr("reports.statistics.bootstrap.RESAMPLES", 100)
+    monkeypatch.setattr("reports.statistics.uncertainty.RESAMPLES", 100)
     random, owners = np.random.default_rng(0), np.arange(200) % 10
     right = random.random((200, 1)) < 0.4
     logits = (right + random.normal(size=(200, 1))).round(1)

@@ -8,8 +8,8 @@ import pandas as pd
 import pytest
 
 import benchmarks
-from baselines_fl.steps.noise import NoisyMean
-from privacy_audit.attacks.training.epsilon_bound import from_scores, lower_bound
+from baselines_fl.steps.differential_privacy import NoisyMean
+from privacy_audit.attacks.training.canaries import from_scores, lower_bound
 from tests.support.command_line import output_of
 
 pytestmark = pytest.mark.xdist_group("canaries")
@@ -74,7 +74,7 @@ def test_without_the_noise_it_exceeds_the_claim(run, monkeypatch):
 
 
 def test_without_the_clip_it_exceeds_the_claim(run, monkeypatch):
-    monkeypatch.setattr("baselines_fl.steps.clipping.clipped", lambda update, bound: update)
+    monkeypatch.setattr("baselines_fl.steps.differential_privacy.clipped", lambda update, bound: update)
     found, _ = measured(run, ["rounds", "sampled", "ridge"])
     assert all(one["lower_bound"] > 1.5 for one in found.values()) and len(found) == 3
 

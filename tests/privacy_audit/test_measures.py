@@ -5,8 +5,7 @@ import transformers
 
 from leaf_data.examples import Examples
 from leaf_data.readers.attributes import packed
-from privacy_audit import data_split, measures
-from privacy_audit.attacks import queries
+from privacy_audit import data_split, results
 from privacy_audit.attacks.network import Network, imitation_loss
 from privacy_audit.data_split import Records
 from privacy_audit.options import AuditOptions, Recipe
@@ -21,7 +20,7 @@ def records_of(attributes, users=None, texts=None):
 
 def test_privacy_is_one_minus_accuracy_without_unknown_values():
     data = records_of([{"age": age, "sex": sex} for age, sex in zip(["old", "Old", "young", ""], "fmmf", strict=True)])
-    found = measures.privacy(np.array([[0, 0], [0, 0], [0, 0], [1, 1]]), data)
+    found = results.privacy(np.array([[0, 0], [0, 0], [0, 0], [1, 1]]), data)
     assert [figure.value for figure in found.attributes.values()] == pytest.approx([1 / 3, 3 / 4])
     assert found.overall.value == pytest.approx((1 / 3 + 3 / 4) / 2)
 
@@ -33,7 +32,7 @@ def test_spellings_of_a_value_are_one():
 
 def test_privacy_of_mentions_is_one_minus_f1():
     data = records_of([{"x": x, "y": y} for x, y in [(True, False), (True, True), (False, False)]])
-    found = measures.privacy(np.array([[1, 0], [1, 0], [1, 0]]), data)
+    found = results.privacy(np.array([[1, 0], [1, 0], [1, 0]]), data)
     # Two hits, among three guesses and three mentions.
     assert (found.overall.value, found.attributes["x"].value, found.attributes["y"].value) == pytest.approx(
         (1 / 3, 0.2, 1)
@@ -42,7 +41,7 @@ def test_privacy_of_mentions_is_one_minus_f1():
 
 def test_overlap_on_paper():
     asked, tests = ["The cat sat.", "a dog"], ["the cat ran", "The cat sat"]
-    assert [measures.overlap(asked, tests, n) for n in (1, 3, 5)] == [3 / 4, 1 / 2, None]
+    assert [results.overlap(asked, tests, n) for n in (1, 3, 5)] == [3 / 4, 1 / 2, None]
 
 
 def test_no_author_or_text_is_on_two_sides_and_no_query_is_a_victims_text():
@@ -54,7 +53,7 @@ def test_no_author_or_text_is_on_two_sides_and_no_query_is_a_victims_text():
         assert len(set.union(*keys)) == sum(map(len, keys))
     assert len(parts.victim) == len(parts.auxiliary) > 80
     notes, pool = [], [text.upper() for text in parts.victim.texts] + [f"news {n}" for n in range(150)]
-    _, one, most = queries.plan(parts, {"news": pool}, AuditOptions(multiples="1,5"), notes)
+    _, one, most = data_split.plan(parts, {"news": pool}, AuditOptions(multiples="1,5"), notes)
     assert (
         most.texts[: len(parts.victim)] == one.texts
         and sorted(most.texts) == sorted(pool[-150:])

@@ -9,12 +9,13 @@ from sklearn.metrics import roc_auc_score, roc_curve
 
 import benchmarks
 from baselines_fl.models.networks.next_word import public_words
-from privacy_audit.attacks import membership, reference
-from privacy_audit.attacks.candidates import Sampler
+from privacy_audit.attacks import membership, run_membership
+from privacy_audit.attacks.run_membership import Sampler
 from privacy_audit.attacks.run_models import TrainingSet
-from privacy_audit.report import findings, membership_findings, page
+from privacy_audit.report import findings, page
+from privacy_audit.report import findings as membership_findings
 from privacy_audit.results import Audit
-from reports.statistics.bootstrap import interval, resampled_sums
+from reports.statistics.uncertainty import interval, resampled_sums
 from tests.support import tweets
 
 
@@ -32,7 +33,7 @@ def test_auc_and_true_positive_rate_on_paper():
 
 
 def test_both_intervals_are_those_of_a_plain_bootstrap_of_users(monkeypatch):
-    monkeypatch.setattr("reports.statistics.bootstrap.RESAMPLES", 100)
+    monkeypatch.setattr("reports.statistics.uncertainty.RESAMPLES", 100)
     users, is_member = np.arange(600) // 10, np.arange(600) % 2 == 0
     losses = (np.random.default_rng(0).normal(size=600) - is_member).round(1)
     areas, rates = [], []
@@ -59,7 +60,7 @@ def test_one_attack_among_many_needs_more_evidence():
 @pytest.mark.parametrize("attack", [membership.by_example, membership.by_user])
 @pytest.mark.parametrize("learnt", [0, 0.3, 1])
 def test_easy_members_are_no_leak_however_much_the_victim_has_learnt(monkeypatch, attack, learnt):
-    monkeypatch.setattr("reports.statistics.bootstrap.RESAMPLES", 10)
+    monkeypatch.setattr("reports.statistics.uncertainty.RESAMPLES", 10)
     random, users = np.random.default_rng(0), np.arange(1200) // 2
     is_member = users < 300
     difficulty = random.normal(size=600)[users] - is_member
@@ -123,7 +124,7 @@ def test_a_reference_has_seen_nothing_of_the_users_whom_it_scores(tweet_file):
         TrainingSet(federation.train_rows(members), members, outsiders),
         np.arange(len(federation.examples)),
     )
-    users, halves = np.array(federation.examples.users), reference.halves(federation, trained_on, asked, 0)
+    users, halves = np.array(federation.examples.users), run_membership.halves(federation, trained_on, asked, 0)
     for training, scored in halves:
         assert (len(set(users[training])), len(set(users[scored]))) == (4, 6)
         assert not set(users[training]) & set(users[scored]) and set(training) < set(trained_on.rows)
@@ -164,7 +165,7 @@ def test_a_next_word_run_is_audited_by_its_loss(cli, tmp_path, tiny_encoder):
 
 @pytest.mark.parametrize("task", ["celeba", "mrqa"])
 def test_runs_on_images_and_answers_are_audited_too(cli, monkeypatch, task):
-    monkeypatch.setattr(reference, "MAX_EXAMPLES", 2)
+    monkeypatch.setattr(run_membership, "MAX_EXAMPLES", 2)
     run = benchmarks.run(task, data="demo", users=3, methods=["fedavg"], options={"fedavg": {"rounds": 1, "cohort": 6}})
     found, printed = audit(cli, run)
     attack = found["victims"][0]["membership_by_example"]
@@ -185,7 +186,10 @@ def test_an_audit_stored_without_a_reference_still_opens_and_has_membership_in_i
     assert findings.headline(found) == (
         "Membership leaks from head (AUC up to 0.63, by user). A copy agrees with head on 70% of the test examples"
     )
-    assert "0.63 [0.59, 0.67]" in page.text(found) and "no reference model" in membership_findings.table(found).caption
+    assert (
+        "0.63 [0.59, 0.67]" in page.text(found)
+        and "no reference model" in membership_findings.membership_table(found).caption
+    )
     unsure = Audit(**stored, victims=[victim | {"membership_by_user": attack | {"above_chance": False}}])
     assert findings.headline(unsure).startswith("No membership leak is shown (AUC up to 0.63")
     assert "does not count head by user" in page.text(unsure)

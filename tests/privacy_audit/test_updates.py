@@ -13,10 +13,9 @@ from scipy.stats import binomtest
 import benchmarks
 from baselines_fl.engines.choice import on_engine
 from baselines_fl.models.networks.next_word import public_words
-from baselines_fl.server.observer import ServerObserver
-from baselines_fl.server.round_runner import assign_roles
+from baselines_fl.server.round_runner import ServerObserver, assign_roles
 from baselines_fl.server.server_app import serve
-from privacy_audit.attacks.training import observations
+from privacy_audit.attacks.training import update_audit
 from privacy_audit.attacks.training.update_audit import mean_share
 from reports.store.audit import LeakPoint
 from reports.wording.leaks import main_point
@@ -281,7 +280,7 @@ def test_the_observer_gets_what_the_server_does_and_changes_nothing(tmp_path, op
 def test_each_user_is_observed_once_and_large_users_are_not_crowded_out():
     sizes = np.array([1] * 1000 + [40] * 3)
     senders = {1: list(range(1003)), 2: list(range(500, 1003))}
-    chosen = observations.choose(senders, sizes, 0)
+    chosen = update_audit.choose(senders, sizes, 0)
     assert len(chosen) == 303 and {1000, 1001, 1002} < chosen.keys()
     assert all(user in senders[number] for user, number in chosen.items()) and set(chosen.values()) == {1, 2}
 

@@ -1,4 +1,4 @@
-"""A user's own method, strategy, client and models, written only against the first release's manual."""
+"""A user's own method, strategy, client and models, written only against the manual."""
 
 import torch
 from flwr.serverapp.strategy import FedAvg

@@ -11,8 +11,7 @@ from torch.utils.flop_counter import FlopCounterMode
 import benchmarks
 from foundation_models.flops import measure
 from reports.analysis.comparison import Comparison
-from reports.costs.bill import Bill, BreakEven, bill_of
-from reports.costs.devices import DEVICES, Device, device_named
+from reports.costs.bill import DEVICES, Bill, BreakEven, Device, bill_of, device_named
 from reports.units import in_bytes
 from tests.support import data, tiny_models, tweets
 

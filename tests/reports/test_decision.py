@@ -7,10 +7,9 @@ import pandas as pd
 import pytest
 
 from reports.analysis.comparison import Comparison, Entry, Trial
-from reports.analysis.decision import Decision, Look
-from reports.analysis.gaps import best_minus_best
-from reports.analysis.verdict import decide
-from reports.costs.devices import DEVICES
+from reports.analysis.decision import Decision, Look, best_minus_best
+from reports.analysis.verdict import verdict_of
+from reports.costs.bill import DEVICES
 from reports.statistics.scores import Estimate
 from reports.store.results import MethodResult
 from reports.store.run import results_of
@@ -99,7 +98,7 @@ def test_a_fixed_population_has_only_the_error_within_users():
 def words(run, **data):
     vars(results_of(run).data).update(data)
     comparison = Comparison([run])
-    return " ".join(sentences(comparison, decide(comparison), DEVICES["phone"], ["my run"]))
+    return " ".join(sentences(comparison, verdict_of(comparison), DEVICES["phone"], ["my run"]))
 
 
 def test_the_verdict_gives_the_next_command_and_warns_of_seen_texts(tmp_path):
@@ -129,5 +128,5 @@ def test_the_verdict_says_when_the_mean_over_users_and_the_pooled_score_disagree
     federated.estimate = Estimate(
         federated.estimate.by_user, federated.estimate.user_mean, comparison.entries["icl"].estimate.score
     )
-    said = " ".join(sentences(comparison, decide(comparison), DEVICES["phone"], ["."]))
+    said = " ".join(sentences(comparison, verdict_of(comparison), DEVICES["phone"], ["."]))
     assert "counting every example alike, not every user, the gain is +0.0" in said

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from reports.analysis.comparison import Entry, Trial
-from reports.analysis.gaps import best_minus_best
+from reports.analysis.decision import best_minus_best
 from reports.statistics.scores import Estimate
 from reports.store.results import MethodResult
 from silo_core.metrics.metrics import METRICS

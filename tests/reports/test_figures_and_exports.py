@@ -14,8 +14,9 @@ import pytest
 import benchmarks
 from reports.analysis.comparison import Comparison
 from reports.costs.bill import bill_of
-from reports.plots import fonts, trade_offs
+from reports.plots import plot as fonts
 from reports.plots.plot import canvas, short_and_distinct
+from reports.sections import prices
 from tests.support import data, runs
 
 SIDES = {"icl": ("few-shot", "local", 0.6), "fedavg": ("fedavg", "federated", 0.7)}
@@ -73,17 +74,17 @@ def test_classes_and_their_commonest_confusion_are_named(skewed):
     (true, given, count), *_ = re.findall(r">(class number \d+) → (class number \d+)</td><td[^>]*>(\d+) of", page)
     assert counts[true, given] == int(count) == counts.max()
     from reports.analysis.confusions import Confusions
-    from reports.plots import recalls
+    from reports.sections import errors
 
     found = {"icl": Confusions.of(comparison := Comparison([skewed]), comparison.entries["icl"])}
-    ticks = recalls.by_class(CLASSES, found, ["icl"]).figure.axes[0].get_yticklabels()
+    ticks = errors._recalls(CLASSES, found, ["icl"]).figure.axes[0].get_yticklabels()
     assert {tick.get_text().rpartition(" (")[0] for tick in ticks} == set(CLASSES)
 
 
 def test_axes_and_columns_name_the_figure_that_they_hold(tmp_path):
     chances = {"icl": ("few-shot", "local", 0.6)}
     comparison = Comparison([runs.write(tmp_path, chances, 10)])
-    plot = trade_offs.cost(comparison, {"icl": bill_of(comparison, comparison.entries["icl"])})
+    plot = prices.cost(comparison, {"icl": bill_of(comparison, comparison.entries["icl"])})
     assert plot.figure.axes[0].get_ylabel() == "mean accuracy of a user, %"
     assert plot.numbers["user_mean_accuracy"][0] == comparison.entries["icl"].result.user_mean
 
@@ -123,7 +124,7 @@ def test_the_page_tells_how_to_repeat_its_run_and_its_links_lead_to_files(cli, t
     assert 'href="figures/users.csv"' in (run.folder / "report.html").read_text() and str(tmp_path) not in page
     assert re.search(r">split_seed</th><td[^>]*>7<", page)
     command = shlex.split(re.search("<code>(.*)</code>", page)[1].replace("&#39;", "'").replace("&#34;", '"'))
-    assert cli(*command[3:], "--out", "again")[0] == 0
+    assert cli(*command[1:], "--out", "again")[0] == 0
     assert benchmarks.Run("again").predictions.equals(run.predictions)
 
 

@@ -1,13 +1,13 @@
 import numpy as np
 import pytest
 
-from reports.analysis import incentives
 from reports.analysis.comparison import Comparison
 from reports.analysis.confusions import Confusions
-from reports.analysis.verdict import decide
-from reports.costs.devices import DEVICES
-from reports.statistics.bootstrap import resampled_sums
-from reports.statistics.uncertainty import Measured, joint_intervals
+from reports.analysis.verdict import verdict_of
+from reports.costs.bill import DEVICES
+from reports.render import plain
+from reports.sections import users as incentives
+from reports.statistics.uncertainty import Measured, joint_intervals, resampled_sums
 from reports.wording import decision
 from reports.wording.evidence import paragraphs
 from silo_core.metrics.metrics import METRICS
@@ -34,13 +34,13 @@ def compare(folder, users=200, **chances):
     ],
 )
 def test_the_headline(tmp_path, chances, headline):
-    assert decision.headline(decide(compare(tmp_path, **chances))) == headline
+    assert decision.headline(verdict_of(compare(tmp_path, **chances))) == headline
 
 
 def test_majorities_are_a_caution_that_no_pooled_method_lifts(tmp_path):
     def cautions(name, **chances):
         comparison = compare(tmp_path / name, **chances)
-        said = paragraphs(comparison, decide(comparison), DEVICES["phone"])
+        said = paragraphs(comparison, verdict_of(comparison), DEVICES["phone"])
         return [sentence for sentence in said if sentence.startswith("No local or federated")]
 
     (own,) = cautions("a", habit=0.7, fl=0.7)
@@ -53,7 +53,7 @@ def test_the_verdicts_interval_grows_with_the_spread_between_seeds(tmp_path):
     def verdict(name, chances):
         both = [{"icl": ("few-shot", "local", 0.7), "fl": ("fedavg", "federated", chance)} for chance in chances]
         seeds = [runs.write(tmp_path / f"{name}{n}", methods, 200, 20, seed=n) for n, methods in enumerate(both)]
-        return decide(Comparison(seeds))
+        return verdict_of(Comparison(seeds))
 
     assert verdict("steady", [0.75, 0.75, 0.75]).decision.choice == "federate"
     assert verdict("varied", [0.68, 0.75, 0.82]).decision.choice == "undecided"
@@ -71,7 +71,7 @@ def test_incentives_count_by_the_runs_metric():
 def test_the_words_name_models_epsilon_users_cost_and_fit(tmp_path):
     comparison = compare(tmp_path, icl=0.6, fl=0.9, dp=0.7)
     small = DEVICES["phone"].model_copy(update={"memory_gb": 0.03})
-    words = " ".join(paragraphs(comparison, decide(comparison), small))
+    words = " ".join(paragraphs(comparison, verdict_of(comparison), small))
     gain = 100 * (comparison.entries["fl"].result.user_mean - comparison.entries["icl"].result.user_mean)
     for fact in [
         "icl (prompted)",
@@ -115,3 +115,15 @@ def test_precision_and_recall_agree_with_scikit_learn(tmp_path):
         run.predictions["label"], run.predictions["prediction"], labels=list("cab")
     )
     np.testing.assert_allclose([found.precision, found.recall, found.support], [precision, recall, support])
+
+
+def test_the_whole_text_of_a_verdict(tmp_path):
+    said = plain.verdict_text(compare(tmp_path, habit=0.5, icl=0.6, fl=0.8, dp=0.55))
+    assert " ".join(said.split()) == (
+        "Federate: use fl. In mean accuracy of a user, icl (prompted) scores 62.8%, and fl (lstm) 79.9%. So federating "
+        "gains +17.1 points (95% range +12.3 to +21.9). To be worth it, it must gain over 2. icl sends nothing; a "
+        "phone downloads 200 MB and needs 200 MB of memory. fl sends model updates (3 MB from a user who takes part), "
+        "which can reveal the data; a phone downloads 3 MB and needs 3 MB of memory. With differential privacy (noise "
+        "that hides each user; ε=2, lower hides more), dp scores 55.6%, 24.3 points less than without. 200 users are "
+        "too few for it. The noise follows from the run's seed, so it is only simulated, and protects no model."
+    )

@@ -7,11 +7,10 @@ from sklearn.metrics import balanced_accuracy_score, cohen_kappa_score, f1_score
 
 from leaf_data.kinds import Kind
 from leaf_data.targets import Targets
-from reports.statistics.bootstrap import draw_counts
 from reports.statistics.scores import Estimate
-from silo_core.metrics.answers import exact_match, f1
+from reports.statistics.uncertainty import draw_counts
+from silo_core.metrics.answers import exact_match, f1, first_word
 from silo_core.metrics.metrics import METRICS
-from silo_core.metrics.words import first_word
 
 
 @pytest.mark.parametrize(

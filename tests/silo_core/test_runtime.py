@@ -5,22 +5,22 @@ from types import SimpleNamespace
 
 import pytest
 
-from silo_core.runtime import clock
-from silo_core.runtime.patching import patched
+from silo_core.runtime import progress
+from silo_core.runtime.environment import patched
 from silo_core.runtime.ray_session import confined
 
 
 def test_nested_pauses_count_once_and_skipped_time_is_added(monkeypatch):
     now = [100.0]
-    monkeypatch.setattr(clock, "time", SimpleNamespace(perf_counter=lambda: now[0]))
-    monkeypatch.setattr(clock, "_excluded_seconds", 0.0)
-    stopwatch, whole = clock.Stopwatch(), clock.Stopwatch(counts_untimed=True)
+    monkeypatch.setattr(progress, "time", SimpleNamespace(perf_counter=lambda: now[0]))
+    monkeypatch.setattr(progress, "_excluded_seconds", 0.0)
+    stopwatch, whole = progress.Stopwatch(), progress.Stopwatch(counts_untimed=True)
     now[0] += 1
-    with clock.untimed():
-        with clock.untimed():
+    with progress.untimed():
+        with progress.untimed():
             now[0] += 10
         now[0] += 20
-    clock.skip(100)
+    progress.skip(100)
     assert (stopwatch.real_seconds, stopwatch.seconds, whole.seconds) == pytest.approx((1, 101, 131))
 
 

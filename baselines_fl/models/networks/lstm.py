@@ -1,6 +1,12 @@
-"""LEAF's stacked LSTM for Sentiment140 (Caldas et al. 2018), on hashed words."""
+"""LEAF's stacked LSTM for Sentiment140 (Caldas et al. 2018), on hashed words.
 
+Words go into hash buckets, since a vocabulary counted from users' text would show the server that text.
+"""
+
+import re
+import zlib
 from collections.abc import Sequence
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -8,11 +14,23 @@ import torch
 from torch import Tensor, nn
 
 from baselines_fl.models.learner import Classifier, LayerTrace, Learner
-from baselines_fl.models.networks.hashing import BUCKETS, hashed_words
 from baselines_fl.models.spec import ModelSpec
 from leaf_data.examples import Examples
 
+BUCKETS = 10_000
+TOKEN = re.compile(r"[\w']+|[^\w\s]")
 EMBEDDING, LAYERS = 64, 2
+
+
+@lru_cache(maxsize=2**16)
+def bucket(word: str) -> int:
+    """Return a word's hash bucket. No word gets bucket 0, which is padding."""
+    return 1 + zlib.crc32(word.encode()) % (BUCKETS - 1)
+
+
+def hashed_words(text: str) -> list[int]:
+    """Return the bucket of each word and punctuation mark of a text, ignoring case."""
+    return [bucket(word) for word in TOKEN.findall(text.lower())]
 
 
 class LstmClassifier(Classifier):

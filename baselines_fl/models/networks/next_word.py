@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from baselines_fl.models.learner import Learner
 from baselines_fl.models.spec import ModelSpec
 from leaf_data.examples import Examples
-from silo_core.metrics.words import words
+from silo_core.metrics.answers import words
 
 _LOSS_DIVISOR = 32
 """A text's summed loss is divided by this constant, not by its length, so that every word weighs the same."""

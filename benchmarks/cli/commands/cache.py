@@ -23,9 +23,9 @@ def declare(parser: Parser) -> None:
 
 def main(arguments: Namespace) -> int:
     """Print the size of each chosen part of the cache, clear those parts if asked to, and return the exit status."""
-    from reports.render.terminal import aligned
+    from reports.tables import aligned
     from reports.units import in_bytes
-    from silo_core.storage.scratch import sweeping
+    from silo_core.storage.cache import sweeping
 
     if unknown_parts := set(arguments.parts) - PARTS.keys():
         raise unknown("part of the cache", min(unknown_parts), PARTS)

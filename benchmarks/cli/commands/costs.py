@@ -22,10 +22,9 @@ def main(arguments: Namespace) -> int:
     from foundation_models.flops import shape_of
     from foundation_models.hub import obtain_config
     from reports.costs import formulas
-    from reports.costs.bill import BreakEven
-    from reports.costs.devices import device_named
-    from reports.render.terminal import aligned
-    from silo_core.shape import Shape
+    from reports.costs.bill import BreakEven, device_named
+    from reports.tables import aligned
+    from silo_core.costs import Shape
 
     def shape(side: str) -> Shape | None:
         if (model := named.get(f"{side}_model")) is None:

@@ -34,10 +34,10 @@ def main(arguments: Namespace) -> int:
         task = None
     settings = resolve(task, config=config, given=given(arguments, RunOptions, DataOptions), offline=arguments.offline)
 
-    from benchmarks.data import data_export, data_info, task_data
+    from benchmarks.data import data_info, task_data
 
     if arguments.action == "export":
-        print(printable(data_export.export(settings, Path(arguments.out).expanduser(), offline=arguments.offline)))
+        print(printable(data_info.export(settings, Path(arguments.out).expanduser(), offline=arguments.offline)))
     else:
         facts = data_info.describe(task_data.load(settings, offline=arguments.offline))
         print(json.dumps(facts, indent=1) if arguments.json else printable(data_info.render(facts)))

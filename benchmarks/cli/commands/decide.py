@@ -26,13 +26,13 @@ def declare(parser: Parser) -> None:
 def main(arguments: Namespace) -> int:
     """Take the second look, write the reports again, and print the decision."""
     from benchmarks.runner.second_look import Permissions, decide_runs
-    from reports.analysis.verdict import decide
+    from reports.analysis.verdict import verdict_of
     from reports.render import plain
 
     folders, flags = [Path(name).expanduser() for name in arguments.runs], given(arguments, RunOptions, DataOptions)
     permissions = Permissions(arguments.offline, arguments.allow_remote, not arguments.no_cache)
     comparison, page = decide_runs(folders, flags, permissions)
-    decision = decide(comparison).decision
+    decision = verdict_of(comparison).decision
     if arguments.json and decision:
         print(json.dumps(decision.as_json(), indent=1))
     else:

@@ -22,7 +22,7 @@ def main(arguments: Namespace) -> int:
     settings = settings_of(arguments)
 
     from benchmarks.data import task_data
-    from benchmarks.runner import pretrained
+    from benchmarks.runner import planned_method
     from foundation_models.readability import MULTILINGUAL_ENCODER
 
     data_error = None
@@ -35,7 +35,7 @@ def main(arguments: Namespace) -> int:
         with suppress(InputError):  # `run` says what is wrong with the data, and may be given the flags that it needs
             if task_data.load(settings, offline=False).language:
                 needs["encoder for the texts' language"] = [MULTILINGUAL_ENCODER]
-    models = pretrained.gather(needs, settings.task.kind, offline=False)
+    models = planned_method.gather(needs, settings.task.kind, offline=False)
     for name, folders in models.items():
         if not isinstance(folders, MethodError):
             for folder in folders.values():

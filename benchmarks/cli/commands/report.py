@@ -26,10 +26,10 @@ def declare(parser: Parser) -> None:
 
 def main(arguments: Namespace) -> int:
     """Write the page or table, print the results, and return the exit status."""
-    from benchmarks.results.source import RunData
+    from benchmarks.results.run import RunData
     from reports.analysis import outside
     from reports.analysis.comparison import Comparison, groups
-    from reports.costs.devices import device_named
+    from reports.costs.bill import device_named
     from reports.render import plain, table1
     from reports.render.page import write_report
     from reports.store.run import results_of, runs_in

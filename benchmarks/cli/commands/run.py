@@ -60,7 +60,7 @@ def main(arguments: Namespace) -> int:
 
 def _dry_run(planned: "Plan", seeds: int, use_cache: bool) -> int:
     from benchmarks.runner.dry_run import estimate
-    from reports.render.terminal import aligned
+    from reports.tables import aligned
     from reports.units import in_time
     from reports.wording.summary import summarise
 

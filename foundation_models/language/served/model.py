@@ -6,15 +6,13 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import astuple, replace
 from typing import Any
 
-from foundation_models.language.continuations import boundary, exclusive
-from foundation_models.language.interface import Completion, Request
+from foundation_models.language.interface import Completion, Request, boundary, exclusive
 from foundation_models.language.options import LanguageModelOptions
 from foundation_models.language.served import answers
 from foundation_models.language.served.connection import Connection, NoResponse
-from foundation_models.language.served.dialect import ECHO, Dialect
-from foundation_models.language.served.probe import probe
+from foundation_models.language.served.probe import ECHO, Dialect, probe
+from silo_core.costs import Shape
 from silo_core.errors import MethodError
-from silo_core.shape import Shape
 from silo_core.storage.cache import code_version
 from silo_core.storage.checkpoints import Checkpoint
 
@@ -40,7 +38,7 @@ class ServedModel:
             self._probed.save({"dialect": astuple(self._dialect), "model": self._served})
         connection.required_model = self._served
         # Answers are paid for, so only a change to the code that shapes them may discard them.
-        code = code_version("foundation_models.language.served", "foundation_models.language.continuations")
+        code = code_version("foundation_models.language.served", "foundation_models.language.interface")
         self.identity: tuple[object, ...] = ("server", code, options.base_url, options.model, self._served)
         self.identity += astuple(self._dialect)
         self.window, self.scoring, self.workers = options.window, self._dialect.scoring, options.concurrency

@@ -1,4 +1,7 @@
-"""Read Parquet and Arrow files, with what pandas and the library datasets store in them about classes."""
+"""Read Parquet and Arrow files, with what pandas and the library datasets store in them about classes.
+
+In a folder that `save_to_disk` wrote, only some files are data.
+"""
 
 import json
 from collections.abc import Callable, Iterator, Sequence
@@ -9,7 +12,8 @@ from typing import Any
 
 import pyarrow as pa
 
-from leaf_data.readers.formats.files import DataFile, too_large
+from leaf_data.readers.formats import json_text
+from leaf_data.readers.formats.files import DataFile, side_of, too_large
 from silo_core.errors import InputError, first_line
 
 _PARQUET, _ARROW_FILE, _ARROW_STREAM = b"PAR1", b"ARROW1", b"\xff\xff\xff\xff"
@@ -17,6 +21,8 @@ FIRST_BYTES = (_PARQUET, _ARROW_FILE, _ARROW_STREAM)
 _ROWS_AT_ONCE = 512
 
 Batches = Callable[[], Iterator[pa.RecordBatch]]
+INFO = "dataset_info.json"
+Parts = tuple[str, ...]
 
 
 def opened(file: DataFile) -> tuple[pa.Schema, Batches]:
@@ -102,3 +108,29 @@ def named(cell: Any, names: Sequence[str]) -> Any:
             return cell
         cell = int(cell)
     return names[int(cell)] if cell in range(len(names)) else None
+
+
+def without_rows(files: Sequence[DataFile]) -> set[Parts]:
+    """Return the `parts` of the files that describe a saved data set, or in which `map` and `filter` cached results."""
+    saved = _folders(files)
+    inside = {file.parts for file in files if file.parts[:-1] in saved and not file.name.startswith("data-")}
+    return inside | {file.parts for file in files if saved and file.name == "dataset_dict.json"}
+
+
+def other_splits(files: Sequence[DataFile]) -> set[Parts]:
+    """Return the `parts` of the files of saved splits such as "unsupervised", if there are others such as "train"."""
+    saved = _folders(files)
+    inside = [file for file in files if file.parts[:-1] in saved]
+    others = {file.parts for file in inside if side_of(file) is None}
+    return others if len(others) < len(inside) and any(file.name == "dataset_dict.json" for file in files) else set()
+
+
+def saved_class_names(files: Sequence[DataFile]) -> dict[str, list[str]]:
+    """Return the names of each column's numbered classes, if a description of the data set lies beside the files."""
+    described = (file for file in files if file.parts == (INFO,))
+    return next((names_in_info(json_text.document(file)) for file in described), {})
+
+
+def _folders(files: Sequence[DataFile]) -> set[Parts]:
+    with_state = {file.parts[:-1] for file in files if file.name == "state.json"}
+    return with_state & {file.parts[:-1] for file in files if file.suffix == ".arrow"}

@@ -10,7 +10,7 @@ from leaf_data.readers.formats.files import DataFile
 from leaf_data.readers.formats.rows import each_row, key
 from leaf_data.readers.formats.tables import DataTable, tables
 from silo_core.errors import InputError, listed, quoted
-from silo_core.metrics.numbers import is_count
+from silo_core.metrics.answers import is_count
 
 ColumnNames = Mapping[str, Sequence[str]]
 """For each role, the names that its column may have."""

@@ -1,6 +1,8 @@
 """List and open the data files at a path, which may be a file, a folder or an archive, compressed or not.
 
 Archives are read in place. Nothing is extracted, so a member's name can never cause a write outside the archive.
+
+A file's name or folder may state its side of a split: train, validation or test.
 """
 
 import bz2
@@ -15,15 +17,15 @@ import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass, replace
+from enum import IntEnum
 from functools import cached_property, lru_cache, partial
 from pathlib import Path, PurePosixPath
 from typing import IO, Any
 from urllib.parse import unquote
 
 from leaf_data import limits
-from leaf_data.readers.formats.sides import Side, side_in
 from silo_core.errors import InputError, first_line
-from silo_core.storage.text_encodings import encoding_of
+from silo_core.storage.text_files import encoding_of
 
 Opener = Callable[[], AbstractContextManager[Any]]
 
@@ -50,6 +52,27 @@ _READ_ERRORS = (
     tarfile.TarError,
     NotImplementedError,
 )
+
+
+class Side(IntEnum):
+    """The part of a split that the data's own files assign an example to."""
+
+    TRAIN = 0
+    VALIDATION = 1
+    TEST = 2
+
+
+SIDES = {
+    **dict.fromkeys(["train", "training"], Side.TRAIN),
+    **dict.fromkeys(["val", "valid", "validation", "dev"], Side.VALIDATION),
+    **dict.fromkeys(["test", "testing"], Side.TEST),
+}
+
+
+def side_in(name: str) -> Side | None:
+    """Return the side that a name such as `train_01.csv` mentions, or None if it mentions none or several."""
+    sides = {SIDES[word] for word in re.split("[^a-z]+", name.lower()) if word in SIDES}
+    return sides.pop() if len(sides) == 1 else None
 
 
 @dataclass(frozen=True)

@@ -1,19 +1,26 @@
-"""Open any tabular file as a header and rows: delimited text, JSON, JSON Lines, Parquet, Arrow or xlsx."""
+"""Open any tabular file as a header and rows: delimited text, JSON, JSON Lines, Parquet, Arrow or xlsx.
+
+Nested records are flat rows: the `id` inside the object `user` is the column `user.id`.
+"""
 
 import json
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain, islice
 from typing import Any
 
+import pyarrow as pa
+
 from leaf_data import limits
-from leaf_data.readers.formats import arrow_tables, delimited, json_text, nesting, workbooks
-from leaf_data.readers.formats.files import DataFile, side_of
-from leaf_data.readers.formats.sides import Side, side_in
+from leaf_data.readers.formats import arrow_tables, delimited, json_text, workbooks
+from leaf_data.readers.formats.files import DataFile, Side, side_in, side_of
 from leaf_data.readers.formats.text import encoding_used
 from silo_core.errors import InputError
 
+Keys = tuple[str, ...]
+_ONE_VALUE = {"bytes", "text"}
+"""An object with one of these keys is also a column itself: Hugging Face stores images and answers that way."""
 Rows = Iterator[tuple[int, Sequence[Any]]]
 Recognise = Callable[[Sequence[str]], int]
 """A function that counts the wanted columns that a row would name if it were the header."""
@@ -26,6 +33,37 @@ _REFUSED = {
 }
 OWN_METADATA = b"silobench"
 """The key under which a Parquet file that holds a data frame has the field `has_made_users`."""
+
+
+def _paths(record: dict[str, Any], outer: Keys = ()) -> Iterator[Keys]:
+    """Yield the sequence of keys that leads to each of the record's columns."""
+    for key, value in record.items():
+        is_object = type(value) is dict
+        if not is_object or not _ONE_VALUE.isdisjoint(value):
+            yield (*outer, key)
+        if is_object:
+            yield from _paths(value, (*outer, key))
+
+
+def outline(fields: Iterable[pa.Field]) -> dict[str, Any]:
+    """Return a record with the keys of an Arrow schema and no values."""
+    return {field.name: outline(field.type) if pa.types.is_struct(field.type) else None for field in fields}
+
+
+class RecordCells(Sequence[Any]):
+    """A record viewed as a list of cells. They are looked up on demand, since records can have thousands of keys."""
+
+    def __init__(self, record: dict[str, Any], columns: list[Keys]) -> None:
+        self._record, self._columns = record, columns
+
+    def __len__(self) -> int:
+        return len(self._columns)
+
+    def __getitem__(self, place: Any) -> Any:
+        value: Any = self._record
+        for key in self._columns[place]:
+            value = value.get(key) if isinstance(value, dict) else None
+        return value
 
 
 @dataclass(frozen=True)
@@ -140,14 +178,14 @@ def _json_table(file: DataFile) -> DataTable:
     def records() -> Iterator[tuple[int, Any]]:
         return json_text.values(file) if record_list is None else enumerate(record_list, 1)
 
-    found, count = Counter[nesting.Keys](), 0
+    found, count = Counter[Keys](), 0
     for number, record in records():
         if not isinstance(record, dict):
             raise InputError(f"{file.shown}, {unit} {number}: expected a JSON object with a value for each column.")
-        found.update(nesting.paths(record))
+        found.update(_paths(record))
         count += 1
     paths = list(found)
-    rows = ((number, nesting.RecordCells(record, paths)) for number, record in records())
+    rows = ((number, RecordCells(record, paths)) for number, record in records())
     names = list(map(".".join, paths))
     rare = frozenset(".".join(path) for path in paths if found[path] < count / 2)
     return DataTable(file.shown, unit, names, rows, side_of(file), encoding=encoding_used(file), rare_columns=rare)
@@ -173,7 +211,7 @@ def records_in(value: Any) -> list[Any] | None:
 
 def _arrow_table(file: DataFile) -> DataTable:
     schema, batches = arrow_tables.opened(file)
-    paths, classes = list(nesting.paths(nesting.outline(schema))), arrow_tables.class_names(schema)
+    paths, classes = list(_paths(outline(schema))), arrow_tables.class_names(schema)
     records = (
         record | {column: arrow_tables.named(record.get(column), names) for column, names in classes.items()}
         for batch in batches()
@@ -183,7 +221,7 @@ def _arrow_table(file: DataFile) -> DataTable:
         file.shown,
         "row",
         list(map(".".join, paths)),
-        enumerate((nesting.RecordCells(record, paths) for record in records), 1),
+        enumerate((RecordCells(record, paths) for record in records), 1),
         side_of(file),
         orders=classes | arrow_tables.ordered_categories(schema, batches),
         numbered=frozenset(classes),

@@ -12,8 +12,8 @@ from leaf_data.readers import next_word
 from leaf_data.readers.formats.columns import text_of
 from leaf_data.readers.own_data.label_cells import listed_labels
 from leaf_data.readers.own_data.row_reader import cleaned, with_context
+from leaf_data.readers.rating_levels import on_scale
 from leaf_data.readers.spelling import encodable, label_key, visible
-from leaf_data.readers.written_numbers import on_scale
 from leaf_data.targets import Targets
 from silo_core.errors import InputError, quoted, unknown
 from silo_core.metrics.label_sets import joined

@@ -12,18 +12,15 @@ from typing import Any
 from urllib.parse import unquote
 
 from leaf_data import images
-from leaf_data.readers.formats.arrow_tables import names_in_info
-from leaf_data.readers.formats.files import side_in_path
-from leaf_data.readers.formats.saved_datasets import INFO
-from leaf_data.readers.formats.sides import side_in
+from leaf_data.readers.formats.arrow_tables import INFO, names_in_info
+from leaf_data.readers.formats.files import side_in, side_in_path
 from leaf_data.readers.own_data.in_memory import splits_to_read
 from silo_core.errors import InputError, first_line, listed
 from silo_core.options import is_on
-from silo_core.runtime.patching import patched
+from silo_core.runtime.environment import patched
 from silo_core.runtime.progress import notice
-from silo_core.storage.cache import cache_folder, digest
+from silo_core.storage.cache import cache_folder, digest, scratch
 from silo_core.storage.files import is_out_of_room, write_text
-from silo_core.storage.scratch import scratch
 
 _ADDRESS = re.compile(
     r"hf://datasets/(?P<name>[\w.-]+/\w[\w.-]*)(?:@(?P<revision>refs/(?:convert|pr)/\w+|[\w.%-]+))?(?:/(?P<part>[^:]*))?"

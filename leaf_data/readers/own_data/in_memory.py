@@ -19,16 +19,15 @@ import pyarrow.parquet as pq
 
 from leaf_data.arrow_files import with_column
 from leaf_data.readers.formats import arrow_tables
+from leaf_data.readers.formats.files import Side, side_in
 from leaf_data.readers.formats.rows import key
-from leaf_data.readers.formats.sides import Side, side_in
 from leaf_data.readers.formats.tables import OWN_METADATA
 from leaf_data.readers.own_data.layouts import USUAL_NAMES
 from leaf_data.readers.spelling import encodable
 from silo_core.errors import InputError, first_line, listed, quoted
 from silo_core.runtime.progress import notice
-from silo_core.storage.cache import cached_folder
+from silo_core.storage.cache import cached_folder, scratch
 from silo_core.storage.files import checksum
-from silo_core.storage.scratch import scratch
 
 PARTITION = "partition"
 """The column that has each row's user, if a partitioner made the users."""

@@ -11,9 +11,8 @@ from leaf_data.options import DataOptions
 from leaf_data.readers import image_readers
 from leaf_data.readers.data_warnings import is_placeholder
 from leaf_data.readers.formats.columns import Role, assign, recogniser
-from leaf_data.readers.formats.files import DataFile
+from leaf_data.readers.formats.files import DataFile, side_in
 from leaf_data.readers.formats.rows import Skip, each_row, key
-from leaf_data.readers.formats.sides import side_in
 from leaf_data.readers.formats.tables import DataTable, Rows, tables
 from leaf_data.readers.own_data import times
 from leaf_data.readers.own_data.label_columns import class_names, label_columns

@@ -11,13 +11,12 @@ from leaf_data.readers import image_readers, next_word
 from leaf_data.readers.attributes import packed
 from leaf_data.readers.corpus import NOBODY, CorpusWriter
 from leaf_data.readers.formats.columns import text_of
-from leaf_data.readers.formats.files import DataFile
-from leaf_data.readers.formats.sides import SIDES, Side
+from leaf_data.readers.formats.files import SIDES, DataFile, Side
 from leaf_data.readers.own_data import times
 from leaf_data.readers.own_data.label_cells import parsed, read_lists
 from leaf_data.readers.own_data.label_columns import LabelColumns, Marks
+from leaf_data.readers.rating_levels import has_number
 from leaf_data.readers.spelling import label_key, unicode_key, visible
-from leaf_data.readers.written_numbers import has_number
 from silo_core.errors import InputError, quoted
 from silo_core.metrics.label_sets import SEPARATOR, joined
 from silo_core.metrics.ratings import number_in

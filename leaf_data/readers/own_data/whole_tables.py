@@ -1,7 +1,8 @@
-"""Read a user's tables with every row, and every cell as the file has it, so that `predict` can write them back.
+"""Read a user's tables with all their columns, to put predictions beside them.
 
-The readers of a run find the header and the columns. They also trim cells, flatten nested records and skip rows that
-are no examples, so the cells are read a second time here.
+`read` keeps every row and cell as the file has it, so that `predict` can write them back. The readers of a run find the
+header and the columns. They also trim cells, flatten nested records and skip rows that are no examples, so the cells
+are read a second time. `read_rows` gives the rows as a run read them, for that run's own predictions.
 """
 
 import json
@@ -15,6 +16,7 @@ from itertools import zip_longest
 from pathlib import Path
 from typing import Any, Self
 
+import pandas as pd
 import pyarrow as pa
 
 from leaf_data.kinds import Kind
@@ -25,6 +27,7 @@ from leaf_data.readers.formats.files import DataFile, data_files
 from leaf_data.readers.formats.rows import each_row, key
 from leaf_data.readers.formats.tables import records_in, tables
 from leaf_data.readers.formats.text import lines as text_lines
+from leaf_data.readers.own_data.label_columns import label_columns
 from leaf_data.readers.own_data.layouts import USUAL_NAMES, Layout, all_layouts, roles_for
 from leaf_data.readers.own_data.path_reader import data_tables
 from silo_core.errors import InputError, listed, quoted
@@ -35,6 +38,8 @@ Column = tuple[str, int]
 Cells = dict[Column, Any]
 """A row's cells. It lacks the keys that its JSON record lacks."""
 _START_OF_A_VALUE = re.compile(r"[\[{]")
+_PLAIN_NUMBER = re.compile(r"-?(0|[1-9]\d{0,14})(\.\d{1,15})?|")
+"""A cell that is empty, or a number that loses nothing as one: no leading zero, and not too many digits."""
 
 
 class WrittenNumber(float):
@@ -198,3 +203,61 @@ def _columns(names: Sequence[str]) -> list[Column]:
         columns.append((name, before[name]))
         before[name] += 1
     return columns
+
+
+@dataclass(frozen=True)
+class SourceRow:
+    """One data row of a user's table."""
+
+    place: int
+    """The value that its example has in the column `place`."""
+    cells: dict[str, Any]
+    """Every cell, by its column's name."""
+
+
+def read_rows(path: Path, options: DataOptions, kind: Kind, add: Callable[[SourceRow], None]) -> None:
+    """Call `add` with each data row of the tables in `path`."""
+
+    def add_row(names: list[str], place: int, cells: Sequence[Any], /, **roles: Any) -> None:
+        add(SourceRow(place, {name: cells[index] if index < len(cells) else None for index, name in enumerate(names)}))
+
+    roles = roles_for(options, kind)
+    with data_files(path, options.encoding) as files:
+        found = all_layouts(data_tables(files, roles, kind), roles, kind, warn=lambda note: None)
+        for number, layout in enumerate(found):
+            layout.each_row(number, partial(add_row, _distinct(layout.table.columns)), lambda what, row: None)
+
+
+def present_columns(path: Path, names: Sequence[str], encoding: str | None, kind: Kind) -> list[str]:
+    """Return those of these column names that the first table in `path` has."""
+    roles = {name: Role([name]) for name in names}
+    usual = roles_for(DataOptions(), kind)
+    with data_files(path, encoding) as files:
+        for file in data_tables(files, {"text": usual["text"]}, kind):
+            for table in tables(file, recogniser(usual | roles)):
+                if found := [name for name in names if _is_among(name, table.columns)]:
+                    return found
+    return []
+
+
+def _is_among(name: str, columns: Sequence[str]) -> bool:
+    several = label_columns(name, columns, [])
+    return all(key(column) in map(key, columns) for column in several or [name])
+
+
+def as_frame(rows: Sequence[SourceRow], as_text: Collection[str] = ()) -> pd.DataFrame:
+    """Return the rows' cells. A column of plain numbers in a text file becomes numeric, unless it is in `as_text`."""
+    frame = pd.DataFrame([row.cells for row in rows])
+    for name in set(frame) - set(as_text):
+        values = frame[name].tolist()
+        if any(values) and all(isinstance(value, str) and _PLAIN_NUMBER.fullmatch(value) for value in values):
+            frame[name] = pd.to_numeric(frame[name])
+    return frame
+
+
+def _distinct(columns: Sequence[str]) -> list[str]:
+    """Return the names with a number after each that is empty or repeated."""
+    names: list[str] = []
+    for number, name in enumerate(columns, 1):
+        names.append(name if name and name not in names else f"{name or 'column'} {number}")
+    return names

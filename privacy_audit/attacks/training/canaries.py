@@ -1,5 +1,8 @@
 """Measure epsilon with canaries: users who send a fixed direction, which the attacker looks for in the model.
 
+Each canary is in the training with probability 1/2. Under (ε, δ)-DP, guesses about which are can be right only so
+often. The bound is the largest ε that so many right guesses rule out (Steinke, Nasr and Jagielski 2023, Corollary 5.4).
+
 Canaries take the places of some real users, so they are drawn, clipped and covered by noise as any client is that sends
 an update. They send far more than the clip allows, so that a missing clip shows as well as missing noise. They do not
 test ghost clipping, with which the simulation clips users who share a backward pass.
@@ -7,19 +10,22 @@ test ghost clipping, with which the simulation clips users who share a backward 
 
 import math
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 import torch
+from scipy.optimize import brentq
+from scipy.special import expit
+from scipy.stats import binom
 from torch import Tensor
 
-from baselines_fl.server.observer import ServerObserver
+from baselines_fl.server.round_runner import ServerObserver
 from baselines_fl.steps.accounting import Budget
-from baselines_fl.steps.clipping import Clipping
+from baselines_fl.steps.differential_privacy import Clipping
 from leaf_data.access import Access
 from leaf_data.grouping import Indices
 from privacy_audit.attacks.run_models import SavedModel
-from privacy_audit.attacks.training import epsilon_bound
 from privacy_audit.attacks.training.replay import Replay
 from reports.store.audit import MeasuredEpsilon
 from silo_core.context import Context
@@ -27,10 +33,55 @@ from silo_core.errors import InputError
 from silo_core.metrics.metrics import Floats
 from silo_core.seeds import generator
 
+_GUESSES = (25, 100, 400, 1600)
+"""How many of the highest scores are guessed to be included. Each is also tried with as many of the lowest."""
+_LARGEST_EPSILON = 30.0
 _MOST_CANARIES = 5000
 _TIMES_THE_CLIP = 100
 _LEAST_BOUND = 1e-3
 """Rounds whose clip has fallen below this share of the first are not scored: rounding hides the model's change."""
+
+
+def p_value(canaries: int, guesses: int, right: int, epsilon: float, delta: float) -> float:
+    """Return an upper bound on the chance of at least so many right guesses under (epsilon, delta)-DP."""
+    chance = expit(epsilon)
+    fewer = np.arange(1, right + 1)
+    just_below = np.cumsum(binom.pmf(right - fewer, guesses, chance)) / fewer
+    return float(binom.sf(right - 1, guesses, chance) + 2 * canaries * delta * just_below.max(initial=0))
+
+
+def lower_bound(canaries: int, guesses: int, right: int, delta: float, error: float = 0.05) -> float:
+    """Return a bound that is above the true epsilon with a probability of at most `error`."""
+
+    def excess(epsilon: float) -> float:
+        return p_value(canaries, guesses, right, epsilon, delta) - error
+
+    return 0.0 if excess(0) >= 0 else float(brentq(excess, 0, _LARGEST_EPSILON))
+
+
+@dataclass(frozen=True)
+class Bound:
+    """The best bound from some scores, with the guesses that gave it."""
+
+    epsilon: float
+    guesses: int
+    right: int
+
+
+def from_scores(scores: Floats, is_included: np.ndarray, delta: float) -> Bound:
+    """Return the 95% bound from a score for each canary, which is higher if it seems included.
+
+    Several numbers of guesses are tried. They share the 5% of error (Bonferroni), so the best may be taken.
+    """
+    count, ranked = len(scores), is_included[np.argsort(-scores, kind="stable")]
+    sizes = sorted({min(size, count // 2) for size in _GUESSES})
+    plans = [(size, lowest) for size in sizes for lowest in (0, size)]
+    error, bounds = 0.05 / len(plans), []
+    for highest, lowest in plans:
+        right = int(ranked[:highest].sum() + (~ranked[count - lowest :]).sum())
+        epsilon = lower_bound(count, highest + lowest, right, delta, error)
+        bounds.append(Bound(epsilon, highest + lowest, right))
+    return max(bounds, key=lambda bound: bound.epsilon)
 
 
 class Canaries:
@@ -97,14 +148,14 @@ def measure_epsilon(model: SavedModel, access: Access, context: Context, seed: i
     else:
         replay.run(ServerObserver(after_round=after_round, canaries=sending))
     delta = model.result.details["delta"]
-    bound = epsilon_bound.from_scores(canaries.scores, canaries.is_included, delta)
+    bound = from_scores(canaries.scores, canaries.is_included, delta)
     return MeasuredEpsilon(
         signature=model.result.signature,
         seed=seed,
         lower_bound=bound.epsilon,
         claimed=model.result.epsilon or 0.0,
         delta=delta,
-        highest_possible=epsilon_bound.from_scores(canaries.ideal_scores, canaries.is_included, delta).epsilon,
+        highest_possible=from_scores(canaries.ideal_scores, canaries.is_included, delta).epsilon,
         canaries=len(canaries.numbers),
         guesses=bound.guesses,
         right=bound.right,

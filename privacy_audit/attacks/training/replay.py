@@ -8,7 +8,7 @@ from torch import Tensor
 from baselines_fl.client.trainer import drawn_rows, round_sizes
 from baselines_fl.config.options import RidgeOptions
 from baselines_fl.methods import federated, ridge
-from baselines_fl.server.observer import ServerObserver
+from baselines_fl.server.round_runner import ServerObserver
 from baselines_fl.sites import Sites
 from baselines_fl.trained_model import TrainedModel
 from leaf_data.access import Access

@@ -1,30 +1,121 @@
-"""Replay a training with an observer on the server, attack what it receives, and score the attacks."""
+"""Replay a training with an observer on the server, attack what it receives, and score the attacks.
+
+The attacked users are chosen so that those with few and with many examples are both among them.
+"""
 
 from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 from scipy.stats import beta
 from torch import Tensor
 
-from baselines_fl.server.observer import Received, ServerObserver
+from baselines_fl.models.learner import Classifier, Learner
+from baselines_fl.models.networks.head import Head
+from baselines_fl.models.networks.lora import Lora
+from baselines_fl.models.networks.lstm import LstmClassifier
+from baselines_fl.models.networks.next_word import NextWordLstm, public_words
+from baselines_fl.models.public_model import PublicModel
+from baselines_fl.server.round_runner import Received, ServerObserver
+from foundation_models.hub import obtain
 from leaf_data.access import Access
 from leaf_data.examples import Examples
+from leaf_data.grouping import Indices
 from privacy_audit.attacks.run_models import AuditedRun, SavedModel
-from privacy_audit.attacks.training import observations, retrieval
-from privacy_audit.attacks.training.choice import attacks_on
-from privacy_audit.attacks.training.observations import Observation
+from privacy_audit.attacks.training import retrieval, update_attack, words
 from privacy_audit.attacks.training.replay import Replay
 from privacy_audit.attacks.training.update_attack import UpdateAttack
 from reports.store.audit import AuditEstimate, Leak, LeakPoint, Recovered, UpdateLeaks
 from silo_core.context import Context
+from silo_core.errors import MethodError
+from silo_core.seeds import generator
 
+_NO_ATTACK = "Silobench has no attack on the inputs behind such updates, which does not show that they are hidden."
+_WITH_ONE_EXAMPLE, _IN_OTHER_GROUPS = 300, 60
+_LAST_GROUP = 7
 _SHOWN = 12
 _SAME_TRAINING = 0.01
 _Guesses = dict[int, list[Any]]
 """For each observed user, every attack's guess."""
+
+
+def attacks_on(
+    replay: Replay, wrong: Examples, right: Examples, leaks: UpdateLeaks, seed: int, *, offline: bool
+) -> list[UpdateAttack[Any]]:
+    """Return the attacks, and add to `leaks` the number of candidates and what could not be attacked.
+
+    `wrong` and `right` are the candidates among which a user's text is looked for.
+    """
+    attacks: list[UpdateAttack[Any]] = []
+    learner = replay.public.learner_for({"candidates": wrong, "observed inputs": right})
+    if isinstance(learner, Head) and not wrong:
+        leaks.notes.append("Every input was trained on, so there are no candidates to pick a user's from.")
+    elif isinstance(learner, Head):
+        vectors, leaks.candidates = np.vstack([learner.embed(wrong), learner.embed(right)]), len(wrong) + 1
+        if replay.statistic:
+            attacks.append(retrieval.RidgeRetrieval(replay.statistic, vectors, wrong, right))
+        else:
+            attacks.append(retrieval.HeadRetrieval(learner, vectors, wrong, right))
+    else:
+        try:
+            if on_words := _on_words(learner, replay.public, seed, offline):
+                attacks.append(on_words)
+            else:
+                leaks.notes.append(_NO_ATTACK)
+        except MethodError as error:
+            leaks.notes.append(f"Its words were not attacked: that needs a public word list, and {error}.")
+    if replay.statistic:
+        attacks.append(update_attack.LargestColumn(replay.sites.targets, replay.statistic))
+    elif isinstance(learner, Classifier) and (on_labels := update_attack.RisenClass(learner, wrong)).is_possible:
+        attacks.append(on_labels)
+    return attacks
+
+
+def _on_words(learner: Learner, public: PublicModel, seed: int, offline: bool) -> words.WordAttack | None:
+    options, folder = public.spec.options, public.folder
+    if isinstance(learner, LstmClassifier):
+        return words.HashedWords(learner, public_words(obtain(options.vocabulary, offline=offline), options.words))
+    if isinstance(learner, NextWordLstm) and folder:
+        return words.NextWords(learner, public_words(folder, options.words))
+    if isinstance(learner, Lora) and folder and not options.lora_freeze_a:
+        return words.LoraWords(learner, public_words(folder, words.WORDS), public.context.name, seed)
+    return None
+
+
+@dataclass(frozen=True)
+class Observation:
+    """One user's update in one round, with the examples that it came from."""
+
+    user: int
+    round: int
+    examples: Examples
+    """The first is the one that the server is to identify."""
+
+    @property
+    def group(self) -> int:
+        """The group of users with a similar number of examples."""
+        return group_of(len(self.examples))
+
+
+def group_of(examples: int) -> int:
+    """Return 0 for one example, 1 for two, 2 for three or four, 3 for five to eight, and so on up to 7."""
+    return min(_LAST_GROUP, (examples - 1).bit_length())
+
+
+def choose(senders: Mapping[int, Sequence[int]], sizes: Indices, seed: int) -> dict[int, int]:
+    """Return a random sample of the users in each group, each with a random one of the rounds that they sent in."""
+    updates = [(user, number) for number, users in senders.items() for user in users]
+    room, chosen = np.array([_WITH_ONE_EXAMPLE, *[_IN_OTHER_GROUPS] * _LAST_GROUP]), dict[int, int]()
+    for place in generator(seed, "observed updates").permutation(len(updates)):
+        user, number = updates[place]
+        group = group_of(int(sizes[user]))
+        if user not in chosen and room[group]:
+            chosen[user] = number
+            room[group] -= 1
+    return chosen
 
 
 def audit_updates(
@@ -36,7 +127,7 @@ def audit_updates(
     leaks = UpdateLeaks(signature=model.result.signature, seed=seed, secure=replay.options.secure, curves={})
     if has_secret_seed:
         leaks.notes.append("Its secret seed is lost, so this is a training with other cohorts and noise.")
-    rounds, wanted = observations.choose(replay.senders(), replay.sizes, seed), defaultdict(list)
+    rounds, wanted = choose(replay.senders(), replay.sizes, seed), defaultdict(list)
     for user, number in rounds.items():
         wanted[number].append(user)
     observed = [Observation(user, number, replay.examples(user, number)) for user, number in rounds.items()]

@@ -11,7 +11,7 @@ from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 
 from reports.analysis.comparison import Comparison
 from reports.analysis.decision import margin_of
-from reports.analysis.decision_map import decisions
+from reports.analysis.verdict import decisions
 from reports.plots.plot import Plot, panels
 from reports.plots.studies.scores import NAME
 from reports.tables import Table

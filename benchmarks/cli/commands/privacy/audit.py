@@ -33,12 +33,12 @@ def main(arguments: Namespace) -> int:
     data_flags = given(arguments, DataOptions)
     data = DataOptions.parse(data_flags, "the data")
 
-    from benchmarks.audit import audit_data, dataset_audit
+    from benchmarks.audit import dataset_audit
     from privacy_audit.report import page
     from reports.store.run import RESULTS
 
     folder = Path(arguments.subject).expanduser()
-    is_run = arguments.subject not in audit_data.DATASETS and (folder / RESULTS).is_file()
+    is_run = arguments.subject not in dataset_audit.DATASETS and (folder / RESULTS).is_file()
     if is_run and (unused := data_flags.keys() - {"data", "attributes"}):
         raise InputError(f"--{min(unused).replace('_', '-')} has no use in the audit of a run. Leave it out.")
     if not is_run and (for_runs := [flag for flag in ("methods", "updates", "canaries") if getattr(arguments, flag)]):

@@ -7,8 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from benchmarks.cli.parsing import Parser, add_flags, given
-from inference_guard.bands import BANDS
-from inference_guard.options import RewriteOptions, TrainOptions
+from inference_guard.options import BANDS, RewriteOptions, TrainOptions
 from silo_core.errors import InputError
 from silo_core.runtime.progress import notice, printable
 
@@ -71,7 +70,7 @@ def _train(arguments: Namespace) -> int:
 
     from inference_guard import training
     from inference_guard.model import card, model_folder
-    from reports.render.terminal import aligned
+    from reports.tables import aligned
 
     folder = model_folder.folder_of(arguments.model)
     facts = training.train(folder, arguments.data, options, arguments.device, offline=arguments.offline)
@@ -87,7 +86,7 @@ def _eval(arguments: Namespace) -> int:
     """Measure a risk model on authors that it was not trained on."""
     guard = _guard(arguments.model, arguments)
 
-    from inference_guard.evaluate import evaluation, findings, prompts, spans_and_rewrites
+    from inference_guard.evaluate import evaluation, findings, prompts
     from inference_guard.model import synthpai
     from reports.store import run_folder
 
@@ -102,9 +101,9 @@ def _eval(arguments: Namespace) -> int:
     unseen = evaluation.unseen(comments, [guard, judge or guard])
     result = evaluation.evaluate(guard, comments)
     if arguments.spans:
-        result["spans"] = spans_and_rewrites.of_spans(guard, evaluation.unseen(comments, [guard]))
+        result["spans"] = evaluation.of_spans(guard, evaluation.unseen(comments, [guard]))
     if arguments.rewrites or judge:
-        result["rewriting"] = spans_and_rewrites.of_rewriting(guard, rewriter, judge, unseen)
+        result["rewriting"] = evaluation.of_rewriting(guard, rewriter, judge, unseen)
         result["prompt_rewrites"] = prompts.rewrites(guard, rewriter)
     print(json.dumps(result) if arguments.json else findings.text(result))
     findings.write(result, out)
@@ -180,12 +179,12 @@ def _rewriter(guard: "Guard", arguments: Namespace) -> "Rewriter":
 
 
 def _texts(arguments: Namespace) -> list[str]:
-    from inference_guard import inputs
+    from inference_guard import terminal
 
-    file = inputs.source(arguments.text, arguments.file)
+    file = terminal.source(arguments.text, arguments.file)
     if arguments.lines:
-        return inputs.each_line(file)
-    return inputs.turns(file) if getattr(arguments, "conversation", False) else [inputs.whole(file)]
+        return terminal.each_line(file)
+    return terminal.turns(file) if getattr(arguments, "conversation", False) else [terminal.whole(file)]
 
 
 def _results(texts: list[str], run: Callable[..., list[Any]], arguments: Namespace) -> Iterator[tuple[int, Any]]:

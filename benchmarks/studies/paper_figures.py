@@ -1,0 +1,140 @@
+"""Studies of the paper's Figures 2, 3 and 5: how a frozen model's score depends on its size and its demonstrations."""
+
+from __future__ import annotations
+
+from importlib.resources import files
+from typing import TYPE_CHECKING, Any
+
+from benchmarks.declarations import Step, Study
+from benchmarks.studies import figures
+
+if TYPE_CHECKING:
+    from reports.store.results import MethodResult
+
+# As in the paper, no prompt describes the task, so that only the demonstrations tell it.
+_DEMONSTRATIONS: dict[str, dict[str, Any]] = {"zero-shot": {"instruction": False}} | {
+    f"{demos}-{shots}": {"method": "few-shot", "demos": demos, "shots": shots, "instruction": False}
+    for demos in ("own", "pooled", "public")
+    for shots in (3, 5)
+}
+PERSONALISATION = Study(
+    "personalisation",
+    "Whose demonstrations help: the user's own, everyone's, or public ones? (the paper's Figure 3)",
+    [
+        Step("sent140", _DEMONSTRATIONS, {"max_test_examples": 4}),
+        Step("reddit", _DEMONSTRATIONS, {"users": 100, "max_test_examples": 3}),
+    ],
+    figures.lines(
+        "Score by the number of demonstrations",
+        lambda result: (result.options["demos"], result.options["shots"]) if result.options["shots"] else None,
+        label="demonstrations",
+    ),
+)
+
+_WITHOUT_HINT = {"template": str(files("prompts") / "templates" / "paper-demonstrations.toml")}
+_PROMPTS: dict[str, dict[str, Any]] = {
+    "hint-0": {"shots": 0},
+    "hint-3": {},
+    "paper-0": _WITHOUT_HINT | {"shots": 0},
+    "paper-3": _WITHOUT_HINT,
+}
+_AGAINST_SKEW: dict[str, dict[str, Any]] = {
+    "calibrated-3": {"calibrate": True},
+    "balanced-4": {"select": "balanced", "shots": 4},
+}
+_GAINS = {
+    "paper-3": ("paper-0", "the paper's protocol"),
+    "hint-3": ("hint-0", "with the hint"),
+    "calibrated-3": ("hint-0", "hint, calibrated"),
+    "balanced-4": ("hint-0", "hint, 4 with even labels"),
+}
+"""For each variant with demonstrations, the one without that it is compared with, and the name of its row."""
+_LARGEST = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
+_ENCODERS = "bi-encoders"
+_FAMILIES = {
+    "plain: GPT": ["distilbert/distilgpt2", "EleutherAI/gpt-neo-125m"],
+    "plain: SmolLM2": ["HuggingFaceTB/SmolLM2-135M", "HuggingFaceTB/SmolLM2-360M"],
+    "instruction-tuned: SmolLM2": [
+        "HuggingFaceTB/SmolLM2-135M-Instruct",
+        "HuggingFaceTB/SmolLM2-360M-Instruct",
+        _LARGEST,
+    ],
+    "instruction-tuned: Flan-T5": ["google/flan-t5-small", "google/flan-t5-base"],
+    _ENCODERS: [f"sentence-transformers/all-{name}-v2" for name in ("MiniLM-L6", "MiniLM-L12", "mpnet-base")],
+}
+_MODELS = {
+    model.partition("/")[2].lower().replace(".", "_"): (family, model)  # a variant's name cannot have a dot
+    for family, models in _FAMILIES.items()
+    for model in models
+}
+
+
+def _at_size(size: str, users: int, draws: int, prompts: dict[str, dict[str, Any]], **options: str) -> Step:
+    """Return a step with these prompts on the SmolLM2 of this size."""
+    shared = {"method": "few-shot", "model": f"HuggingFaceTB/SmolLM2-{size}-Instruct", "instruction": False, **options}
+    methods = {name: shared | own for name, own in prompts.items()}
+    return Step("sent140", methods, {"users": users, "max_test_examples": 4}, name=f"size-{size}", draws=draws)
+
+
+DEMONSTRATIONS = Study(
+    "demonstrations",
+    "Does the protocol, the model's size or the labels' skew decide if demonstrations help? (the paper's Figure 3)",
+    [
+        # A larger model gets fewer users and draws, for the time that it takes.
+        _at_size("135M", 100, 3, _PROMPTS | _AGAINST_SKEW),
+        _at_size("360M", 75, 2, _PROMPTS),
+        _at_size("1.7B", 50, 1, _PROMPTS, precision="auto"),
+    ],
+    figures.own("reports.plots.studies.scores:gains", _GAINS),
+)
+LABEL_ENTROPY = Study(
+    "label-entropy",
+    "Do a user's own demonstrations help most when their labels vary least? (the paper's Figure 5)",
+    [
+        Step(
+            "sent140",
+            {name: _DEMONSTRATIONS[name] for name in ("own-3", "pooled-3")},
+            {"users": 300, "max_test_examples": 4},
+        )
+    ],
+    figures.own("reports.plots.studies.scores:by_entropy", "own-3", "pooled-3"),
+)
+
+
+def _variants(*without: str) -> dict[str, dict[str, Any]]:
+    """Return a variant for each model, except for these models and families."""
+    variants = {}
+    for name, (family, model) in _MODELS.items():
+        if family not in without and model not in without:
+            variants[name] = {"method": "similarity" if family == _ENCODERS else "zero-shot", "model": model}
+            if model == _LARGEST:
+                variants[name]["precision"] = "auto"
+    return variants
+
+
+def _by_size(result: MethodResult) -> tuple[str, float] | None:
+    """Return a result's model family and millions of parameters. "(!)" marks a model that was trained on the data."""
+    if result.name not in _MODELS:
+        return None
+    family = _MODELS[result.name][0]
+    return f"{family} (!)" if result.overlap else family, round(result.details["parameters"] / 1e6, 2)
+
+
+_FIGURE = figures.lines("Zero-shot score by the model's size", _by_size, label="parameters, millions", log=True)
+
+MODEL_SIZE = Study(
+    "model-size",
+    "Do larger models, or instruction-tuned ones, do better without examples? (the paper's Figure 2)",
+    [Step("sent140", _variants(_ENCODERS, _LARGEST) | {"fedavg": {}}, {"max_test_examples": 4})],
+    _FIGURE,
+)
+_ON_BOTH_TASKS: dict[str, dict[str, Any]] = _variants("plain: GPT") | {"fed-ridge": {}}
+SCALE = Study(
+    "scale",
+    "Does size help up to 1.7B parameters, and do bi-encoders do as well with fewer? (the paper's Figure 2)",
+    [
+        Step("sent140", _ON_BOTH_TASKS, {"users": 100, "max_test_examples": 4}),
+        Step("20news", _ON_BOTH_TASKS, {"max_test_examples": 3}),
+    ],
+    _FIGURE,
+)

@@ -1,1 +1,0 @@
-"""Code shared by the packages that train models: seeding and fine-tuning."""

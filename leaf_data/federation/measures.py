@@ -1,0 +1,112 @@
+"""Measure a federation: how unevenly its labels are distributed, and how far its test data overlaps its training data.
+
+Two texts count as the same if they differ only in case, spaces and numbers, as filled-in copies of one form do.
+"""
+
+from collections import Counter
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from leaf_data.arrow_files import count_values
+from leaf_data.examples import Examples
+from leaf_data.federation.federation import Federation
+from leaf_data.grouping import Indices
+from silo_core.errors import listed
+from silo_core.storage.cache import cached_folder
+
+_IGNORED = r"[!-~]*\p{Nd}[!-~\p{Nd}]*|[\s\p{Z}]+"
+"""Spaces, and digits with the ASCII characters that are joined to them, as in "#A7-31x"."""
+_FILE = "seen.npy"
+
+
+def label_entropies(federation: Federation, users: Indices) -> NDArray[np.float64]:
+    """Return the entropy in bits of each user's training labels, or NaN for a user without any.
+
+    Test labels are left out, since a plot of test scores against their entropy would be circular.
+    """
+    sizes = federation.train_sizes[users]
+    own = federation.examples.table["label"].take(federation.train_rows(users))
+    labels = pc.dictionary_encode(own.combine_chunks())
+    width = max(1, len(labels.dictionary))
+    owners = np.repeat(np.arange(len(users)), sizes)
+    pairs, counts = np.unique(owners * width + labels.indices.to_numpy(), return_counts=True)
+    shares = counts / sizes[pairs // width]
+    return np.where(sizes > 0, np.bincount(pairs // width, shares * np.log2(1 / shares), len(users)), np.nan)
+
+
+def training_labels(federation: Federation) -> Counter[str]:
+    """Return how often each label occurs in the training examples of the users who are not held out."""
+    return Counter(count_values(federation.examples.table["label"].take(federation.train_rows(federation.population))))
+
+
+def is_very_skewed(counts: Counter[str]) -> bool:
+    """Return whether one class has 80% of the examples, or ten times as many as another."""
+    most, least = max(counts.values(), default=0), min(counts.values(), default=0)
+    return len(counts) > 1 and (most >= 0.8 * counts.total() or most >= 10 * least)
+
+
+def notes(federation: Federation, scored: Indices) -> tuple[list[str], int, int]:
+    """Return the warnings that affect the scores of these users, and two counts of their test inputs.
+
+    Those are the inputs that are also training inputs, and of these the ones that equal none exactly.
+    """
+    table, test = federation.examples.table, federation.test(scored)
+    seen, by_same_user, exactly = _matches(federation, test).sum(axis=0).tolist()
+    found: list[str | None] = []
+    if seen:
+        similar = f" For {seen - exactly:,}, case, spaces or numbers differ." if seen > exactly else ""
+        found.append(
+            f"{seen:,} of {len(test):,} test inputs also appear in the training data, {by_same_user:,} of them in the "
+            f"same user's.{similar} Methods that learn can get those right by memorising."
+        )
+    if federation.classes and federation.kind.has_plain_labels:
+        found.append(_untrained_classes(table["label"].filter(pc.invert(table["test"])), test.table["label"]))
+    return [note for note in found if note], seen, seen - exactly
+
+
+def seen_in_training(federation: Federation, test: Examples) -> NDArray[np.bool_]:
+    """Return for each of these test examples whether its input is also a training input of any user."""
+    return _matches(federation, test)[:, 0]
+
+
+def _matches(federation: Federation, test: Examples) -> NDArray[np.bool_]:
+    """Return for each test example whether its input is in anyone's training data, in its user's, and exactly so."""
+    table = federation.examples.table
+    if "context" in table.column_names:
+        return np.zeros((len(test), 3), bool)  # questions are split by their passage
+    folder = cached_folder("federations", [str(federation.folder), "seen"], partial(_write_matches, federation))
+    return np.asarray(np.load(folder / _FILE)[pc.index_in(test.table["row"], table["row"]).to_numpy()])
+
+
+def _write_matches(federation: Federation, folder: Path) -> None:
+    table = federation.examples.table
+    inputs = folded = table["whole" if "whole" in table.column_names else "text"]
+    if federation.kind.inputs == "text":
+        folded = pc.replace_substring_regex(pc.utf8_lower(inputs), _IGNORED, "")
+        folded = pc.if_else(pc.equal(folded, ""), inputs, folded)  # a text that is only a number or a code
+    texts, users, exact = (_numbered(column) for column in (folded, table["user"], inputs))
+    is_training = ~table["test"].to_numpy()
+    keys = [texts, texts * len(federation) + users, exact]
+    np.save(folder / _FILE, np.column_stack([np.isin(key, key[is_training]) for key in keys]))
+
+
+def _numbered(column: pa.ChunkedArray) -> NDArray[np.int64]:
+    """Return a number for each value, which is the same for equal values."""
+    return np.asarray(pc.index_in(column, pc.unique(column)).to_numpy(), np.int64)
+
+
+def _untrained_classes(train_labels: pa.ChunkedArray, test_labels: pa.ChunkedArray) -> str | None:
+    is_trained = pc.is_in(test_labels, value_set=pc.unique(train_labels))
+    counts = Counter(test_labels.filter(pc.invert(is_trained)).to_pylist())
+    if not counts:
+        return None
+    return (
+        f"{counts.total():,} of {len(test_labels):,} test examples are of a class with no training example "
+        f"({listed(sorted(counts), 'and')}). A trained model cannot get them right. If that is no real class, "
+        "remove its rows."
+    )

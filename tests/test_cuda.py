@@ -9,6 +9,7 @@ from tests.support import data, guards
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 FEW = {"rounds": 3, "cohort": 5, "learning_rate": 0.1}
+SEEDED_DP = FEW | {"epsilon": 4, "secret_seed": False}
 
 
 def both(task, method, options, **more):
@@ -28,7 +29,7 @@ def assert_close(cpu, cuda):
     ("method", "options"),
     [
         ("fedavg", FEW),
-        ("fedavg", FEW | {"epsilon": 4}),
+        ("fedavg", SEEDED_DP),
         ("fedavg", FEW | {"strategy": "median", "attack": "random-update", "attackers": 0.2}),
         ("fedavg", FEW | {"strategy": "fedadam", "top_k": 0.5, "batch_size": 2}),
         ("personalised", FEW | {"client": "ditto"}),
@@ -40,7 +41,7 @@ def test_training(tweet_file, method, options):
     assert_close(*both("sent140", method, options, data=tweet_file))
 
 
-@pytest.mark.parametrize(("method", "options"), [("similarity", {}), ("fedavg-frozen", FEW | {"epsilon": 4})])
+@pytest.mark.parametrize(("method", "options"), [("similarity", {}), ("fedavg-frozen", SEEDED_DP)])
 def test_encoders(tweet_file, tiny_encoder, method, options):
     assert_close(*both("sent140", method, options | {"model": str(tiny_encoder)}, data=tweet_file))
 

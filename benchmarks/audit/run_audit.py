@@ -71,16 +71,10 @@ def of_run(run: StoredRun, data: DataOptions, options: AuditOptions, request: Au
 
     models = []
     for result in chosen:
-        folder, permissions = (
-            scored_model(run.folder, result.name),
-            {"offline": request.offline, "trust_code": request.trust_code},
-        )
-        fitted, own = (
-            saving.load(folder, Context(result.name), **permissions)[0],
-            catalog.methods()[result.method].options,
-        )
+        folder = scored_model(run.folder, result.name)
+        fitted, _, _ = saving.load(folder, Context(result.name), offline=request.offline, trust_code=request.trust_code)
         assert fitted.model
-        parsed: Any = own.parse(result.options, result.name)
+        parsed: Any = catalog.methods()[result.method].options.parse(result.options, result.name)
         models.append(SavedModel(result, parsed, fitted.model, loaded.federation))
     tests, device = sample.federation.test(sample.users), choose_device(options.device)
     audited = AuditedRun(f"the run on {facts.task}", facts.data.demo, loaded.federation, tests, models)

@@ -125,5 +125,5 @@ LOCAL_RIDGE = Method(
     needs=_needs,
     check=_check,
     describe=lambda options: "a small model that each user fits alone",
-    data_defaults=lambda options, data: class_weights(data),
+    data_defaults=class_weights,
 )

@@ -28,7 +28,7 @@ from benchmarks.declarations import Assignment, DataSummary, Listed, Method, Nee
 from benchmarks.kind_defaults import SMOL_LM
 from leaf_data.kinds import CLASSIFICATION, Kind
 from silo_core.errors import MethodError
-from silo_core.options import is_on
+from silo_core.options import Options, is_on
 from silo_core.outcome import Outcome
 from silo_core.plugins import is_import_path
 from silo_core.privacy import Privacy
@@ -76,14 +76,14 @@ def inherited(kept: set[str], listed: Listed, given: Mapping[str, Any], usual: S
 
 def for_training(options: TrainingOptions, data: DataSummary) -> dict[str, Any]:
     """Return the defaults of gradient descent that depend on the data."""
-    defaults = class_weights(data) | _prompted(options, data)
+    defaults = class_weights(options, data) | _prompted(options, data)
     can_tune = hasattr(options, "tune") and getattr(options, "epsilon", None) is None and not options.lora_rank
     if can_tune and data.is_quick_on_own_data and "learning_rate" not in data.given:
         defaults["tune"] = True
     return defaults
 
 
-def class_weights(data: DataSummary) -> dict[str, Any]:
+def class_weights(options: Options, data: DataSummary) -> dict[str, Any]:
     """Return balanced class weights as a default, if the metric counts every class the same."""
     from silo_core.metrics.metrics import METRICS
 
@@ -184,10 +184,8 @@ def _federated_needs(options: FedAvgOptions, kind: Kind) -> Needs:
 
         return {"without": users_digest(Path(options.without))} if options.without else {}
 
-    needs, code = (
-        _needs(Privacy.FEDERATED, options, kind),
-        [options.strategy, options.client or "", *options.step_paths],
-    )
+    needs = _needs(Privacy.FEDERATED, options, kind)
+    code = [options.strategy, options.client or "", *options.step_paths]
     own_code = [*needs.code, *filter(is_import_path, code)]
     return replace(
         needs, paths=[*needs.paths, "without"], code=own_code, private=options.private, versions=versions, engine=True
@@ -246,7 +244,7 @@ FED_RIDGE = Method(
     describe=lambda options: "a small model that users fit together",
     check=checks.check_ridge,
     check_data=checks.check_ridge_data,
-    data_defaults=partial(_with_secure_cohort, lambda options, data: class_weights(data)),
+    data_defaults=partial(_with_secure_cohort, class_weights),
 )
 LOCAL_ONLY = Method(
     "local-only",

@@ -8,7 +8,6 @@ import numpy as np
 from benchmarks.runner.fitted import Fitted
 from benchmarks.runner.plan import Plan, is_slow
 from leaf_data.federation.sample import Sample
-from silo_core.context import Context
 from silo_core.errors import MethodError, first_line
 from silo_core.runtime import progress
 from silo_core.runtime.progress import notice
@@ -43,7 +42,7 @@ def _seconds(plan: Plan, fitted: Fitted, embedded: dict[object, frozenset[str]])
     That part grows until it takes a second. In a trial, fitting and embedding cut their own loops short.
     """
     whole, method = plan.sample_for(fitted.planned, fitted.folders), fitted.planned
-    context = Context(method.name, plan.settings.run.seed, plan.device, use_cache=False, metric=plan.results.metric)
+    context = plan.context(method.name, use_cache=False)
     with_loading, size = progress.Stopwatch(counts_untimed=True), _FIRST_EXAMPLES
     for one in [fitted, *fitted.parts.values()]:
         one.fit(plan.access(whole), context)

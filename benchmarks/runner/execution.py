@@ -194,9 +194,14 @@ class _Execution:
         return scored, scored.figures | {"cached": outcome.cached, "test_examples": fewer}
 
     def _context(self, name: str, checkpoints: Path) -> Context:
-        plan, run = self._plan, self._plan.settings.run
-        settings = (run.seed, plan.device, plan.engine, self._use_cache, run.keep_prompts, plan.results.metric)
-        return Context(name, *settings, plan.ray_address, str(checkpoints))
+        plan = self._plan
+        return replace(
+            plan.context(name, self._use_cache),
+            engine=plan.engine,
+            keep_prompts=plan.settings.run.keep_prompts,
+            ray_address=plan.ray_address,
+            checkpoints=str(checkpoints),
+        )
 
 
 def _failure(fitted: Fitted, error: Exception) -> Failure:

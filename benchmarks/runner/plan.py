@@ -20,6 +20,7 @@ from leaf_data.access import Access
 from leaf_data.federation.sample import Sample
 from reports.store import run_folder
 from reports.store.results import DataFacts, MethodResult, Results, Sweep
+from silo_core.context import Context
 from silo_core.errors import InputError, MethodError
 from silo_core.plugins import is_import_path
 from silo_core.runtime import ray_session
@@ -64,6 +65,10 @@ class Plan:
         """Return what a method is scored on: the run's sample, or a part of it if the method is slow."""
         is_limited = is_slow(method, models) and not self.data.options.second_look
         return self.sample.within(self.data.options.slow_test_budget) if is_limited else self.sample
+
+    def context(self, name: str, use_cache: bool) -> Context:
+        """Return the context in which a method works in this process, without checkpoints."""
+        return Context(name, self.settings.run.seed, self.device, use_cache=use_cache, metric=self.results.metric)
 
     def access(self, sample: Sample) -> Access:
         """Return the data as a method gets it, with these users as the scored ones."""

@@ -89,9 +89,13 @@ def used(fitted: Fitted) -> list[Fitted]:
 
 def can_be_saved(fitted: Fitted) -> bool:
     """Return whether it can predict without other users' data and without another machine."""
-    return all(one.model or one.sums or one.ledger.is_itself_local for one in used(fitted)) and (
-        not any(one.sums for one in used(fitted)) or fitted.ledger.level not in {Privacy.POOLED, Privacy.REMOTE}
-    )
+    if _has_sums(fitted) and fitted.ledger.level in {Privacy.POOLED, Privacy.REMOTE}:
+        return False
+    return all(one.model or one.sums or one.ledger.is_itself_local for one in used(fitted))
+
+
+def _has_sums(fitted: Fitted) -> bool:
+    return any(one.sums for one in used(fitted))
 
 
 def uses_history(fitted: Fitted) -> bool:
@@ -218,6 +222,8 @@ class Releasing:
     use_cache: bool
     _refitted: dict[tuple[str, ...], dict[str, Fitted]] = field(default_factory=dict)
     """By their classes and their key. A wrapper reuses them, so that no budget is spent twice."""
+    _orders_by_cap: dict[int | None, Orders] = field(default_factory=dict)
+    """Finding them reads every scored user's history, so methods with the same `max_examples` share them."""
 
     def save_plan(self, fitted: Fitted) -> SavePlan:
         """Return what to save of a method that has been scored. With classes that are not public, fit it again."""
@@ -226,8 +232,7 @@ class Releasing:
             return SavePlan()
         save = self._saver(fitted, classes, self._orders(fitted))
         # What a user's own method sums may be anything, so nothing says that it is safe to give to others.
-        has_sums = any(one.sums for one in used(fitted))
-        if has_sums or (ledger.has_seeded_noise and not self.plan.releases_seeded_noise):
+        if _has_sums(fitted) or (ledger.has_seeded_noise and not self.plan.releases_seeded_noise):
             return SavePlan({UNRELEASED: save})
         public = [name for name in classes if ledger.public_classes is None or name in ledger.public_classes]
         if public == classes:
@@ -254,7 +259,7 @@ class Releasing:
         method = plan_method(settings, variant, data, anyone, metric, plan.offline)
         fitted = earlier.setdefault(method.key, Fitted(method, scored.folders, earlier))
         access, name = Access(federation, anyone, data.declared_classes), f"{method.name}: again, to save"
-        context = Context(name, settings.run.seed, plan.device, use_cache=self.use_cache, metric=metric)
+        context = replace(plan.context(name, self.use_cache), metric=metric)
         fitted.fit(access, context)
         fitted.predict(access, context)
         return fitted
@@ -265,7 +270,9 @@ class Releasing:
             return {}
         caps = [getattr(one.planned.options, "max_examples", "all") for one in used(fitted)]
         most = min((cap for cap in caps if isinstance(cap, int)), default=None)
-        return orders_in(self.plan.sample.federation, self.plan.sample.users, most or "all")
+        if most not in self._orders_by_cap:
+            self._orders_by_cap[most] = orders_in(self.plan.sample.federation, self.plan.sample.users, most or "all")
+        return self._orders_by_cap[most]
 
     def _saver(self, fitted: Fitted, classes: list[str], orders: Orders) -> Callable[[Path], None]:
         data, seed = self.plan.data, self.plan.settings.run.seed

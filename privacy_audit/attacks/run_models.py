@@ -95,14 +95,9 @@ class SavedModel:
     @property
     def of_its_sites(self) -> FedAvgOptions | None:
         """The options under which users took part, or None if their data was pooled."""
-        options = self.options
-        return (
-            None
-            if isinstance(options, CentralOptions)
-            else options.of_the_sum()
-            if isinstance(options, RidgeOptions)
-            else options
-        )
+        if isinstance(self.options, CentralOptions):
+            return None
+        return self.options.of_the_sum() if isinstance(self.options, RidgeOptions) else self.options
 
     @property
     def view(self) -> Federation:

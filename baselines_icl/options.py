@@ -34,7 +34,11 @@ class PrototypeOptions(DescriptionOptions):
 class LocalRidgeOptions(DescriptionOptions):
     """The options of `local-ridge`."""
 
-    penalty: PositiveFloat = Field(1.0, description="How strongly the coefficients are pulled to the descriptions.")
+    penalty: PositiveFloat | None = Field(
+        None,
+        description="Fit one plain ridge regression, which this penalty pulls to the descriptions. Default: each user "
+        "averages over several penalties.",
+    )
     max_examples: PositiveInt | Literal["all"] = with_default(PrototypeOptions, "max_examples", "all")
     class_weights: Literal["none", "balanced"] = Field(
         "none", description="With balanced, each class that a user has weighs the same in their regression."
@@ -94,6 +98,18 @@ class AdaptedOptions(WrapperOptions):
         """Return what is adapted, and how."""
         votes = f" and {self.neighbours} nearest examples" if self.neighbours else ""
         return [f"{self.wraps} with each user's label prior{votes}"]
+
+
+class ResidualOptions(WrapperOptions):
+    """The options of `residual`."""
+
+    wraps: str = with_default(WrapperOptions, "wraps", "fed-ridge")
+    encoder: str = with_default(WrapperOptions, "encoder", EncoderOptions.model_fields["model"].default)
+    class_weights: Literal["none", "balanced"] = with_default(LocalRidgeOptions, "class_weights", "none")
+
+    def remarks(self) -> list[str]:
+        """Return what is corrected, and how."""
+        return [f"{self.wraps} with each user's own regression on its errors"]
 
 
 class PromptOptions(LanguageModelOptions):

@@ -1,6 +1,6 @@
 """The ways in which a device personalises a shared model with its user's own labelled examples.
 
-Each is a `for_user` of `leaf_data/personalising.py`.
+Each is a `for_user` of `leaf_data/personalising.py`, as is the regression in `residual.py`.
 """
 
 from collections.abc import Callable
@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from scipy.special import log_softmax, logit, softmax
 
-from baselines_icl.options import AdaptedOptions, LocalRidgeOptions, PrototypeOptions, WrapperOptions
+from baselines_icl.options import AdaptedOptions, PrototypeOptions, WrapperOptions
 from baselines_icl.similarity import COSINE_SCALE, encoder_costs
 from foundation_models.encoders.encoder import Encoder, Vectors, unit
 from foundation_models.hub import full_name
@@ -82,34 +82,6 @@ def similarities(tests: Vectors, examples: Vectors, labels: list[int], descripti
     sums = descriptions.copy()
     np.add.at(sums, np.array(labels, np.intp), examples)
     return np.where(possible, tests @ unit(sums).T, _IMPOSSIBLE)
-
-
-def with_ridge(history: OwnData, descriptions: Vectors, options: LocalRidgeOptions) -> Predict:
-    """Fit the user's own ridge regression on their embeddings, pulled towards the class descriptions.
-
-    For ratings and several labels the outputs serve as probabilities, so the regression also has an intercept.
-    """
-    vectors, classes, targets = history.vectors, history.classes, history.targets
-    has_intercept = not targets.kind.has_plain_labels and len(history)
-    centre, intercept = (vectors.mean(axis=0), classes.mean(axis=0)) if has_intercept else (0, 0)
-    balanced = options.class_weights == "balanced"
-    weights = coefficients(vectors - centre, classes - intercept, descriptions, options.penalty, balanced)
-    return lambda inputs: targets.regression_logits(intercept + (inputs.vectors - centre) @ weights)
-
-
-def coefficients(vectors: Vectors, classes: Floats, descriptions: Vectors, penalty: float, balanced: bool) -> Floats:
-    """Return W = W0 + Zᵀ (Z Zᵀ + penalty I)⁻¹ (Y - Z W0), for the embeddings Z, classes Y and descriptions W0."""
-    start, examples = descriptions.T.astype(float), vectors.astype(float)
-    residuals = classes - examples @ start
-    if balanced and len(examples):
-        labels = classes.argmax(axis=1)
-        counts = np.bincount(labels)
-        roots = np.sqrt(len(examples) / np.count_nonzero(counts) / counts[labels])[:, None]
-        examples, residuals = roots * examples, roots * residuals
-    # The two forms are equal. Each solves a system with the size of the shorter side.
-    if len(examples) < examples.shape[1]:
-        return start + examples.T @ np.linalg.solve(examples @ examples.T + penalty * np.eye(len(examples)), residuals)
-    return start + np.linalg.solve(examples.T @ examples + penalty * np.eye(examples.shape[1]), examples.T @ residuals)
 
 
 def adapt(

@@ -127,6 +127,8 @@ class Needs:
     """The privacy level that it expects, apart from its parts. It only tells which side lacks it if it fails."""
     history: bool = True
     """Whether a user's own labelled examples may change their predictions."""
+    saved_options: Sequence[str] = ()
+    """For a method with `fit`, the options with which `run` personalises its model. They are saved with the model."""
     engine: bool = False
     """Whether it trains on the run's --engine."""
     shards: bool = False

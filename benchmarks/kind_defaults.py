@@ -8,9 +8,14 @@ from leaf_data.kinds import Kind
 
 CLIP = "ViT-B-32-quickgelu/openai"
 SMOL_LM = "HuggingFaceTB/SmolLM2-135M-Instruct"
-RIDGE_METHODS = ("local-ridge", "fed-ridge", "fed-ridge-dp")
-"""One encoder used three ways: by each user alone, by federated learning, and by that with differential privacy."""
-_PRIVATE_RIDGE = {"fed-ridge-dp": {"method": "fed-ridge", "epsilon": 4}}
+RIDGE_METHODS = ("local-ridge", "fed-ridge", "fed-ridge-personal", "fed-ridge-dp")
+"""One encoder used four ways: by each user alone, federated, then personalised, and that with differential privacy."""
+RIDGE_VARIANTS: dict[str, dict[str, Any]] = {
+    "fed-ridge-personal": {"method": "fed-ridge", "personalise": True},
+    "fed-ridge-dp": {"method": "fed-ridge", "epsilon": 4},
+}
+WHOLE_MODELS = ("fedavg", "personalised")
+"""The federated methods for tasks without classes: the shared model, and that after fine-tuning on each device."""
 _FOR_RATINGS_AND_LABEL_SETS = ("majority", "user-majority", "zero-shot", "adapted", "fedavg-frozen", *RIDGE_METHODS)
 _RESNET = {"model": "timm/resnet18.a1_in1k", "image_size": 128}
 
@@ -51,24 +56,25 @@ KINDS = {
             "adapted",
             *RIDGE_METHODS,
         ),
-        _PRIVATE_RIDGE,
+        RIDGE_VARIANTS,
     ),
-    Kind.TEXT_ORDINAL: KindDefaults("text-ordinal", _FOR_RATINGS_AND_LABEL_SETS, _PRIVATE_RIDGE),
-    Kind.TEXT_MULTI_LABEL: KindDefaults("text-multi-label", _FOR_RATINGS_AND_LABEL_SETS, _PRIVATE_RIDGE),
+    Kind.TEXT_ORDINAL: KindDefaults("text-ordinal", _FOR_RATINGS_AND_LABEL_SETS, RIDGE_VARIANTS),
+    Kind.TEXT_MULTI_LABEL: KindDefaults("text-multi-label", _FOR_RATINGS_AND_LABEL_SETS, RIDGE_VARIANTS),
     Kind.IMAGE_CLASS: KindDefaults(
         "image-class",
         ("majority", "user-majority", "similarity", "prototypes", "fedavg-frozen", *RIDGE_METHODS),
         {
             "similarity": {"model": CLIP},
             **on_encoder(**_RESNET),
-            **_PRIVATE_RIDGE,
+            **RIDGE_VARIANTS,
             "adapted": {"wraps": "prototypes", "encoder": _RESNET["model"]},
+            "residual": {"encoder": _RESNET["model"]},
             "fedavg": {"model": "cnn", "rounds": 200, "cohort": 10, "batch_size": 20, "learning_rate": 0.2},
         },
     ),
     Kind.NEXT_WORD: KindDefaults(
         "next-word",
-        ("majority", "user-majority", "zero-shot", "few-shot", "fedavg"),
+        ("majority", "user-majority", "zero-shot", "few-shot", *WHOLE_MODELS),
         {
             **prompting(max_tokens=32, answer_tokens=6),
             "fedavg": {
@@ -84,7 +90,7 @@ KINDS = {
     ),
     Kind.TEXT_ANSWER: KindDefaults(
         "answer",
-        ("majority", "user-majority", "zero-shot", "few-shot", "fedavg"),
+        ("majority", "user-majority", "zero-shot", "few-shot", *WHOLE_MODELS),
         {
             **prompting(max_tokens=256),
             "fedavg": {

@@ -15,7 +15,7 @@ from leaf_data.kinds import Kind
 from silo_core.metrics import label_sets, ratings
 from silo_core.metrics.metrics import METRICS, Floats, Metric
 
-_LEAST_PROBABILITY = 1e-4
+LEAST_PROBABILITY = 1e-4
 
 
 @dataclass(frozen=True)
@@ -86,10 +86,27 @@ class Targets:
     def regression_logits(self, outputs: np.ndarray) -> Floats:
         """Return logits for the outputs of a regression on `matrix`, which estimate probabilities."""
         if self.kind.target == "multi-label":
-            return np.asarray(logit(outputs.clip(_LEAST_PROBABILITY, 1 - _LEAST_PROBABILITY)))
+            return np.asarray(logit(outputs.clip(LEAST_PROBABILITY, 1 - LEAST_PROBABILITY)))
         if self.kind.target == "ordinal":
-            return np.asarray(np.log(outputs.clip(min=_LEAST_PROBABILITY)))
+            return np.asarray(np.log(outputs.clip(min=LEAST_PROBABILITY)))
         return np.asarray(self.regression_scale * outputs)
+
+    def public_weights(self, descriptions: np.ndarray) -> Floats:
+        """Return the public head: a linear model from the classes' embedded descriptions alone, with a column a class.
+
+        Where the classes exclude each other, what all descriptions share is removed, and each is scaled to length 1.
+        """
+        if self.kind.target == "multi-label":
+            return np.asarray(descriptions.T, float)
+        centred = descriptions.T - descriptions.mean(axis=0, dtype=float)[:, None]
+        return np.asarray(centred / np.linalg.norm(centred, axis=0).clip(min=1e-6))
+
+    def public_scores(self, outputs: np.ndarray) -> Floats:
+        """Return the log-probabilities for the outputs of the public head."""
+        is_regression = self.kind.target == "multi-label"
+        return self.log_probabilities(
+            self.regression_logits(outputs) if is_regression else self.regression_scale * outputs
+        )
 
     @property
     def regression_scale(self) -> float:

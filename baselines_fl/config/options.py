@@ -207,7 +207,18 @@ class RidgeOptions(EncoderOptions):
     epsilon: float | None = with_default(DeploymentOptions, "epsilon", None)
     delta: float | None = with_default(DeploymentOptions, "delta", None)
     secret_seed: bool | None = with_default(DeploymentOptions, "secret_seed", None)
-    secure: bool = with_default(DeploymentOptions, "secure", False)
+    statistic: Literal["auto", "full", "class-sums"] = Field(
+        "auto",
+        description="What users send with epsilon: all that ridge regression needs, or only class sums, which need "
+        "fewer users. auto chooses by their number.",
+    )
+    personalise: bool = Field(
+        False,
+        description="Each user then corrects the head on their device, as in residual. Default: true with epsilon.",
+    )
+    secure: bool = Field(
+        False, description="Secure aggregation: the server sees only the sum. Default: true with epsilon."
+    )
     secure_corrupt: float | None = with_default(DeploymentOptions, "secure_corrupt", None)
     secure_bits: int | None = with_default(DeploymentOptions, "secure_bits", None)
     simulated_users: PositiveInt | None = Field(
@@ -221,11 +232,14 @@ class RidgeOptions(EncoderOptions):
     def _fill_defaults(cls, values: dict[str, Any]) -> dict[str, Any]:
         if "epsilon" in values and means_off("epsilon", values["epsilon"]):
             values = {name: value for name, value in values.items() if name not in {"epsilon", "delta", "secret_seed"}}
-        return values | secret_by_default(values)
+        with_noise = dict.fromkeys(["personalise", "secure"], values.get("epsilon") is not None)
+        return with_noise | values | secret_by_default(values)
 
     def of_the_sum(self) -> SumOptions:
         """Return the options of the one sum that it needs. Under DP, its clip is the largest norm of a statistic."""
-        given = self.model_dump(exclude={*EncoderOptions.model_fields, "penalty"}, exclude_none=True)
+        given = self.model_dump(
+            exclude={*EncoderOptions.model_fields, "penalty", "statistic", "personalise"}, exclude_none=True
+        )
         if self.epsilon is not None:
             given["clip"] = math.sqrt(2 + COUNTS_WEIGHT**2 if self.class_weights == "balanced" else 2)
         elif self.secure:

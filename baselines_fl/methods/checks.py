@@ -68,6 +68,8 @@ def check_ridge(options: RidgeOptions, kind: Kind) -> None:
     """Refuse options of federated ridge regression that do not go together."""
     check_prefix(options.prefix, embeds_texts=kind.inputs == "text")
     check_class_weights(options.class_weights, kind)
+    if options.statistic == "class-sums" and options.epsilon is None:
+        raise InputError("statistic=class-sums needs epsilon.")
     if options.simulated_users and options.secret_seed:
         raise InputError("simulated_users only simulates DP, so it cannot go with secret_seed. Leave one out.")
     options.of_the_sum().check_combination()

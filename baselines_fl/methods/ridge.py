@@ -3,10 +3,15 @@
 With z an embedding and y its one-hot label, each user sends their sums of z zᵀ and z yᵀ. The server adds them up to A
 and B, and solves (A + penalty I) W = B. That is ridge regression on all the examples of the drawn cohort.
 
-Under DP each user sends means instead of sums. Since z has length 1, a user then changes A and B by at most 1 each, in
-the Frobenius norm. Users, and not examples, then count equally. With several labels a user's B can be larger, and the
-statistic is then clipped to that bound.
+Under DP the head starts from the public one, which the class descriptions give, and users count equally. What they send
+depends on how many they are, since the noise on the large matrix A hides its signal unless they are many:
+
+- Many users send means instead of sums. Since z has length 1, a user then changes A and B by at most 1 each, in the
+  Frobenius norm. With several labels a user's B can be larger, and the statistic is then clipped to that bound.
+- Few users send only class sums. Those move the public head as far as their signal stands out from the noise.
 """
+
+import math
 
 import numpy as np
 import torch
@@ -16,15 +21,52 @@ from baselines_fl.models.networks.head import SCALE
 from baselines_fl.models.public_model import PublicModel
 from baselines_fl.sites import Sites
 from baselines_fl.trained_model import TrainedModel
-from foundation_models.encoders.encoder import Vectors
-from leaf_data.examples import Examples
+from foundation_models.encoders.encoder import Vectors, unit
+from leaf_data.targets import Targets
 from silo_core.metrics.metrics import Floats
+
+# These were chosen on held-out training examples and on --split-seed 1.
+_USERS_FOR_THE_MATRIX = 1 / 64
+"""A is sent from this many users on, times the classes, the noise multiplier and the width to the power 1.5."""
+_SUMS_WEIGHT, _WITHOUT_DESCRIPTIONS = 4.0, 2.0
+"""The length of a class's sum without noise, beside a description of length 1 or of length 0."""
+
+
+class ClassSums:
+    """What one of few users sends under DP: for each class, the sum of its embeddings minus those of the mean class."""
+
+    def __init__(self, width: int, targets: Targets, norm: float) -> None:
+        self._shape, self._norm = (width, len(targets.classes)), norm
+        self._is_multi_label = targets.kind.target == "multi-label"
+
+    def __len__(self) -> int:
+        return math.prod(self._shape)
+
+    def of(self, vectors: Vectors, classes: Floats) -> Vectors:
+        """Return the statistic, scaled to the largest norm that is allowed. Without examples it is zero."""
+        # What a user's embeddings share says nothing about a class. With one example, half of it is left.
+        centred = vectors - vectors.sum(axis=0) / (len(vectors) + 1)
+        sums = centred.T @ (classes if self._is_multi_label else classes - 1 / self._shape[1])
+        return np.asarray(self._norm * unit(sums.reshape(1, -1))[0], np.float32)
+
+    def parts(self, statistic: Floats) -> tuple[Floats, Floats]:
+        """Return a matrix that extends only in the directions of the sums, as A does, and the sums."""
+        sums = statistic.reshape(self._shape)
+        return sums @ sums.T, sums
+
+    def solve(self, total: Floats, start: Floats, noise: float) -> Floats:
+        """Return the public head `start`, moved towards the sums by the share of their variance that is no noise."""
+        signal = max(0.0, 1 - noise**2 / float(np.mean(total**2)))
+        length = signal * (_SUMS_WEIGHT if start.any() else _WITHOUT_DESCRIPTIONS)
+        weights = start + length * unit(total.reshape(self._shape).T).T
+        return weights / (1 + length) if self._is_multi_label else weights  # its outputs are read as probabilities
 
 
 class Statistic:
     """What one user sends, as one vector: the upper triangle of z zᵀ, then z yᵀ, then the class counts if wanted."""
 
-    def __init__(self, width: int, classes: int, with_counts: bool) -> None:
+    def __init__(self, width: int, classes: int, with_counts: bool, as_means: bool = False) -> None:
+        self._as_means = as_means
         self._width, self._classes, self._with_counts = width, classes, with_counts
         rows, columns = np.triu_indices(width)
         self._cells = rows * width + columns
@@ -35,12 +77,12 @@ class Statistic:
         return len(self._cells) + (self._width + self._with_counts) * self._classes
 
     def of(self, vectors: Vectors, classes: Floats) -> Vectors:
-        """Return the statistic, summed over these examples. `classes` has their labels as rows of 0 and 1."""
+        """Return the statistic of these examples. `classes` has their labels as rows of 0 and 1."""
         targets = classes.astype(np.float32)
         parts = [(vectors.T @ vectors).ravel()[self._cells] * self._scales, (vectors.T @ targets).ravel()]
         if self._with_counts:
             parts.append(COUNTS_WEIGHT * targets.sum(axis=0))
-        return np.concatenate(parts)
+        return np.concatenate(parts) / np.float32(max(1, len(vectors)) if self._as_means else 1)
 
     def parts(self, statistic: Floats) -> tuple[Floats, Floats, Floats]:
         """Return the sums of z zᵀ and of z yᵀ as matrices, and the scaled class counts."""
@@ -49,32 +91,53 @@ class Statistic:
         gram.flat[self._cells] = triangle / self._scales
         return gram + np.triu(gram, 1).T, moments.reshape(self._width, -1), counts
 
-    def solve(self, total: Floats, penalty: float, noise: float) -> Floats:
-        """Return the coefficients W, given the statistics' sum and the deviation of the noise in each of its values."""
+    def solve(self, total: Floats, penalty: float, noise: float, start: Floats | float = 0.0) -> Floats:
+        """Return the coefficients W, pulled towards `start`. `noise` is the deviation of the noise in each value."""
         gram, moments, counts = self.parts(total)
         values, directions = np.linalg.eigh(gram, UPLO="U")
         # Noise can make eigenvalues negative, and moves them by about its deviation times the root of the width.
-        values = values.clip(min=0) + penalty + noise * np.sqrt(self._width)
-        weights = directions @ (directions.T @ moments / values[:, None])
+        penalty += noise * np.sqrt(self._width)
         if self._with_counts:
             counts = np.maximum(counts, max(noise, COUNTS_WEIGHT))  # a count below the noise says nothing
-            weights *= counts.mean() / counts
-        return np.asarray(weights)
+            moments = moments * counts.mean() / counts
+        return np.asarray(
+            directions @ (directions.T @ (moments + penalty * start) / (values.clip(min=0) + penalty)[:, None])
+        )
 
 
-def fit(sites: Sites, options: RidgeOptions, public: PublicModel) -> TrainedModel:
-    """Sum the users' statistics, and solve for a linear head."""
-    targets, width, is_private = sites.targets, sites.vectors.width, options.epsilon is not None
-    statistic = Statistic(width, len(targets.classes), options.class_weights == "balanced")
+def statistic_for(sites: Sites, options: RidgeOptions, width: int) -> Statistic | ClassSums:
+    """Return what each user sends. That follows from public numbers alone."""
+    classes, choice = len(sites.targets.classes), options.statistic
+    if sites.budget and choice == "auto":
+        needed = _USERS_FOR_THE_MATRIX * classes * sites.budget.multiplier * width**1.5
+        choice = "full" if sites.roles.cohorts.size >= needed else "class-sums"
+    if choice == "class-sums":
+        return ClassSums(width, sites.targets, options.of_the_sum().clip or 1)
+    return Statistic(width, classes, options.class_weights == "balanced", as_means=bool(sites.budget))
 
-    def of_user(examples: Examples) -> Vectors:
-        summed = statistic.of(sites.vectors(examples), targets.matrix(examples.labels))
-        return summed / np.float32(max(1, len(examples))) if is_private else summed
 
-    total, record = sites.sum(of_user, flops=2 * width * (width + len(targets.classes)))
+def fit(sites: Sites, options: RidgeOptions, public: PublicModel, descriptions: Vectors | None = None) -> TrainedModel:
+    """Sum the users' statistics, and solve for a linear head. `descriptions` has an embedding for each class."""
+    targets, width = sites.targets, sites.vectors.width
+    statistic = statistic_for(sites, options, width)
+    total, record = sites.sum(
+        lambda examples: statistic.of(sites.vectors(examples), targets.matrix(examples.labels)),
+        flops=2 * len(statistic),
+    )
+
     noise = sites.budget.multiplier * (options.of_the_sum().clip or 0) if sites.budget else 0
-    weights = statistic.solve(total.double().numpy(), options.penalty, noise)
-    is_regression = not targets.kind.has_plain_labels
+    start = targets.public_weights(np.zeros((len(targets.classes), width)) if descriptions is None else descriptions)
+    if isinstance(statistic, ClassSums):
+        weights, is_regression = (
+            statistic.solve(total.double().numpy(), start, noise),
+            targets.kind.target == "multi-label",
+        )
+        record.remarks.append("users send only class sums")
+    else:
+        is_regression = (
+            not targets.kind.has_plain_labels
+        )  # its outputs are probabilities, which those of `start` are not
+        weights = statistic.solve(total.double().numpy(), options.penalty, noise, 0 if is_regression else start)
     if not is_regression:
         weights = weights * targets.regression_scale
     head = public.learner(width, is_regression)

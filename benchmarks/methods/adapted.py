@@ -1,12 +1,14 @@
-"""Methods that pair any shared model that gives label scores with a way to personalise it. `adapted` is one."""
+"""Methods that pair any shared model that gives label scores with a way to personalise it: `adapted` and `residual`."""
 
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from baselines_icl.options import AdaptedOptions, WrapperOptions
+from baselines_fl.methods.checks import check_class_weights
+from baselines_icl.options import AdaptedOptions, ResidualOptions, WrapperOptions
 from benchmarks.declarations import Assignment, Method, Needs, Part
+from benchmarks.methods.trained import class_weights
 from leaf_data.kinds import CLASSIFICATION, Kind
 from silo_core.outcome import Outcome
 from silo_core.privacy import Privacy
@@ -45,10 +47,24 @@ def _with_prior(history: Any, options: AdaptedOptions) -> Callable[[Any], Any]:
     return with_prior(history, options)
 
 
-def _describe(options: AdaptedOptions) -> str:
+def _with_residual(history: Any, options: ResidualOptions) -> Callable[[Any], Any]:
+    from baselines_icl.residual import with_residual
+
+    return with_residual(history, options)
+
+
+def _describe(options: WrapperOptions) -> str:
     inner = "prompting a language model" if "shots" in options.method_options else options.wraps
     return f"{inner}, adjusted to the user's own labels"
 
 
 _SUMMARY = "Another method's label scores, adjusted with the user's own labels"
 ADAPTED = replace(personalising("adapted", _SUMMARY, _with_prior, AdaptedOptions), describe=_describe)
+RESIDUAL = replace(
+    personalising(
+        "residual", "Another method, corrected by each user's own regression", _with_residual, ResidualOptions
+    ),
+    describe=_describe,
+    check=lambda options, kind: check_class_weights(options.class_weights, kind),
+    data_defaults=class_weights,
+)

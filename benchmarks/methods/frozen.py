@@ -56,10 +56,10 @@ def _prototypes(given: Assignment) -> Outcome:
 
 
 def _local_ridge(given: Assignment) -> Outcome:
-    from baselines_icl import personal, similarity
+    from baselines_icl import residual, similarity
 
     return similarity.predict_personally(
-        given.access, given.template, given.encoder(), personal.with_ridge, given.options, given.context
+        given.access, given.template, given.encoder(), residual.with_ridge, given.options, given.context
     )
 
 

@@ -24,6 +24,7 @@ from baselines_fl.config.options import (
 )
 from baselines_fl.methods import checks
 from baselines_fl.model_families import PROMPTED_KINDS, family_of, is_pretrained, public_model
+from baselines_icl.options import ResidualOptions
 from benchmarks.declarations import Assignment, DataSummary, Listed, Method, Needs
 from benchmarks.kind_defaults import SMOL_LM
 from leaf_data.kinds import CLASSIFICATION, Kind
@@ -37,9 +38,11 @@ from silo_core.runtime.progress import untimed
 if TYPE_CHECKING:
     from baselines_fl.models.public_model import PublicModel
     from baselines_fl.trained_model import TrainedModel, Watch
+    from leaf_data.access import Access
 
 MODEL_OPTIONS = {*ModelOptions.model_fields, "max_examples", "class_weights"}
 """What training in one place takes over. It has an optimiser and a length of its own."""
+_FOR_THE_RESIDUAL = ("max_examples", "class_weights")
 
 
 def as_listed(listed: Listed, given: Mapping[str, Any], usual: Sequence[str], *, frozen: bool) -> dict[str, Any]:
@@ -133,10 +136,28 @@ def _fit_ridge(given: Assignment, watch: Watch) -> TrainedModel:
     with untimed():
         from baselines_fl.methods import ridge
         from baselines_fl.sites import Sites
+        from baselines_icl.similarity import embed_classes
 
     public = _public(given, given.options.of_the_head())
+    descriptions = None
+    if given.options.epsilon is not None and public.encoder and public.encoder.reads_descriptions:
+        descriptions = embed_classes(given.access.classes, given.template, public.encoder, ensemble=False)
     with Sites(given.access, given.options.of_the_sum(), given.context, public) as sites:
-        return ridge.fit(sites, given.options, public)
+        return ridge.fit(sites, given.options, public, descriptions)
+
+
+def _predict_by_ridge(given: Assignment) -> Outcome:
+    """Predict with the shared head, which each user corrects first if the option `personalise` says so."""
+    from baselines_icl.personal import adapt
+    from baselines_icl.residual import with_residual
+
+    def shared(access: Access | None) -> Outcome:
+        return given.model.predict(access or given.access, given.context)
+
+    if not given.options.personalise:
+        return shared(None)
+    options = ResidualOptions(wraps="the head", **given.options.model_dump(include=set(_FOR_THE_RESIDUAL)))
+    return adapt(given.access, shared, with_residual, options, given.model.public.encoder, given.context)
 
 
 def _fit_central(given: Assignment, watch: Watch) -> TrainedModel:
@@ -194,8 +215,18 @@ def _federated_needs(options: FedAvgOptions, kind: Kind) -> Needs:
 
 def _ridge_needs(options: RidgeOptions, kind: Kind) -> Needs:
     return Needs(
-        models=[options.model], paths=["model"], private=options.epsilon is not None, privacy=Privacy.FEDERATED
+        models=[options.model],
+        paths=["model"],
+        private=options.epsilon is not None,
+        privacy=Privacy.FEDERATED,
+        saved_options=("personalise", *_FOR_THE_RESIDUAL) if options.personalise else (),
     )
+
+
+def _ridge_defaults(options: RidgeOptions, data: DataSummary) -> dict[str, Any]:
+    """Return the defaults that depend on the data. One user cannot hide in a sum, so there it is not secure."""
+    alone = {"secure": False} if len(data.federation.population) < 2 else {}
+    return _with_secure_cohort(class_weights, options, data) | alone
 
 
 def _with_secure_cohort(usual: Callable[..., dict[str, Any]], options: Any, data: DataSummary) -> dict[str, Any]:
@@ -237,14 +268,14 @@ FED_RIDGE = Method(
     "fed-ridge",
     "Ridge regression on a frozen encoder, by federated learning in one round",
     CLASSIFICATION,
-    _predict,
+    _predict_by_ridge,
     RidgeOptions,
     fit=_fit_ridge,
     needs=_ridge_needs,
-    describe=lambda options: "a small model that users fit together",
+    describe=lambda options: "a small model that users fit together" + ", then each alone" * options.personalise,
     check=checks.check_ridge,
     check_data=checks.check_ridge_data,
-    data_defaults=partial(_with_secure_cohort, class_weights),
+    data_defaults=_ridge_defaults,
 )
 LOCAL_ONLY = Method(
     "local-only",

@@ -33,7 +33,6 @@ from prompts.template import Template
 from reports.store.run import MODELS, UNRELEASED
 from silo_core.context import Context
 from silo_core.errors import InputError, MethodError
-from silo_core.options import Options
 from silo_core.plugins import imported, is_import_path, require_trust
 from silo_core.privacy import Privacy
 from silo_core.runtime.progress import notice
@@ -100,7 +99,10 @@ def _has_sums(fitted: Fitted) -> bool:
 
 def uses_history(fitted: Fitted) -> bool:
     """Return whether a user's labelled examples may change its predictions."""
-    return any(bool(one.model.personal) if one.model else one.planned.needs.history for one in used(fitted))
+    return any(
+        one.model.personal or one.planned.needs.saved_options if one.model else one.planned.needs.history
+        for one in used(fitted)
+    )
 
 
 def save(fitted: Fitted, folder: Path, task: dict[str, Any], orders: Orders) -> None:
@@ -122,6 +124,7 @@ def _save(fitted: Fitted, folder: Path, task: dict[str, Any], with_personal: boo
         stored.epsilon, stored.delta = ledger.spent
     if fitted.model:
         fitted.model.save(folder, with_personal)
+        stored.options = method.options.model_dump(mode="json", include=set(method.needs.saved_options))
         stored.label_prior = fitted.model.label_prior if is_part else None
     else:
         stored.template, stored.options = method.template, method.options.model_dump(mode="json")
@@ -186,11 +189,12 @@ def _planned(
     method = imported(stored.method) if is_import_path(stored.method) else catalog.methods().get(stored.method)
     if not isinstance(method, Method) or stored.trained != bool(method.fit):
         raise InputError(f"{folder} is of the method {stored.method}, which this Silobench lacks. Upgrade it.")
-    if stored.trained:  # `model.json` has all that it needs
-        return PlannedMethod(
-            str(folder), stored.method, method, Options(), Needs(), Template(), {"folder": str(folder)}, {}
-        )
     options = method.options.parse(stored.options, str(folder))
+    if stored.trained:  # `model.json` has all else that it needs
+        needs = Needs(saved_options=list(stored.options))
+        return PlannedMethod(
+            str(folder), stored.method, method, options, needs, Template(), {"folder": str(folder)}, {}
+        )
     needs = method.needs(options, stored.kind)
     require_trust(needs.code, trust_code, f"Loading {folder}")
     if needs.remote_hosts:

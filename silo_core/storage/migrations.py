@@ -94,6 +94,8 @@ def _options(method: str, options: Content) -> None:
         return
     if options.get("guard_rewriter", "none") != "none":  # it named a language model
         options["guard_rewriter"] = "adapter"
+    if method == "fed-ridge" and options.get("epsilon") and "statistic" not in options:
+        options |= {"statistic": "full", "personalise": False, "secure": options.get("secure", False)}
     if method == "adapted":
         options.setdefault("wraps", options.get("method"))
         inner = options.get("method_options", {})

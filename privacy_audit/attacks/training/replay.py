@@ -25,10 +25,6 @@ class Replay:
         self.public, self._seed = model.public(replace(context, name=f"{model.name}: training again")), context.seed
         self.ridge = model.options if isinstance(model.options, RidgeOptions) else None
         """Its options, if it is ridge regression and has no rounds."""
-        self.statistic = None
-        if self.ridge:
-            classes, width = model.learner.weights()["linear.weight"].shape
-            self.statistic = ridge.Statistic(width, classes, self.ridge.class_weights == "balanced")
         options = model.of_its_sites
         assert options
         rate = model.result.details.get("tuned_learning_rate", options.learning_rate)
@@ -36,6 +32,8 @@ class Replay:
         access = access.with_ledger(Ledger())
         access.repeats_selection = "class_selection_noise" in model.result.details
         self.sites = Sites(access, self.options, self.public.context, self.public)
+        width = model.learner.weights()["linear.weight"].shape[1] if self.ridge else 0
+        self.statistic = ridge.statistic_for(self.sites, self.ridge, width) if self.ridge else None
         self.sizes = round_sizes(self.sites.federation, self.options)
         """How many examples each user trains on in a round."""
 

@@ -4,7 +4,7 @@ import numpy as np
 from sklearn.covariance import ledoit_wolf
 from torch import Tensor
 
-from baselines_fl.methods.ridge import Statistic
+from baselines_fl.methods.ridge import ClassSums, Statistic
 from baselines_fl.models.networks.head import SCALE, Head
 from foundation_models.encoders.encoder import unit
 from leaf_data.examples import Examples
@@ -91,7 +91,7 @@ class HeadRetrieval(_Retrieval):
 class RidgeRetrieval(_Retrieval):
     """For ridge regression. The user's sum of z zᵀ has no extent in any direction but those of their embeddings."""
 
-    def __init__(self, statistic: Statistic, vectors: np.ndarray, wrong: Examples, right: Examples) -> None:
+    def __init__(self, statistic: Statistic | ClassSums, vectors: np.ndarray, wrong: Examples, right: Examples) -> None:
         super().__init__(vectors.astype(np.float64), wrong, right)
         self._statistic = statistic
 

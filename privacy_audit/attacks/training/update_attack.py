@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from baselines_fl.methods.ridge import Statistic
+from baselines_fl.methods.ridge import ClassSums, Statistic
 from baselines_fl.models.learner import Classifier
 from leaf_data.examples import Examples
 from leaf_data.targets import Targets
@@ -74,7 +74,7 @@ class RisenClass(_LabelAttack):
 class LargestColumn(_LabelAttack):
     """For ridge regression. A class's column of z yᵀ is the sum of the user's embeddings of that class."""
 
-    def __init__(self, targets: Targets, statistic: Statistic) -> None:
+    def __init__(self, targets: Targets, statistic: Statistic | ClassSums) -> None:
         super().__init__(targets)
         self._statistic = statistic
 

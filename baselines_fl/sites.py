@@ -191,6 +191,8 @@ class Sites(ExitStack):
     def _account(self, usage: UsageCounts, rounds: int, update_size: int) -> None:
         """Enter the DP mechanism in the ledger, and with a secret seed hide in `usage` who was drawn."""
         cohorts, options = self.roles.cohorts, self._options
+        is_whole_sum = isinstance(options, SumOptions) and cohorts.size == len(self.federation.population)
+        self._access.ledger.is_random |= bool(self.budget) or not is_whole_sum
         if self.budget:
             self._access.ledger.account(self.budget.release(rounds))
             random = cohorts.generators("class selection", 0)
@@ -256,6 +258,6 @@ class Sites(ExitStack):
         if model.personal and self._options.client:
             model.keeps_alive = owner = ExitStack()
             model.states = owner.enter_context(scratch())
-            for user, name in zip(self.roles.scored.tolist(), names(self.roles.scored), strict=True):
+            for user, name in zip(self._access.may_be_scored.tolist(), names(self._access.may_be_scored), strict=True):
                 if state := result.states.get(user):
                     saved.write_tensors(state, model.states / user_key(name))

@@ -139,6 +139,10 @@ class TrainedModel:
             model.peers = dict(sorted(saved.read_tensors(folder / PERSONAL / _PEERS).items()))
         return model
 
+    def reading(self, inputs: Examples) -> dict[str, int]:
+        """Return how many of these inputs, which it has predicted for, it cuts or cannot read."""
+        return _on_reading(self.public, self.learner, inputs)[0]
+
     @property
     def _details(self) -> dict[str, Any]:
         return self.training.details if self.training else {}

@@ -8,8 +8,7 @@ from typing import Any
 from benchmarks.config.run_options import OF_THE_DECISION
 from benchmarks.config.settings import Settings, resolve
 from benchmarks.results.run import Run
-from benchmarks.runner import second_look
-from benchmarks.runner.execution import execute
+from benchmarks.runner import settling
 from benchmarks.runner.plan import Plan, plan
 from leaf_data.readers.own_data import in_memory
 from reports.analysis.comparison import Comparison
@@ -58,10 +57,11 @@ def run(
         more: dict[str, Any] = {"methods": methods, "options": options, "config": config, "offline": offline}
         resolved = [resolve(source, given=own, **more) for own in with_each_seed(settings, seeds)]
         if seeds is None:
-            return Run(execute(plan(resolved[0], out, **network), use_cache=not no_cache).folder, data=data)
+            (done,) = settling.run_all([plan(resolved[0], out, **network)], use_cache=not no_cache)
+            return Run(done.runs[0].folder, data=data)
         out = out or f"{plan(resolved[0], None, **network).folder}-seeds"
-        done = [execute(one, use_cache=not no_cache) for one in plans_of_seeds(resolved, out, **network)]
-        write_joint_report(done)
+        each = settling.run_all(plans_of_seeds(resolved, out, **network), use_cache=not no_cache)
+        write_joint_report([seed.runs[0] for seed in each])
         return Run(out, data=data)
 
 
@@ -74,10 +74,10 @@ def decide(
     allow_remote: bool = False,
     **settings: Any,
 ) -> Run:
-    """Settle a run's decision on test examples that it has not used, and return the run. See its `decision`.
+    """Go on scoring a run's best methods if its verdict is open, and return the run. See its `decision`.
 
-    `run` is a `Run`, a run folder, or the folder of its seeds. Nothing is fitted again. The keywords are the flags of
-    the command: also `margin`, `population`, `repeats`, `device`, and `data` if the run's data has moved.
+    `run` is a `Run`, a run folder, or the folder of its seeds. The keywords are the flags of
+    the command: also `margin`, `population`, `repeats`, `refits`, `device`, and `data` if the run's data has moved.
     """
     known = [*sorted(OF_THE_DECISION), "device", "data"]
     for name in sorted(settings.keys() - set(known)):
@@ -88,10 +88,10 @@ def decide(
         place = data if isinstance(data, str | os.PathLike | None) else in_memory.stored(data)
         given = {
             name: value
-            for name, value in (settings | {"second_look": examples, "data": place}).items()
+            for name, value in (settings | {"examples": examples, "data": place}).items()
             if value is not None
         }
-        second_look.decide_runs([folder], given, second_look.Permissions(offline, allow_remote, not no_cache))
+        settling.decide([folder], given, offline=offline, allow_remote=allow_remote, use_cache=not no_cache)
     return Run(folder, data=data)
 
 

@@ -11,9 +11,8 @@ from flwr.serverapp import Grid, ServerApp
 from baselines_fl.client.client_app import app as client
 from baselines_fl.engines.choice import FLOWER_GRID
 from benchmarks.config.settings import resolve
-from benchmarks.runner.execution import execute
 from benchmarks.runner.plan import plan
-from reports.analysis.comparison import Comparison
+from benchmarks.runner.settling import run_all
 from reports.render import plain
 from silo_core.errors import InputError, MethodError
 from silo_core.runtime import ray_session
@@ -38,7 +37,8 @@ def _main(grid: Grid, context: Context) -> None:
     settings = resolve(None, config=config)
     FLOWER_GRID.set(grid)
     planned = plan(settings, out, offline=False, allow_remote=False)
-    run = execute(replace(planned, engine="flower", ray_address=None), use_cache=True)
-    print(f"{plain.text(Comparison([run]))}\n\nReport: {run.folder / 'report.html'}")
+    (comparison,) = run_all([replace(planned, engine="flower", ray_address=None)], use_cache=True)
+    run = comparison.runs[0]
+    print(f"{plain.text(comparison)}\n\nReport: {run.folder / 'report.html'}")
     if run.failures:
         raise MethodError(f"{' and '.join(run.failures)} failed")

@@ -33,6 +33,8 @@ class Access:
         self.repeats_selection = False
         """Whether seeded DP selects classes too, as when an audit repeats a training that had a secret seed."""
         self.scored = scored
+        self.may_be_scored = scored
+        """Those users, and all whom a later look may add. What training leaves on their devices is kept."""
         self.kind = federation.kind
         self.classes = federation.classes
         self.targets = federation.targets

@@ -17,6 +17,7 @@ from leaf_data.readers.corpus import CorpusWriter
 from leaf_data.readers.formats.files import EXPORT_FACTS, data_files, side_of
 from leaf_data.readers.formats.json_text import document
 from silo_core.errors import InputError, first_line
+from silo_core.storage import migrations
 
 FORMAT = 1
 _USERS_IN_A_FILE = 10_000
@@ -47,7 +48,7 @@ def write(federation: Federation, sample: Sample, options: DataOptions, more: di
         "kind": federation.kind,
         "classes": federation.classes,
         "fingerprint": federation.fingerprint,
-        "options": options.model_dump(include={"split_seed", "holdout_users"} | SCORING),
+        "options": options.model_dump(include={"split_seed", "holdout_users", "sampling"} | SCORING),
         **more,
         "has_made_users": federation.has_made_users,
         "held_out_users": federation.names(np.flatnonzero(federation.held_out)),
@@ -87,7 +88,9 @@ def read(path: Path, writer: CorpusWriter) -> None:
             if facts["format"] > FORMAT:
                 raise InputError(f"{path} is an export of format {facts['format']}. Upgrade Silobench to read it.")
             writer.kind = Kind(facts["kind"])
-            writer.facts |= {name: facts[name] for name in ("synthetic", "template")} | {"defaults": facts["options"]}
+            writer.facts |= {name: facts[name] for name in ("synthetic", "template")} | {
+                "defaults": migrations.data_options(facts["options"])
+            }
             writer.facts["has_made_users"] = bool(facts.get("has_made_users"))
             for file in (file for file in files if file.parts[0] in {"train", "test"} and file.suffix == ".json"):
                 for user, lists in document(file)["user_data"].items():

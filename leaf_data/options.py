@@ -13,7 +13,7 @@ DEMO = "demo"
 READING = {"kind", "user_column", "text_column", "label_column", "context_column", "split_column", "time_column"}
 READING |= {"attributes", "encoding", "group_column", "id_column"}
 # The options that choose which users and examples are scored. They do not change the split.
-SCORING = {"users", "min_test_examples", "max_test_examples", "test_budget", "slow_test_budget", "second_look"}
+SCORING = {"users", "min_test_examples", "max_test_examples", "test_budget", "slow_test_budget", "looks"}
 _Count = PositiveInt | Literal["all"]
 
 
@@ -66,7 +66,9 @@ class DataOptions(Options):
     train_examples: PositiveInt | None = Field(
         None, description="Keep this many of each user's training examples, and drop the users who have fewer."
     )
-    users: _Count = Field("all", description="Number of users to score, or 'all'. Training is not limited to them.")
+    users: _Count = Field(
+        "all", description="Number of users to score in the first look, or 'all'. Training is not limited to them."
+    )
     min_test_examples: PositiveInt = Field(1, description="Score only users with at least this many test examples.")
     max_test_examples: _Count = Field("all", description="Score at most this many test examples per user, or 'all'.")
     test_budget: _Count | None = Field(
@@ -78,10 +80,17 @@ class DataOptions(Options):
         None,
         description="A lower --test-budget for slow methods: those with a served model, or a model of over 150 MB.",
     )
-    second_look: _Count | None = Field(
-        None,
-        description="Score instead about this many of the test examples that the other options leave out, as "
-        "`decide` does.",
+    looks: int = Field(
+        1,
+        ge=1,
+        le=8,
+        description="How often a run may score the best methods, each time on twice as many users and examples, until "
+        "the verdict is settled. Default: 4 in the preset quick, unless you limit the users or examples.",
+    )
+    sampling: Literal["all-users", "leaf"] = Field(
+        "all-users",
+        description="all-users: the scored users stand for all, those with one example too. leaf: as in LEAF, a user's "
+        "only example is for training, and the scored users are a plain sample of the others.",
     )
     partition: str = Field(
         "none",

@@ -79,6 +79,8 @@ class Ledger:
         """What each user received for those sums: the keys of secure aggregation."""
         self.sent_single_updates = False
         """Whether any federated use was without secure aggregation."""
+        self.is_random = False
+        """Whether what it learnt from other users depends on the seed: on who was drawn, on noise or on training."""
         self.public_classes: set[str] | None = None
         """The classes that a model may name under DP, once a noisy count of users has chosen them."""
 
@@ -103,6 +105,7 @@ class Ledger:
         self.participant_upload_bytes += part.participant_upload_bytes
         self.download_bytes += part.download_bytes
         self.sent_single_updates |= part.sent_single_updates
+        self.is_random |= part.is_random
         if part.public_classes is not None:
             self.public_classes = part.public_classes | (self.public_classes or set())
 

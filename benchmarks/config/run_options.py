@@ -7,7 +7,7 @@ from pydantic import Field, field_validator
 
 from silo_core.options import Options
 
-OF_THE_DECISION = {"margin", "population", "repeats"}
+OF_THE_DECISION = {"margin", "population", "repeats", "refits"}
 """The options that change no method's result. A run folder keeps them until others are given."""
 
 
@@ -47,6 +47,13 @@ class RunOptions(Options):
         "suspect",
         description="suspect: if many test inputs are training inputs too, only the others decide. legitimate: "
         "inputs will repeat so in real use, and all decide.",
+    )
+    refits: int = Field(
+        2,
+        ge=0,
+        le=20,
+        description="With how many further seeds a finalist is fitted, if the randomness of its training leaves the "
+        "verdict open.",
     )
     sweep: list[str] | None = Field(
         None,

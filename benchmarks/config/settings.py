@@ -24,6 +24,7 @@ from silo_core.plugins import imported, is_import_path
 
 _NAME = re.compile(r"[A-Za-z0-9][\w-]{0,59}", re.ASCII)
 _DEEPEST_PART = 10
+_LOOKS = 4
 _TEST_LIMITS = {"max_test_examples", "test_budget", "slow_test_budget"}
 
 
@@ -106,6 +107,9 @@ class Settings:
         # Whoever says how many test examples are scored replaces the preset's limits, and does not add to them.
         if given.keys() & {"max_test_examples", "test_budget"}:
             defaults = {name: value for name, value in defaults.items() if name not in _TEST_LIMITS}
+        # They also expect that many, and no more.
+        if self.run.preset == "quick" and not given.keys() & {"users", *_TEST_LIMITS}:
+            defaults.setdefault("looks", _LOOKS)
         return DataOptions.parse(defaults | given, "the data")
 
     def options(self, variant: Variant, from_data: Mapping[str, Any] | None = None, demo: bool = False) -> Options:

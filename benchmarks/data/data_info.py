@@ -22,9 +22,9 @@ from silo_core.storage.files import PARTIAL, private_folder
 def describe(data: TaskData) -> dict[str, Any]:
     """Return the statistics as a dictionary for JSON. They cover all users, not only those that a run scores."""
     federation = data.federation
-    facts = data.facts(Sample(federation, np.flatnonzero(federation.test_sizes))).model_dump(
+    facts = data.facts([Sample(federation, np.flatnonzero(federation.test_sizes))]).model_dump(
         exclude={"scored_fingerprint", "wording_fingerprint", "eligible_users", "eligibility", "entropy_of"}
-        | {"available_examples", "unused_users", "unused_examples", "exhausted_users"}
+        | {"unused_examples", "narrowed", "is_generated"}
     )
     sizes = federation.train_sizes + federation.test_sizes
     facts |= {

@@ -1,12 +1,15 @@
 """Find a task's data, read it, split it into users with training and test examples, and choose its metric."""
 
 import json
+import math
 import pkgutil
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from benchmarks.config.settings import Settings, resolve
 from benchmarks.data import own_texts
@@ -16,13 +19,13 @@ from leaf_data.datasets.sources import Source, existing, locate
 from leaf_data.federation import measures
 from leaf_data.federation.federation import Federation
 from leaf_data.federation.measures import is_very_skewed, training_labels
-from leaf_data.federation.sample import Sample, left_out, scored_sample
+from leaf_data.federation.sample import Sample, Sampler
 from leaf_data.federation.splits import has_group_on_both_sides
 from leaf_data.loading import load_corpus, load_federation, load_own_corpus
 from leaf_data.options import DEMO, DataOptions
 from leaf_data.readers.corpus import Corpus, describe_dropped
 from prompts.template import Template
-from reports.store.results import DataFacts
+from reports.store.results import DataFacts, Look
 from reports.store.run import SETTINGS, StoredRun, results_of
 from silo_core.errors import InputError, first_line, listed
 from silo_core.runtime.progress import notice
@@ -30,6 +33,8 @@ from silo_core.storage.cache import cached_folder, digest
 from silo_core.storage.files import write_text
 
 _ROWS = "rows.jsonl"
+SMALL_DATA = 20_000
+"""Data with up to so many examples can be cross-validated."""
 
 
 @dataclass(frozen=True)
@@ -51,64 +56,110 @@ class TaskData:
     """The text encodings in which the files were read."""
     path: Path | None
     """The file or folder that was read. None for demo data."""
-    declared_classes: list[str] | None = None
+    declared_classes: list[str] | None
     """If the class list was read from users' rows, those of its classes that --classes names. Else None."""
+    is_generated: bool
+    """Whether the task has only synthetic data, so that this stands in for no other."""
+    fold: Callable[[int], Federation]
+    """Gives the federation of a fold of cross-validation."""
 
     @cached_property
     def language(self) -> str | None:
         """The language of the training texts, as a code such as "de". None for English and for images."""
         return own_texts.language_of(self.federation)
 
-    def sample(self) -> Sample:
-        """Return the users and test examples that are scored."""
-        return scored_sample(self.federation, self.options)
+    @cached_property
+    def sampler(self) -> Sampler:
+        """Draws the users and test examples that are scored."""
+        return Sampler(self.federation, self.options)
 
-    def facts(self, sample: Sample) -> DataFacts:
-        """Return what `results.json` stores about the data, when this sample of it is scored."""
-        view, scored, notes, seen, similar = sample.federation, sample.users, list(self.notes), None, 0
+    def sample(self) -> Sample:
+        """Return the users and test examples of the first look."""
+        return self.sampler.sample()
+
+    @property
+    def folds(self) -> int:
+        """The number of folds in which the data can be cross-validated, or 1 if it is large or its split is no draw."""
+        options, table = self.options, self.federation.examples.table
+        is_narrowed = (
+            options.holdout_users or options.validation or options.train_examples or options.min_test_examples > 1
+        )
+        if is_narrowed or not options.test_fraction or "time" in table.column_names or len(table) > SMALL_DATA:
+            return 1
+        return math.ceil(1 / options.test_fraction - 1e-9)
+
+    def samples(self, look: Look) -> list[Sample]:
+        """Return what a look scores: one sample, or one for each fold that has examples on both sides."""
+        if look.folds == 1:
+            return [self.sampler.sample(look.scale)]
+        federations = [self.federation, *map(self.fold, range(1, look.folds))]
+        samples = [Sample(federation, np.flatnonzero(federation.test_sizes)) for federation in federations]
+        return [sample for sample in samples if sample.examples and len(sample.federation.population)]
+
+    def facts(self, samples: Sequence[Sample]) -> DataFacts:
+        """Return what `results.json` stores about the data, when these samples of it are scored."""
+        view, notes, seen, similar = samples[0].federation, list(self.notes), None, 0
+        scored, examples = (
+            np.unique(np.concatenate([one.users for one in samples])),
+            sum(one.examples for one in samples),
+        )
         if view.dropped:
             notes.append(f"Rows dropped: {describe_dropped(view.dropped)}.")
         if not self.demo:
-            warnings, seen, similar = measures.notes(view, scored)
+            warnings, seen, similar = measures.notes([(sample.federation, sample.users) for sample in samples])
             notes += warnings
-        unused = Sample(view, scored[:0])
-        if self.options.second_look:
-            notes.append("This is a second look, on test examples that the run itself left out.")
-        else:
-            unused = left_out(self.federation, self.options, sample)
-            if sample.examples < self.federation.test_sizes[scored].sum():
-                notes.append(f"Each user is scored on at most {view.test_sizes[scored].max()} of their test examples.")
+        if examples < self.federation.test_sizes[scored].sum():
+            notes.append(f"Each user is scored on at most {view.test_sizes[scored].max()} of their test examples.")
+        if samples[0].weights is not None:
+            notes.append(
+                "Users were drawn in strata by their number of examples, and scores are weighted to all users."
+            )
+        available = self.sampler.examples if self.folds == 1 else len(self.federation.examples)
+        represented = max(self.sampler.represented, len(scored))
         return DataFacts(
             source=self.name,
             demo=self.demo,
+            is_generated=self.is_generated,
             fingerprint=view.fingerprint,
             users=len(view),
             train_examples=int(view.train_sizes.sum()),
             scored_users=len(scored),
-            test_examples=sample.examples,
-            scored_fingerprint=digest(view.test(scored).column("row"))[:16],
+            test_examples=examples,
+            scored_fingerprint=digest(view.test(samples[0].users).column("row"))[:16],
             wording_fingerprint=digest(self.template.model_dump())[:16] if self.options.classes else None,
             dropped=view.dropped,
             notes=notes,
-            eligible_users=len(view.eligible_users(self.options)),
+            eligible_users=represented,
             eligibility=self._eligibility(),
+            narrowed=self._narrowed(represented),
             entropy_of="training",
             columns=self.columns,
             seen_test_examples=seen,
             similar_test_examples=similar,
-            available_examples=int(self.federation.test_sizes[scored].sum()),
             all_test_examples=int(self.federation.test_sizes.sum()),
             made_users=view.has_made_users,
-            unused_users=len(unused.users),
-            unused_examples=unused.examples,
-            exhausted_users=sample.exhausted_users,
+            unused_examples=available - examples if len(samples) == 1 else 0,
         )
+
+    def _narrowed(self, represented: int) -> str:
+        """Return for which users the scores stand, as words that complete "users ...", or "" if they stand for all."""
+        options, dropped = self.options, self.federation.dropped
+        conditions = [self._eligibility()] if represented < len(self.federation) else []
+        if "of users below --min-examples" in dropped:
+            conditions.append(f"have {options.min_examples:,} or more examples")
+        if "of users below --train-examples" in dropped:
+            conditions.append(f"have {options.train_examples:,} or more training examples")
+        return f"who {' and '.join(conditions)}" if conditions else ""
 
     def _eligibility(self) -> str:
         """Return which users may be scored, as words that complete "users who ..."."""
         least = self.options.min_test_examples
         enough = "have a test example" if least == 1 else f"have {least:,} or more test examples"
-        return f"are held out and {enough}" if self.federation.held_out.any() else enough
+        if not self.federation.held_out.any():
+            return enough
+        return "take no part in training" + (
+            "" if self.sampler.represented == self.federation.held_out.sum() else f" and {enough}"
+        )
 
 
 def find(settings: Settings, *, offline: bool, demo_allowed: bool, announce_demo: bool = True) -> Path | None:
@@ -164,7 +215,8 @@ def load(settings: Settings, *, offline: bool, demo_allowed: bool = True) -> Tas
             f"Name it with --user-column, or make users with {partitions}."
         )
     template = template_of(settings, corpus, options)
-    federation = load_federation(corpus, list(template.classes), options)
+    fold = partial(load_federation, corpus, list(template.classes), options)
+    federation = fold(0)
     doubts = corpus.doubts + federation.doubts
     if doubts and settings.fingerprint != federation.fingerprint:
         raise InputError(doubts[0])
@@ -176,8 +228,20 @@ def load(settings: Settings, *, offline: bool, demo_allowed: bool = True) -> Tas
     name = path.name if path else "synthetic demo"
     columns = {role: own for role, own in corpus.read_columns.items() if role != "time" or options.test_fraction}
     declared = declared_classes(settings, corpus, options, federation.classes)
+    is_generated = path is None and _source(task).home is None
     return TaskData(
-        name, corpus.synthetic, notes, options, federation, template, columns, corpus.encodings, path, declared
+        name,
+        corpus.synthetic,
+        notes,
+        options,
+        federation,
+        template,
+        columns,
+        corpus.encodings,
+        path,
+        declared,
+        is_generated,
+        fold,
     )
 
 

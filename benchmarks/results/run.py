@@ -4,6 +4,7 @@ A run folder holds no text. To put rows beside the predictions, the run's data i
 """
 
 import os
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -13,24 +14,25 @@ import pandas as pd
 from benchmarks.data import task_data
 from leaf_data.readers.own_data import in_memory, whole_tables
 from leaf_data.readers.own_data.whole_tables import SourceRow
-from reports.analysis.comparison import Comparison, groups
-from reports.analysis.verdict import verdict_of
+from reports.analysis.comparison import Comparison, examples_of, groups
+from reports.analysis.verdict import decision_of
 from reports.render import plain
 from reports.store import run as stored
+from reports.store.results import MethodResult
 from reports.store.run import StoredRun
 from silo_core.errors import InputError, unknown
 
 
 class RunData:
-    """The data of a run. `data` is where it is now if it has moved: a path, or what `run` was given in memory."""
+    """The scored examples of runs on one data set. If that has moved, `data` is its path, or the data in memory."""
 
-    def __init__(self, run: StoredRun, data: Any = None) -> None:
+    def __init__(self, runs: Sequence[StoredRun], data: Any = None) -> None:
         self._frame = data if isinstance(data, pd.DataFrame) else None
         if not isinstance(data, str | os.PathLike | None):
             data = in_memory.stored(data)
-        _, self._data = task_data.of_run(run, {"data": data}, offline=True)
-        sample = self._data.sample()
-        self._tests = sample.federation.test(sample.users)
+        _, self._data = task_data.of_run(runs[0], {"data": data}, offline=True)
+        examples, scored = self._data.federation.examples, set(examples_of(runs)["example"])
+        self._tests = examples.take([row for row, example in enumerate(examples.ids) if example in scored])
 
     def texts(self) -> pd.DataFrame:
         """Return the columns `text` and `id` for each scored example. An image's text is its cell, or a placeholder."""
@@ -100,6 +102,7 @@ class Run(stored.StoredRun):
             raise InputError(f"The runs in {folder} were scored on different examples. Open one of them.")
         super().__init__(self._runs[0].folder)
         self._has_seeds, self.folder = self.folder != folder, folder
+        self._has_means = self._has_seeds or bool(stored.refits_of(self._runs[0]))
         # A shallow copy is enough to keep a data frame as it is now, since pandas copies on write.
         self._data = data.copy(deep=False) if isinstance(data, pd.DataFrame) else data
         if self._has_seeds:
@@ -108,6 +111,9 @@ class Run(stored.StoredRun):
     @cached_property
     def _comparison(self) -> Comparison:
         return Comparison(self._runs)
+
+    def _shown_methods(self) -> list[MethodResult]:
+        return self._comparison.results.methods if self._has_means else self._results.methods
 
     @cached_property
     def seeds(self) -> dict[int, "Run"]:
@@ -131,12 +137,12 @@ class Run(stored.StoredRun):
     @cached_property
     def user_scores(self) -> pd.DataFrame:
         """The metric for each user (rows) and method (columns)."""
-        return self._comparison.user_scores().rename_axis("user") if self._has_seeds else self._runs[0].user_scores
+        return self._comparison.user_scores().rename_axis("user") if self._has_means else self._runs[0].user_scores
 
     @cached_property
     def decision(self) -> dict[str, Any] | None:
         """The decision, as `decide --json` prints it. None if the run lacks a local or a federated method."""
-        decision = verdict_of(self._comparison).decision
+        decision = decision_of(self._comparison)
         return decision.as_json() if decision else None
 
     @property
@@ -177,7 +183,7 @@ class Run(stored.StoredRun):
 
     @cached_property
     def _source_rows(self) -> pd.DataFrame:
-        return RunData(self._runs[0], self._data).rows()
+        return RunData(self._runs, self._data).rows()
 
     def _repr_html_(self) -> str:
         """Return the decision and the table, which Jupyter shows."""

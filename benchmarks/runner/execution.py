@@ -1,4 +1,4 @@
-"""Run a plan's methods one after the other, and store each result as soon as it is there."""
+"""The first look: run a plan's methods one after the other, and store each result as soon as it is there."""
 
 import errno
 import os
@@ -11,7 +11,7 @@ import numpy as np
 
 from benchmarks.config.config_file import method_table, read_config, write_config
 from benchmarks.data import own_texts
-from benchmarks.runner import saving, scoring, sharding
+from benchmarks.runner import scoring, sharding
 from benchmarks.runner.fitted import Fitted
 from benchmarks.runner.plan import Plan
 from benchmarks.runner.planned_method import Folders, PlannedMethod
@@ -27,7 +27,7 @@ from leaf_data.kinds import TEXT_CLASSIFICATION, Kind
 from reports.analysis.comparison import Comparison
 from reports.store import run_folder
 from reports.store.results import Failure, MethodResult
-from reports.store.run import SETTINGS, StoredRun, scored_model
+from reports.store.run import SETTINGS, StoredRun
 from reports.store.run_folder import RunFolder
 from silo_core.context import Context
 from silo_core.errors import InputError, MethodError, first_line
@@ -40,13 +40,11 @@ from silo_core.storage.files import checksum, is_out_of_room
 
 _FEW_EXAMPLES = 12
 """On so few test examples, plots of constant answers add nothing to the tables, and drawing them takes half a run."""
-_ON_PRIVACY = {"delta", "seeded_noise", "secure_aggregation"}
-"""The details that a second look takes over from the first, with its privacy level and ε."""
 
 
 def execute(plan: Plan, *, use_cache: bool) -> StoredRun:
-    """Run the plan's methods, write the run folder with its report, and return the run."""
-    users = scoring.describe_users(plan.sample.federation, plan.sample.users)
+    """Run the plan's methods, write the run folder, and return the run."""
+    users = scoring.describe_users([plan.sample])
     with run_folder.writing(plan.folder, plan.results, users) as folder:
         earlier = {result.name: method_table(result.method, result.options) for result in folder.results.methods}
         config = replace(plan.config, methods=earlier | _failed_tables(folder) | plan.config.methods)
@@ -54,7 +52,7 @@ def execute(plan: Plan, *, use_cache: bool) -> StoredRun:
         models = plan.fetch_models()
         if plan.device == "cpu" and plan.settings.run.preset == "paper":
             notice("On the CPU, the preset paper may take hours. --dry-run gives an estimate.")
-        execution = _Execution(plan, folder, use_cache)
+        execution = Execution(plan, folder, use_cache)
         try:
             for name, method in plan.methods.items():
                 if not isinstance(found := models[name], MethodError):
@@ -65,9 +63,7 @@ def execute(plan: Plan, *, use_cache: bool) -> StoredRun:
                     folder.fail(Failure(name=name, error=str(found), privacy=method.expected_privacy))
         finally:
             free_models()
-        run = folder.finish(list(config.methods))
-        _write_report(run)
-    return run
+        return folder.finish(list(config.methods))
 
 
 def _failed_tables(folder: RunFolder) -> dict[str, dict[str, Any]]:
@@ -77,22 +73,23 @@ def _failed_tables(folder: RunFolder) -> dict[str, dict[str, Any]]:
     return {name: table for name, table in tables.items() if name in failed}
 
 
-def _write_report(run: StoredRun) -> None:
+def write_report(run: StoredRun) -> Comparison:
+    """Write a run's page, and return its comparison."""
     from reports.render.page import write_page_of
 
     comparison = Comparison([run])
     is_constant = all(entry.result.constant_answer for entry in comparison.entries.values())
-    few_plots = is_constant and len(comparison.examples) <= _FEW_EXAMPLES
-    write_page_of(comparison, run.folder, few_plots)
+    write_page_of(comparison, run.folder, few_plots=is_constant and len(comparison.examples) <= _FEW_EXAMPLES)
+    return comparison
 
 
-class _Execution:
+class Execution:
     """Takes the methods of one run through fitting, predicting, scoring and saving."""
 
     def __init__(self, plan: Plan, folder: RunFolder, use_cache: bool) -> None:
         self._plan, self._folder, self._use_cache = plan, folder, use_cache
         self._releasing = Releasing(plan, use_cache)
-        self._wrapped: dict[str, Fitted] = {}
+        self.wrapped: dict[str, Fitted] = {}
         """The finished methods that another one wraps, by their key. The wrapper does not fit them again."""
 
     def run(self, method: PlannedMethod, models: Folders) -> None:
@@ -106,14 +103,11 @@ class _Execution:
             return
         if not models:
             free_models()
-        fitted = Fitted(method, models, self._wrapped)
+        fitted = Fitted(method, models, self.wrapped)
         try:
-            if first_result := plan.first_look.get(name):
-                result, scored, to_save = self._second_look(fitted, sample, signature, first_result)
-            else:
-                result, scored, to_save = self._first_look(fitted, sample, signature)
+            result, scored, to_save = self._first_look(fitted, sample, signature)
         except Exception as error:  # one method's fault must not cost the others' results
-            self._folder.fail(_failure(fitted, error))
+            self._folder.fail(failure_of(fitted, error))
             return
         self._folder.add(result, scored.predictions, scored.user_costs, to_save.savers)
         delete_checkpoints(plan.folder, name)
@@ -122,16 +116,20 @@ class _Execution:
         """Fit the method, predict for the sample, and score that. This is what a run does."""
         plan, method, access = self._plan, fitted.planned, self._plan.access(sample)
         with attempt_at(plan.folder, method.name, signature) as attempt:
-            context = self._context(method.name, attempt.folder)
+            context = self.context(method.name, attempt.folder)
             curve = scoring.Curve(sample, plan.results.scoring, context.checkpoints)
             fitted.fit(access, context, curve.add)
-            outcome = self._predict(fitted, sample, context)
+            outcome = self.predict(fitted, sample, context)
             seconds = round(attempt.seconds, 3)
         outcome = _with_ledger(outcome, fitted.ledger, sample)
-        scored, figures = self._scored(method.name, outcome, sample)
+        scored = scoring.score(
+            method.name, outcome, [sample], plan.results.scoring, bool(plan.results.data.seen_test_examples)
+        )
         to_save, spent = self._releasing.save_plan(fitted), fitted.ledger.spent
         training = fitted.model.training if fitted.model else None
         points, warnings = curve.finish(training, outcome, scored, spent and spent[0])
+        provenance = _provenance(plan, method, fitted.folders)
+        provenance |= {"refit_of": plan.refit_of[method.name]} if plan.refit_of else {}
         result = MethodResult(
             name=method.name,
             method=method.source,
@@ -140,7 +138,7 @@ class _Execution:
             summary=method.method.describe(method.options) if method.method.describe else method.method.summary,
             client_updates=outcome.client_updates,
             epsilon=spent and spent[0],
-            details=outcome.details | scored.details | _provenance(plan, method, fitted.folders) | to_save.details,
+            details=outcome.details | scored.details | provenance | to_save.details,
             curve=points,
             warnings=[*outcome.warnings, *warnings],
             remarks=[*outcome.remarks, *to_save.remarks],
@@ -150,50 +148,27 @@ class _Execution:
             **_on_reading(method, fitted.folders, outcome, access),
             signature=signature,
             seconds=seconds,
-            **figures,
+            cached=outcome.cached,
+            is_random=fitted.ledger.is_random,
+            **scored.figures,
         )
         return result, scored, to_save
 
-    def _second_look(
-        self, fitted: Fitted, sample: Sample, signature: str, first_result: MethodResult
-    ) -> tuple[MethodResult, Scores, SavePlan]:
-        """Load the method that a run saved, predict for another sample, and score that. This is what `decide` does."""
-        plan, name = self._plan, fitted.planned.name
-        saved = scored_model(plan.folder.parent, name)
-        with attempt_at(plan.folder, name, signature) as attempt:
-            context = self._context(name, attempt.folder)
-            saving.restore(fitted, saved, context, offline=plan.offline, trust_code=True)
-            for model in saving.changed_models(fitted, saved):
-                raise MethodError(f"{model} is not the version that the run used. Restore it, or repeat the run")
-            outcome = replace(self._predict(fitted, sample, context), user_costs={})
-            seconds = round(attempt.seconds, 3)
-        scored, figures = self._scored(name, outcome, sample)
-        details = outcome.details | scored.details | _provenance(plan, fitted.planned, fitted.folders)
-        details |= {key: value for key, value in first_result.details.items() if key in _ON_PRIVACY}
-        details["first_look"] = first_result.signature
-        figures |= {"signature": signature, "seconds": seconds, "details": details, "warnings": outcome.warnings}
-        return first_result.model_copy(update=figures | {"curve": []}), scored, SavePlan()
-
-    def _predict(self, fitted: Fitted, sample: Sample, context: Context) -> Outcome:
+    def predict(self, fitted: Fitted, sample: Sample, context: Context) -> Outcome:
         """Return the outcome for the sample. It is kept if another method of this run wraps this one."""
         plan, method = self._plan, fitted.planned
         if plan.ray_address and method.needs.shards:
             outcome = sharding.predict(fitted, sample, context)
         else:
             outcome = fitted.predict(plan.access(sample), context)
+        scoring.check_outcome(outcome, sample)
         if any(part.key == method.key for other in plan.methods.values() for part in other.parts.values()):
-            self._wrapped[method.key] = fitted
+            self.wrapped[method.key] = fitted
             fitted.outcomes[sample.examples] = outcome
         return outcome
 
-    def _scored(self, name: str, outcome: Outcome, sample: Sample) -> tuple[Scores, dict[str, Any]]:
-        """Return the outcome's scores, and the fields of a result that follow from them."""
-        results = self._plan.results
-        scored = scoring.score(name, outcome, sample, results.scoring, bool(results.data.seen_test_examples))
-        fewer = sample.examples if sample.examples < self._plan.sample.examples else None
-        return scored, scored.figures | {"cached": outcome.cached, "test_examples": fewer}
-
-    def _context(self, name: str, checkpoints: Path) -> Context:
+    def context(self, name: str, checkpoints: Path) -> Context:
+        """Return the context in which a method works on the run's engine."""
         plan = self._plan
         return replace(
             plan.context(name, self._use_cache),
@@ -204,7 +179,7 @@ class _Execution:
         )
 
 
-def _failure(fitted: Fitted, error: Exception) -> Failure:
+def failure_of(fitted: Fitted, error: Exception) -> Failure:
     """Announce a method's error, and return the record of it. An error of the disk is raised again."""
     if is_out_of_room(error) or getattr(error, "errno", None) == errno.EIO:
         raise error  # the next method would meet the same disk
@@ -288,14 +263,5 @@ def _signature(plan: Plan, method: PlannedMethod, models: Folders, sample: Sampl
     contents = [checksum(file) for file in files if file.is_file()]
     keeps_prompts = plan.settings.run.keep_prompts and any(part.needs.wording for part in method.with_parts())
     settings = [method.table(), method.template.model_dump(), keeps_prompts, plan.data.options.split_seed]
-    first = plan.first_look.get(method.name)
-    return digest(
-        [
-            settings,
-            _provenance(plan, method, models),
-            sample.examples,
-            first and first.signature,
-            contents,
-            results_version(),
-        ]
-    )
+    refit_of = plan.refit_of.get(method.name)
+    return digest([settings, _provenance(plan, method, models), sample.examples, refit_of, contents, results_version()])

@@ -5,21 +5,24 @@ import platform
 import re
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
+
+import numpy as np
 
 from benchmarks.config.config_file import Config
 from benchmarks.config.run_options import OF_THE_DECISION
 from benchmarks.config.settings import Settings
-from benchmarks.data import task_data
+from benchmarks.data import looks, task_data
 from benchmarks.data.task_data import TaskData, choose_metric
 from benchmarks.runner import planned_method
 from benchmarks.runner.planned_method import NobodyProtected, PlannedMethod, plan_method
 from foundation_models.loading import choose_device
 from foundation_models.weights import weight_bytes
 from leaf_data.access import Access
-from leaf_data.federation.sample import Sample
+from leaf_data.federation.sample import Sample, scaled
 from reports.store import run_folder
-from reports.store.results import DataFacts, MethodResult, Results, Sweep
+from reports.store.results import DataFacts, Look, Results, Sweep
 from silo_core.context import Context
 from silo_core.errors import InputError, MethodError
 from silo_core.plugins import is_import_path
@@ -39,7 +42,7 @@ class Plan:
     settings: Settings
     data: TaskData
     sample: Sample
-    """The users and test examples that are scored."""
+    """The users and test examples of the first look."""
     methods: dict[str, PlannedMethod]
     config: Config
     """What `run.toml` will hold."""
@@ -51,20 +54,30 @@ class Plan:
     engine: str
     ray_address: str | None
     """The address of the Ray cluster to join, if there is one."""
-    first_look: dict[str, MethodResult] = field(default_factory=dict)
-    """In a second look, the result of each method in the run folder above. Its saved model is scored again."""
     releases_seeded_noise: bool = True
     """Whether `models/` gets a model whose noise follows from the seed. In a study, nobody asked for one."""
+    refit_of: dict[str, str] = field(default_factory=dict)
+    """If the run fits another's methods with a further seed, the signature of each there. It releases no model."""
 
     def fetch_models(self) -> dict[str, planned_method.Folders | MethodError]:
         """Return for each method the folders of its pretrained models, or why one cannot be had."""
         needs = {name: method.models for name, method in self.methods.items()}
         return planned_method.gather(needs, self.data.federation.kind, offline=self.offline)
 
+    def samples_for(self, method: PlannedMethod, models: planned_method.Folders, look: Look) -> list[Sample]:
+        """Return what a method is scored on in a look: its samples, or a part of each if the method is slow."""
+        samples = self.data.samples(look)
+        budget = scaled(self.data.options.slow_test_budget, look.scale / len(samples))
+        return [sample.within(budget) for sample in samples] if is_slow(method, models) else samples
+
     def sample_for(self, method: PlannedMethod, models: planned_method.Folders) -> Sample:
-        """Return what a method is scored on: the run's sample, or a part of it if the method is slow."""
-        is_limited = is_slow(method, models) and not self.data.options.second_look
-        return self.sample.within(self.data.options.slow_test_budget) if is_limited else self.sample
+        """Return what a method is scored on in the first look."""
+        return self.sample.within(self.data.options.slow_test_budget) if is_slow(method, models) else self.sample
+
+    @cached_property
+    def widest_sample(self) -> Sample:
+        """The users and test examples that the last planned look would score, apart from cross-validation."""
+        return self.data.sampler.sample(2 ** (self.data.options.looks - 1))
 
     def context(self, name: str, use_cache: bool) -> Context:
         """Return the context in which a method works in this process, without checkpoints."""
@@ -72,7 +85,9 @@ class Plan:
 
     def access(self, sample: Sample) -> Access:
         """Return the data as a method gets it, with these users as the scored ones."""
-        return Access(sample.federation, sample.users, self.data.declared_classes)
+        access = Access(sample.federation, sample.users, self.data.declared_classes)
+        access.may_be_scored = np.union1d(sample.users, self.widest_sample.users)
+        return access
 
 
 def is_slow(method: PlannedMethod, models: planned_method.Folders) -> bool:
@@ -96,7 +111,7 @@ def plan(settings: Settings, out: str | Path | None, *, offline: bool, allow_rem
     if settings.fingerprint not in {None, data.federation.fingerprint}:
         notice("The data or its split is not the one that this configuration was first run on.")
     sample, metric = data.sample(), choose_metric(settings, data.federation)
-    facts = data.facts(sample)
+    facts = data.facts([sample])
     asked, least = data.options.users, data.options.min_test_examples
     if "users" in settings.given_data and not settings.fingerprint and asked != "all" and asked > len(sample.users):
         notice(f"Scoring all {len(sample.users):,} users with {least} or more test examples, not {asked:,}.")
@@ -135,14 +150,14 @@ def plan(settings: Settings, out: str | Path | None, *, offline: bool, allow_rem
         classes=data.federation.classes,
         sweeps=_sweeps(settings, stored),
         data=facts,
+        look=Look(planned=len(looks.planned(data))),
         versions=_versions(),
         **run.model_dump(include=OF_THE_DECISION),
     )
     folder = folder or Path("runs") / f"{re.sub(r'[^A-Za-z0-9]+', '-', name)[:40]}-{_settings_digest(config)}"
     run_folder.check(folder, results)
     for method in with_parts:
-        is_limited = method.needs.slow and not data.options.second_look
-        examples = sample.within(data.options.slow_test_budget).examples if is_limited else sample.examples
+        examples = sample.within(data.options.slow_test_budget).examples if method.needs.slow else sample.examples
         # The user's own wrapper may ask its inner method about users' histories too.
         may_send_more = any(is_import_path(one.source) and method in one.parts.values() for one in with_parts)
         _require_consent(method, facts, examples, may_send_more, allow_remote)

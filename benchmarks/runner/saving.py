@@ -141,6 +141,8 @@ def _save(fitted: Fitted, folder: Path, task: dict[str, Any], with_personal: boo
 
 def restore(fitted: Fitted, folder: Path, context: Context, *, offline: bool, trust_code: bool) -> None:
     """Give a method what it had learnt when it was saved in `folder`. It can then learn nothing more."""
+    if fitted.is_final:  # an inner method that was restored for another
+        return
     fitted.is_final = True
     if fitted.planned.method.fit and folder.exists():
         from baselines_fl.trained_model import TrainedModel
@@ -236,7 +238,7 @@ class Releasing:
             return SavePlan()
         save = self._saver(fitted, classes, self._orders(fitted))
         # What a user's own method sums may be anything, so nothing says that it is safe to give to others.
-        if _has_sums(fitted) or (ledger.has_seeded_noise and not self.plan.releases_seeded_noise):
+        if _has_sums(fitted) or self.plan.refit_of or (ledger.has_seeded_noise and not self.plan.releases_seeded_noise):
             return SavePlan({UNRELEASED: save})
         public = [name for name in classes if ledger.public_classes is None or name in ledger.public_classes]
         if public == classes:
@@ -275,7 +277,9 @@ class Releasing:
         caps = [getattr(one.planned.options, "max_examples", "all") for one in used(fitted)]
         most = min((cap for cap in caps if isinstance(cap, int)), default=None)
         if most not in self._orders_by_cap:
-            self._orders_by_cap[most] = orders_in(self.plan.sample.federation, self.plan.sample.users, most or "all")
+            self._orders_by_cap[most] = orders_in(
+                self.plan.data.federation, self.plan.widest_sample.users, most or "all"
+            )
         return self._orders_by_cap[most]
 
     def _saver(self, fitted: Fitted, classes: list[str], orders: Orders) -> Callable[[Path], None]:

@@ -1,18 +1,18 @@
 """Score a method's predictions against the test labels, which the method itself never sees."""
 
 import json
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from leaf_data.examples import Examples
 from leaf_data.federation.federation import Federation
-from leaf_data.federation.measures import label_entropies, seen_in_training, training_labels
+from leaf_data.federation.measures import label_entropies, seen_in_training, shared_groups, training_labels
 from leaf_data.federation.sample import Sample
-from leaf_data.grouping import Indices
 from leaf_data.kinds import VALUE_METRICS
 from reports.statistics.scores import Estimate
 from reports.store.results import CurvePoint
@@ -69,38 +69,46 @@ class Curve:
         return points, _learning_warnings(outcome, epsilon, scored.estimate, self._federation, self._test, self._metric)
 
 
-def describe_users(federation: Federation, scored: Indices) -> pd.DataFrame:
-    """Return one row for each scored user, with their numbers of examples and the entropy of their training labels."""
-    train, test = federation.train_sizes[scored], federation.test_sizes[scored]
-    return pd.DataFrame(
-        {
-            "user": federation.names(scored),
-            "examples": train + test,
-            "train_examples": train,
-            "test_examples": test,
-            "label_entropy": label_entropies(federation, scored),
-        }
-    )
+def describe_users(samples: Sequence[Sample]) -> pd.DataFrame:
+    """Return one row for each scored user, with their numbers of examples and the entropy of their training labels.
+
+    Of several folds, the training examples are those of the first in which the user is tested.
+    """
+    tables = []
+    for sample in samples:
+        federation, scored = sample.federation, sample.users
+        train, test = federation.train_sizes[scored], federation.test_sizes[scored]
+        sizes = {"examples": train + test, "train_examples": train, "test_examples": test}
+        tables.append(pd.DataFrame({"user": federation.names(scored), **sizes}, scored))
+        tables[-1]["label_entropy"] = label_entropies(federation, scored)
+    table = pd.concat(tables)
+    table["test_examples"] = table.groupby(level=0)["test_examples"].transform("sum")
+    return table[~table.index.duplicated()].sort_index().reset_index(drop=True)
 
 
-def score(name: str, outcome: Outcome, sample: Sample, metric: Metric, marks_seen: bool) -> Scores:
-    """Check the outcome of the method `name`, and score it on the sample.
+def score(name: str, outcome: Outcome, samples: Sequence[Sample], metric: Metric, marks_seen: bool) -> Scores:
+    """Score the outcome of the method `name`, which has the predictions for these samples, one after the other.
 
     With `marks_seen`, the predictions get the column `seen`: whether the input is also in the training data.
     """
-    federation, scored = sample.federation, sample.users
-    test = federation.test(scored)
-    _check_outcome(outcome, len(test), len(federation.classes), len(scored))
+    federation, tests = samples[0].federation, [sample.federation.test(sample.users) for sample in samples]
+    test = replace(tests[0], table=pa.concat_tables([one.table for one in tests]))
     answers = test.answers
     labels = [accepted[0] for accepted in answers] if federation.classes else test.labels  # a rating is not rounded
     base = pd.DataFrame({"method": name, "user": test.users, "example": test.ids, "label": labels})
+    if (weights := samples[0].weights) is not None:
+        base["weight"] = np.repeat(weights, federation.test_sizes[samples[0].users])
+    if any(groups := shared_groups(federation, test)):
+        base["group"] = pd.array(groups, "str")
+    if len(samples) > 1:
+        base["fold"] = np.repeat(range(len(samples)), list(map(len, tests)))
 
     def scored_rows(predictions: list[str]) -> pd.DataFrame:
         return base.assign(prediction=predictions, score=metric.marks(predictions, answers))
 
     rows = scored_rows(outcome.predictions)
     if marks_seen:
-        rows["seen"] = seen_in_training(federation, test)
+        rows["seen"] = np.concatenate(list(map(seen_in_training, [sample.federation for sample in samples], tests)))
     if any(len(accepted) > 1 for accepted in answers):
         rows["answers"] = answers
     if outcome.label_scores is not None:
@@ -159,8 +167,9 @@ def _learning_warnings(
     ]
 
 
-def _check_outcome(outcome: Outcome, examples: int, classes: int, users: int) -> None:
+def check_outcome(outcome: Outcome, sample: Sample) -> None:
     """Raise `MethodError` for an outcome of the wrong shape, which a user's own method may return."""
+    examples, classes, users = sample.examples, len(sample.federation.classes), len(sample.users)
     if len(outcome.predictions) != examples:
         raise MethodError(f"it gave {len(outcome.predictions):,} predictions for {examples:,} test examples")
     if not all(isinstance(prediction, str) for prediction in outcome.predictions):

@@ -27,7 +27,7 @@ from silo_core.storage.cache import digest
 from silo_core.storage.checkpoints import Checkpoint
 
 _SHARDS_PER_WORKER = 2
-_SUMMED_DETAILS = ("truncated_inputs", "dropped_shots", "unparsed", "prompt_count", *caveats.COUNTS)
+SUMMED_DETAILS = ("truncated_inputs", "dropped_shots", "unparsed", "prompt_count", *caveats.COUNTS)
 
 
 def predict(fitted: Fitted, sample: Sample, context: Context) -> Outcome:
@@ -80,7 +80,7 @@ def merged(parts: Sequence[Outcome]) -> Outcome:
     if "mean_shots" in details:
         prompts = [part.details["prompt_count"] for part in parts]
         details["mean_shots"] = float(np.average([part.details["mean_shots"] for part in parts], weights=prompts))
-    details |= {name: sum(part.details[name] for part in parts) for name in _SUMMED_DETAILS if name in details}
+    details |= {name: sum(part.details[name] for part in parts) for name in SUMMED_DETAILS if name in details}
     if "unmatched_answers" in details:
         unmatched = sum((Counter(part.details["unmatched_answers"]) for part in parts), Counter[str]())
         details["unmatched_answers"] = dict(unmatched.most_common(LISTED_ANSWERS))

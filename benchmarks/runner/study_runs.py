@@ -54,7 +54,9 @@ def execute(
         settings = _settings(step, given, options, chosen, offline)
         settings = replace(settings, run=settings.run.model_copy(update={"seed": settings.run.seed + draw}))
         planned = plan(settings, folder, offline=offline, allow_remote=False)
-        return execution.execute(replace(planned, releases_seeded_noise=False), use_cache=True)
+        stored = execution.execute(replace(planned, releases_seeded_noise=False), use_cache=True)
+        execution.write_report(stored)
+        return stored
 
     comparisons, numbers, total = [], count(1), sum(step.draws for step, _ in steps)
     for step, given in steps:
@@ -84,7 +86,7 @@ def _loaded(step: Step, flags: Mapping[str, Any], offline: bool) -> LoadedStep:
     settings = resolve(step.task, given={**step.data, **flags}, offline=offline)
     data = task_data.load(settings, offline=offline)
     data.sample()  # refuses data in which nobody can be scored
-    eligible, metric = data.federation.eligible_users(data.options), choose_metric(settings, data.federation)
+    eligible, metric = data.sampler.eligible, choose_metric(settings, data.federation)
     return LoadedStep(step, data.federation, eligible, settings.preset.methods, metric, allows_dp(settings, data))
 
 
@@ -125,4 +127,5 @@ def _settings(
         name: {**own, **chosen.get(name, {}), **options.get(own.get("method", name), {}), **options.get(name, {})}
         for name, own in step.methods_under(flags.get("preset")).items()
     }
-    return resolve(step.task, methods=list(methods), options=methods, given={**step.data, **flags}, offline=offline)
+    given = {"looks": 1, **step.data, **flags}  # a figure needs every method on the same users
+    return resolve(step.task, methods=list(methods), options=methods, given=given, offline=offline)

@@ -6,12 +6,12 @@ from dataclasses import replace
 from typing import Any
 
 from benchmarks.declarations import LoadedStep, Step, Study
+from benchmarks.kind_defaults import RIDGE_VARIANTS
 from benchmarks.studies import figures
 from leaf_data.kinds import CLASSIFICATION
 from silo_core.errors import InputError
 
 _WHOLE = "whole"
-_EPSILON = 4
 _DRAWS = 3
 _COLUMNS = 5
 _USERS = (3, 10, 30, 100, 300, 1000, 3000, 10_000)
@@ -32,7 +32,7 @@ def _steps(loaded: LoadedStep) -> list[Step]:
         raise InputError("The map needs two users or more with training examples.")
     data = {**loaded.step.data, "metric": loaded.metric}
     local = _local_methods(loaded)
-    steps = [replace(loaded.step, methods=local | _federated(loaded, ""), data=data, name=_WHOLE)]
+    steps = [replace(loaded.step, methods=local | _federated(loaded, ""), data=data, name=_WHOLE, draws=_DRAWS)]
     for examples in _example_counts(loaded):
         # Every user has `examples` training examples, so a preset's own limit on them must not apply.
         methods = {name: {"max_examples": "all"} if name in {"prototypes", "local-ridge"} else {} for name in local}
@@ -53,16 +53,11 @@ def _local_methods(loaded: LoadedStep) -> dict[str, dict[str, Any]]:
 
 
 def _federated(loaded: LoadedStep, suffix: str, **options: Any) -> dict[str, dict[str, Any]]:
-    """Return `fed-ridge` with these options, and the same with differential privacy if the data allows that."""
-    variants = {f"fed-ridge{suffix}": {"method": "fed-ridge", **options}}
-    if loaded.allows_dp:
-        variants[f"fed-ridge-dp{suffix}"] = {
-            "method": "fed-ridge",
-            "epsilon": _EPSILON,
-            "secret_seed": False,
-            **options,
-        }
-    return variants
+    """Return the line-up's variants of `fed-ridge` with these options. That with DP is there if the data allows it."""
+    variants = {"fed-ridge": {"method": "fed-ridge"}} | RIDGE_VARIANTS
+    # Secure aggregation would change no score.
+    variants["fed-ridge-dp"] = variants["fed-ridge-dp"] | {"secret_seed": False, "secure": False}
+    return {name + suffix: own | options for name, own in variants.items() if loaded.allows_dp or "epsilon" not in own}
 
 
 def _example_counts(loaded: LoadedStep) -> list[int]:

@@ -14,6 +14,7 @@ _UNDER_SKEW: dict[str, dict[str, Any]] = _LOCAL | {
     "adapted": {"wraps": "similarity"},
     "fedavg-frozen": {"curve_points": 2},
     "fed-ridge": {},
+    "fed-ridge-personal": {},
     "fed-ridge-adapted": {"method": "adapted", "wraps": "fed-ridge"},
 }
 NON_IID = Study(
@@ -46,7 +47,7 @@ _BY_FEDERATION_SIZE = {
     name: options
     for count in _SCHEMA_COUNTS
     for name, options in {
-        f"fed-ridge-{count}": {"method": "fed-ridge", "simulated_users": _USERS // count},
+        f"fed-ridge-{count}": {"method": "fed-ridge", "personalise": True, "simulated_users": _USERS // count},
         f"fedavg-frozen-{count}": {"method": "fedavg-frozen", "train_users": _USERS // count, "curve_points": 1},
     }.items()
 }

@@ -3,7 +3,11 @@
 from typing import Any
 
 from benchmarks.declarations import Step, Study
+from benchmarks.kind_defaults import WHOLE_MODELS
 from benchmarks.studies import figures
+
+_ON_OWN_EXAMPLES = ("local-ridge", "fed-ridge-personal")
+"""One method of each side that learns from the user's own examples. The paper has none."""
 
 
 def _defaults(*methods: str) -> dict[str, dict[str, Any]]:
@@ -13,7 +17,7 @@ def _defaults(*methods: str) -> dict[str, dict[str, Any]]:
 
 def _head_or_whole(task: str, *local: str) -> Step:
     """Return a step that trains a head on a frozen model, or under `--preset paper` the whole model."""
-    return Step(task, _defaults(*local, "fedavg-frozen"), paper_methods=_defaults(*local, "fedavg"))
+    return Step(task, _defaults(*local, "fedavg-frozen", *_ON_OWN_EXAMPLES), paper_methods=_defaults(*local, "fedavg"))
 
 
 # The learning rate of the small CNN was chosen on held-out training examples.
@@ -21,7 +25,7 @@ _CNN_FROM_SCRATCH = {"from-scratch": {"method": "fedavg", "model": "cnn", "image
 _VIT_FROM_SCRATCH = {"from-scratch": {"method": "fedavg", "start": "random"}}
 _CIFAR10 = Step(
     "cifar10",
-    _defaults("user-majority", "similarity", "fedavg-frozen") | _CNN_FROM_SCRATCH,
+    _defaults("user-majority", "similarity", "fedavg-frozen", *_ON_OWN_EXAMPLES) | _CNN_FROM_SCRATCH,
     paper_methods=_defaults("user-majority", "similarity", "fedavg") | _VIT_FROM_SCRATCH,
 )
 
@@ -29,13 +33,15 @@ TABLE_1 = Study(
     "table1",
     "Which wins on each of the seven benchmarks? (the paper's Tables 1 and 4)",
     [
-        Step("sent140", _defaults("user-majority", "similarity", "zero-shot", "fedavg")),
+        Step(
+            "sent140", _defaults("user-majority", "similarity", "zero-shot", "adapted", "fedavg", "fed-ridge-personal")
+        ),
         _head_or_whole("20news", "user-majority", "similarity", "zero-shot"),
-        Step("mrqa", _defaults("user-majority", "few-shot", "fedavg")),
-        Step("reddit", _defaults("user-majority", "zero-shot", "fedavg")),
+        Step("mrqa", _defaults("user-majority", "few-shot", *WHOLE_MODELS)),
+        Step("reddit", _defaults("user-majority", "zero-shot", *WHOLE_MODELS)),
         _head_or_whole("celeba", "user-majority", "similarity"),
         _CIFAR10,
-        Step("femnist", _defaults("user-majority", "similarity", "fedavg")),
+        Step("femnist", _defaults("user-majority", "similarity", "fedavg", *_ON_OWN_EXAMPLES)),
     ],
     figures.dots("Each method on each task"),
     tables={"table4": figures.own("reports.sections.paper:table4")},

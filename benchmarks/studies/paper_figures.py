@@ -11,6 +11,8 @@ from benchmarks.studies import figures
 if TYPE_CHECKING:
     from reports.store.results import MethodResult
 
+# Demonstrations need users who have tweets of their own. The studies of size score the same users.
+_ACTIVE = {"users": 150, "min_test_examples": 5, "max_test_examples": 4, "sampling": "leaf"}
 # As in the paper, no prompt describes the task, so that only the demonstrations tell it.
 _DEMONSTRATIONS: dict[str, dict[str, Any]] = {"zero-shot": {"instruction": False}} | {
     f"{demos}-{shots}": {"method": "few-shot", "demos": demos, "shots": shots, "instruction": False}
@@ -21,8 +23,12 @@ PERSONALISATION = Study(
     "personalisation",
     "Whose demonstrations help: the user's own, everyone's, or public ones? (the paper's Figure 3)",
     [
-        Step("sent140", _DEMONSTRATIONS, {"max_test_examples": 4}),
-        Step("reddit", _DEMONSTRATIONS, {"users": 100, "max_test_examples": 3}),
+        Step("sent140", _DEMONSTRATIONS, _ACTIVE),
+        Step(
+            "reddit",
+            _DEMONSTRATIONS,
+            {"users": 100, "min_test_examples": 3, "max_test_examples": 3, "sampling": "leaf"},
+        ),
     ],
     figures.lines(
         "Score by the number of demonstrations",
@@ -73,7 +79,7 @@ def _at_size(size: str, users: int, draws: int, prompts: dict[str, dict[str, Any
     """Return a step with these prompts on the SmolLM2 of this size."""
     shared = {"method": "few-shot", "model": f"HuggingFaceTB/SmolLM2-{size}-Instruct", "instruction": False, **options}
     methods = {name: shared | own for name, own in prompts.items()}
-    return Step("sent140", methods, {"users": users, "max_test_examples": 4}, name=f"size-{size}", draws=draws)
+    return Step("sent140", methods, _ACTIVE | {"users": users}, name=f"size-{size}", draws=draws)
 
 
 DEMONSTRATIONS = Study(
@@ -94,7 +100,7 @@ LABEL_ENTROPY = Study(
         Step(
             "sent140",
             {name: _DEMONSTRATIONS[name] for name in ("own-3", "pooled-3")},
-            {"users": 300, "max_test_examples": 4},
+            _ACTIVE | {"users": 300},
         )
     ],
     figures.own("reports.plots.studies.scores:by_entropy", "own-3", "pooled-3"),
@@ -125,7 +131,7 @@ _FIGURE = figures.lines("Zero-shot score by the model's size", _by_size, label="
 MODEL_SIZE = Study(
     "model-size",
     "Do larger models, or instruction-tuned ones, do better without examples? (the paper's Figure 2)",
-    [Step("sent140", _variants(_ENCODERS, _LARGEST) | {"fedavg": {}}, {"max_test_examples": 4})],
+    [Step("sent140", _variants(_ENCODERS, _LARGEST) | {"fedavg": {}}, _ACTIVE)],
     _FIGURE,
 )
 _ON_BOTH_TASKS: dict[str, dict[str, Any]] = _variants("plain: GPT") | {"fed-ridge": {}}
@@ -133,7 +139,7 @@ SCALE = Study(
     "scale",
     "Does size help up to 1.7B parameters, and do bi-encoders do as well with fewer? (the paper's Figure 2)",
     [
-        Step("sent140", _ON_BOTH_TASKS, {"users": 100, "max_test_examples": 4}),
+        Step("sent140", _ON_BOTH_TASKS, _ACTIVE | {"users": 100}),
         Step("20news", _ON_BOTH_TASKS, {"max_test_examples": 3}),
     ],
     _FIGURE,

@@ -3,7 +3,7 @@
 from typing import Any
 
 from benchmarks.declarations import Preset, Task
-from benchmarks.kind_defaults import prompting
+from benchmarks.kind_defaults import WHOLE_MODELS, prompting
 from benchmarks.tasks import paper_models
 from leaf_data.kinds import Kind
 
@@ -16,7 +16,7 @@ def _task(value: str, summary: str) -> Task:
     def preset(**model: str) -> Preset:
         few_shot = {"shots": 2, "demos": "public", **model}
         options: dict[str, Any] = prompting(**model) | {"few-shot": few_shot, "regex": {"value": value}}
-        return Preset(_DATA, ("regex", "few-shot"), options)
+        return Preset(_DATA, ("regex", "few-shot", *WHOLE_MODELS), options)
 
     return Task(
         name=f"ads-{value}",

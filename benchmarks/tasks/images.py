@@ -20,8 +20,9 @@ FEMNIST = Task(
     template="femnist",
     quick=Preset(
         {"test_fraction": 0.1, **_SCORED},
-        (*_LOCAL, "fedavg", *RIDGE_METHODS),
-        on_encoder(image_size=64) | {"fed-ridge": {"image_size": 64, "cohort": 200}},
+        (*_LOCAL, "fedavg", "residual", *RIDGE_METHODS),
+        on_encoder(image_size=64)
+        | {"residual": {"wraps": "fedavg", "image_size": 64}, "fed-ridge": {"image_size": 64, "cohort": 200}},
     ),
     paper=Preset(
         {"test_fraction": 0.1}, _PAPER, {"fedavg": paper_models.RESNET_101 | {"rounds": 1500, "curve_points": 5}}

@@ -17,7 +17,7 @@ MRQA = Task(
     template="mrqa",
     quick=Preset(
         data={"partition": "shards:20", "test_fraction": 0.2, "users": 60, "max_test_examples": 5},
-        methods=_METHODS,
+        methods=(*_METHODS, "personalised"),
         options={"few-shot": _ONE_SHOT},
     ),
     paper=Preset(

@@ -6,14 +6,17 @@ from benchmarks.tasks import paper_models
 from leaf_data.kinds import Kind
 
 _METHODS = ("majority", "user-majority", "similarity", "zero-shot", "calibrated", "prototypes", "fedavg-frozen")
-_EMBEDDING_LIMITS = {"max_tokens": 96, "max_examples": 30}
+_EMBEDDING_LIMITS = {"max_tokens": 96, "max_examples": 60}
 _USERS = {"partition": "iid:100", "test_fraction": 0.4}
-# `similarity` is the best local method here. Its larger encoder is slow, so few users fit a federated model on it.
-_ON_MPNET = {"method": "fed-ridge", "model": "sentence-transformers/all-mpnet-base-v2", "max_tokens": 128, "cohort": 15}
+# `similarity` has a larger encoder, which is slow. With all 20 groups, only a few users fit a federated model on it.
+_MPNET = {"model": "sentence-transformers/all-mpnet-base-v2", "max_tokens": 128}
+_FOR_ALL_GROUPS = {"fed-ridge-mpnet": {"method": "fed-ridge", **_MPNET, "cohort": 15, "max_examples": 30}}
+_FOR_FOUR_GROUPS = {f"{name}-mpnet": {"method": name, **_MPNET} for name in ("local-ridge", "fed-ridge")}
 
 
 def _task(name: str, summary: str, source: str, classes: tuple[str, ...] = ()) -> Task:
     """Return a task on 20 Newsgroups, with all its groups or only with these `classes`."""
+    on_mpnet = _FOR_FOUR_GROUPS if classes else _FOR_ALL_GROUPS
     return Task(
         name=name,
         summary=summary,
@@ -23,8 +26,8 @@ def _task(name: str, summary: str, source: str, classes: tuple[str, ...] = ()) -
         classes=classes,
         quick=Preset(
             data=_USERS | {"users": 50, "test_budget": 2000, "slow_test_budget": 500},
-            methods=(*_METHODS, *RIDGE_METHODS, "fed-ridge-mpnet"),
-            options={**prompting(max_tokens=64), **on_encoder(**_EMBEDDING_LIMITS), "fed-ridge-mpnet": _ON_MPNET},
+            methods=(*_METHODS, *RIDGE_METHODS, *on_mpnet),
+            options={**prompting(max_tokens=64), **on_encoder(**_EMBEDDING_LIMITS), **on_mpnet},
         ),
         paper=Preset(
             data=_USERS,

@@ -14,10 +14,10 @@ REDDIT = Task(
     source="leaf_data.datasets.reddit:SOURCE",
     template="next-word",
     quick=Preset(
-        data={"test_fraction": 0.2, "users": 200, "min_test_examples": 3, "max_test_examples": 6}, methods=_METHODS
+        data={"test_fraction": 0.2, "users": 300, "max_test_examples": 6}, methods=(*_METHODS, "personalised")
     ),
     paper=Preset(
-        data={"test_fraction": 0.1},
+        data={"test_fraction": 0.1, "sampling": "leaf"},
         methods=_METHODS,
         options={
             **prompting(model=paper_models.GPT_NEO, max_tokens=128),

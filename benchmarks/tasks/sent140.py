@@ -1,7 +1,7 @@
 """Sentiment140: is a tweet positive or negative? A user is a Twitter account."""
 
 from benchmarks.declarations import Preset, Task
-from benchmarks.kind_defaults import SMOL_LM, prompting
+from benchmarks.kind_defaults import RIDGE_METHODS, SMOL_LM, prompting
 from benchmarks.tasks import paper_models
 from leaf_data.kinds import Kind
 
@@ -13,10 +13,10 @@ SENT140 = Task(
     kind=Kind.TEXT_CLASS,
     source="leaf_data.datasets.sent140:SOURCE",
     template="sent140",
-    # LEAF's split leaves most users one test tweet, too few for a score of each user. So half of the tweets are tested.
+    # Most users have one tweet, and few have enough for a score of their own. So half of the tweets are tested.
     quick=Preset(
-        data={"test_fraction": 0.5, "users": 150, "min_test_examples": 5},
-        methods=(*_METHODS, "few-shot-calibrated", "adapted", "fedavg-lm", "fed-ridge", "fed-ridge-dp"),
+        data={"test_fraction": 0.5, "users": 800},
+        methods=(*_METHODS, "few-shot-calibrated", "adapted", "fedavg-lm", "fedavg-lm-adapted", *RIDGE_METHODS),
         options={
             # A small model leans towards one label after any demonstrations, and calibration removes that bias.
             "few-shot-calibrated": {"method": "few-shot", "calibrate": True},
@@ -29,12 +29,13 @@ SENT140 = Task(
                 "cohort": 100,
                 "learning_rate": 0.03,
             },
+            "fedavg-lm-adapted": {"method": "adapted", "wraps": "fedavg-lm"},
             "fed-ridge": {"penalty": 10, "cohort": 6000},
         },
     ),
     # The paper scores 2.5% of the users who have a test tweet.
     paper=Preset(
-        data={"test_fraction": 0.1, "users": 6400},
+        data={"test_fraction": 0.1, "users": 6400, "sampling": "leaf"},
         methods=_METHODS,
         options={
             "similarity": {"model": paper_models.MPNET},

@@ -41,7 +41,7 @@ HELD_OUT = 0.2
 """The default fraction of each user's training examples that is used for validation."""
 
 
-def write_federation(corpus: Corpus, classes: Sequence[str], options: DataOptions, folder: Path) -> None:
+def write_federation(corpus: Corpus, classes: Sequence[str], options: DataOptions, fold: int, folder: Path) -> None:
     """Partition and split the corpus as the options ask, and write the result into `folder`."""
     table = corpus.table
     if options.merge_classes is not None:
@@ -51,7 +51,7 @@ def write_federation(corpus: Corpus, classes: Sequence[str], options: DataOption
     dropped = Counter(corpus.dropped)
     if options.partition != "none":
         table = partition(table, Partition.parse(options.partition), options.split_seed)
-    table = split(table, options, dropped)
+    table = split(table, options, dropped, fold)
     starts = run_starts(table["user"])
     test, owner = table["test"].to_numpy(zero_copy_only=False), owners(starts)
     table = table.take(np.lexsort((test, owner)))
@@ -68,7 +68,9 @@ def write_federation(corpus: Corpus, classes: Sequence[str], options: DataOption
         column = quoted(corpus.read_columns.get("time"))
         warnings.append(f"Each user's latest examples by {column} are tested on. --time-column none splits at random.")
     doubts: list[str] = []
-    tested, untrained = int((middles < starts[1:]).sum()), int((middles == starts[:-1]).sum())
+    # A user's only example can be on one side only, so such users are no sign of a poor split.
+    could_have_both = np.diff(starts) > (options.test_fraction is not None and "group" not in table.column_names)
+    tested, untrained = (int((could_have_both & rule).sum()) for rule in (middles < starts[1:], middles == starts[:-1]))
     if corpus.read_columns and untrained > tested / 2:
         note, is_refused = _about_untrained_users(untrained, tested, corpus, options)
         (doubts if is_refused else warnings).append(note)

@@ -65,7 +65,6 @@ class GivenFederation(Federation):
         self.held_out = np.zeros(len(users), bool)
         self._train_counts = self._middle - self._start
         self._max_train = self._max_test = NO_CAP
-        self._skipped_tests = np.zeros(len(users), np.intp)
 
 
 def orders_in(federation: Federation, users: Indices, most: Cap) -> Orders:

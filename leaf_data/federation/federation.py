@@ -12,10 +12,7 @@ from leaf_data.examples import Examples
 from leaf_data.grouping import Indices, ranges
 from leaf_data.images import IMAGES
 from leaf_data.kinds import Kind
-from leaf_data.options import DataOptions
 from leaf_data.targets import Targets
-from silo_core.errors import InputError
-from silo_core.seeds import shuffled_order
 
 Users = Sequence[int] | Indices
 """Users, given by their numbers in the federation."""
@@ -24,7 +21,7 @@ Cap = int | Literal["all"]
 NO_CAP = 2**31 - 1
 SHARED_RANKS = "shared-ranks.npy"
 """The file of ranks among the examples that shared training may use. All others have the rank `NO_CAP`."""
-_LIMITS = ("_max_train", "_max_test", "_skipped_tests")
+_LIMITS = ("_max_train", "_max_test")
 
 
 class Federation:
@@ -56,7 +53,6 @@ class Federation:
         self.ranks = np.asarray(np.load(folder / "ranks.npy", mmap_mode="r", allow_pickle=False))
         self._train_counts = self._middle - self._start
         self._max_train = self._max_test = NO_CAP
-        self._skipped_tests = np.zeros(len(self._start), np.intp)
 
     def __reduce__(self) -> tuple[object, ...]:
         """Pickle a view as its folder and its limits, so that another process maps the data and gets no copy."""
@@ -77,16 +73,10 @@ class Federation:
         view._max_test = min(self._max_test, NO_CAP if test == "all" else test)
         return view
 
-    def without_tests(self, counts: Indices) -> "Federation":
-        """Return a view without each user's first `counts` test examples: those that a cap of that size keeps."""
-        view = self._view()
-        view._skipped_tests = counts
-        return view
-
     def training_as_tests(self, most: Cap) -> "Federation":
         """Return a view with no training examples, whose test examples are `most` of each user's training examples."""
         view, none = self._view(), np.zeros(len(self), np.intp)
-        view._middle, view._stop, view._train_counts, view._skipped_tests = self._start, self._middle, none, none
+        view._middle, view._stop, view._train_counts = self._start, self._middle, none
         view._max_test = self.capped(train=most)._max_train
         return view
 
@@ -113,7 +103,7 @@ class Federation:
     @property
     def test_sizes(self) -> Indices:
         """The number of test examples of each user."""
-        return np.minimum(self._stop - self._middle - self._skipped_tests, self._max_test)
+        return np.minimum(self._stop - self._middle, self._max_test)
 
     @property
     def population(self) -> Indices:
@@ -138,26 +128,4 @@ class Federation:
         """Return these users' test examples, user by user, with their labels."""
         index = np.asarray(users, np.intp)
         rows = ranges(self._middle[index], self._stop[index])
-        ranks = self.ranks[rows] - np.repeat(self._skipped_tests[index], self._stop[index] - self._middle[index])
-        return self.examples.take(rows[(ranks >= 0) & (ranks < self._max_test)])
-
-    def eligible_users(self, options: DataOptions) -> Indices:
-        """Return the users who may be scored: those with enough test examples, and held out if any user is."""
-        return np.flatnonzero(self._scorable_sizes() >= options.min_test_examples)
-
-    def _scorable_sizes(self) -> Indices:
-        sizes = self._stop - self._middle
-        return np.where(self.held_out, sizes, 0) if self.held_out.any() else sizes
-
-    def scored_users(self, options: DataOptions) -> Indices:
-        """Return a seeded sample of the eligible users. A smaller sample is a subset of a larger one."""
-        least, eligible = options.min_test_examples, self.eligible_users(options)
-        who = "held-out user" if self.held_out.any() else "user"
-        if not len(eligible):
-            most = int(self._scorable_sizes().max())
-            fix = f"Give --min-test-examples {most} or less." if most else "A split needs two examples of a user."
-            raise InputError(f"No {who} has {least} or more test examples; the most is {most}. {fix}")
-        if options.users == "all" or options.users >= len(eligible):
-            return eligible
-        order = shuffled_order(options.split_seed, "scored users", self.names(eligible))
-        return np.sort(eligible[order[: options.users]])
+        return self.examples.take(rows[self.ranks[rows] < self._max_test])

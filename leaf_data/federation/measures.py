@@ -4,6 +4,7 @@ Two texts count as the same if they differ only in case, spaces and numbers, as 
 """
 
 from collections import Counter
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
@@ -50,18 +51,20 @@ def is_very_skewed(counts: Counter[str]) -> bool:
     return len(counts) > 1 and (most >= 0.8 * counts.total() or most >= 10 * least)
 
 
-def notes(federation: Federation, scored: Indices) -> tuple[list[str], int, int]:
-    """Return the warnings that affect the scores of these users, and two counts of their test inputs.
+def notes(folds: Sequence[tuple[Federation, Indices]]) -> tuple[list[str], int, int]:
+    """Return the warnings that affect the scores of these users in each fold, and two counts of their test inputs.
 
     Those are the inputs that are also training inputs, and of these the ones that equal none exactly.
     """
+    matches = np.concatenate([_matches(federation, federation.test(scored)) for federation, scored in folds])
+    (federation, scored), (seen, by_same_user, exactly) = folds[0], matches.sum(axis=0).tolist()
     table, test = federation.examples.table, federation.test(scored)
-    seen, by_same_user, exactly = _matches(federation, test).sum(axis=0).tolist()
     found: list[str | None] = []
     if seen:
         similar = f" For {seen - exactly:,}, case, spaces or numbers differ." if seen > exactly else ""
         found.append(
-            f"{seen:,} of {len(test):,} test inputs also appear in the training data, {by_same_user:,} of them in the "
+            f"{seen:,} of {len(matches):,} test inputs also appear in the training data, {by_same_user:,} of "
+            "them in the "
             f"same user's.{similar} Methods that learn can get those right by memorising."
         )
     if federation.classes and federation.kind.has_plain_labels:
@@ -72,6 +75,30 @@ def notes(federation: Federation, scored: Indices) -> tuple[list[str], int, int]
 def seen_in_training(federation: Federation, test: Examples) -> NDArray[np.bool_]:
     """Return for each of these test examples whether its input is also a training input of any user."""
     return _matches(federation, test)[:, 0]
+
+
+def shared_groups(federation: Federation, test: Examples) -> list[str | None]:
+    """Return for each of these test examples a name for its group, or None if no other user's is in that group.
+
+    A group is one of --group-column, or else the examples with one passage or one input. Its name is the lowest id of
+    an example in it, so it is the same for every split.
+    """
+    own, everything = (
+        pa.table({"key": _group_keys(table), "user": table["user"], "example": table["example"]})
+        for table in (test.table, federation.examples.table)
+    )
+    users = own.group_by("key").aggregate([("user", "count_distinct")])
+    shared = users["key"].filter(pc.greater(users["user_count_distinct"], 1))
+    names = everything.filter(pc.is_in(everything["key"], shared)).group_by("key").aggregate([("example", "min")])
+    return list(names["example_min"].take(pc.index_in(own["key"], names["key"])).to_pylist())
+
+
+def _group_keys(table: pa.Table) -> pa.ChunkedArray:
+    inputs = table[next(name for name in ("whole", "text") if name in table.column_names)]
+    for name in ("context", "group"):
+        if name in table.column_names:
+            inputs = pc.if_else(pc.fill_null(pc.not_equal(table[name], ""), False), table[name], inputs)
+    return inputs
 
 
 def _matches(federation: Federation, test: Examples) -> NDArray[np.bool_]:

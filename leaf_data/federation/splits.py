@@ -17,11 +17,12 @@ from silo_core.errors import InputError
 from silo_core.seeds import generator
 
 
-def split(table: pa.Table, options: DataOptions, dropped: Counter[str]) -> pa.Table:
+def split(table: pa.Table, options: DataOptions, dropped: Counter[str], fold: int = 0) -> pa.Table:
     """Drop small users, cap large ones, and add the columns `test` and `ticket` (a random sort key).
 
     `table` must be sorted by user. Without `test_fraction` it has the files' own column `test` already. Training
     questions on a user's test passages are dropped too. The removed rows are counted in `dropped`, by reason.
+    Each `fold` of a cross-validation tests on the next `test_fraction` of the examples.
     """
     seed = options.split_seed
     table = _drop_small_users(table, options.min_examples, dropped)
@@ -31,9 +32,11 @@ def split(table: pa.Table, options: DataOptions, dropped: Counter[str]) -> pa.Ta
         table = table.filter(kept)
     table = with_column(table, "ticket", lottery(table["example"], seed, "split"))
     if options.test_fraction is not None and "group" in table.column_names:
-        table = with_column(table, "test", _test_groups(table, options.test_fraction, seed))
+        table = with_column(table, "test", _test_groups(table, options.test_fraction, seed, fold))
     elif options.test_fraction is not None:
-        table = with_column(table, "test", _test_rows(table, options.test_fraction, seed))
+        table = with_column(
+            table, "test", _test_rows(table, options.test_fraction, seed, fold, options.sampling == "all-users")
+        )
     if "context" in table.column_names:
         table = _without_own_test_passages(table, dropped)
     if options.train_examples is not None:
@@ -44,7 +47,7 @@ def split(table: pa.Table, options: DataOptions, dropped: Counter[str]) -> pa.Ta
 def count_test_examples(sizes: Indices, fraction: float) -> Indices:
     """Return how many of each user's examples are for testing.
 
-    The fraction is rounded up, and each side gets at least one example. A user's only example is for training.
+    The fraction is rounded up, and each side gets at least one example. A user with one example gets none.
     """
     # The margin keeps 0.07 * 100, which is slightly above 7 in floating point, at 7.
     wanted = np.ceil(sizes * fraction - 1e-9).astype(np.intp)
@@ -83,9 +86,13 @@ def has_group_on_both_sides(table: pa.Table) -> bool:
     return bool(pc.any(pc.and_(pc.invert(table["test"]), pc.is_in(table["group"], value_set=tested))).as_py())
 
 
-def _test_groups(table: pa.Table, fraction: float, seed: int) -> NDArray[np.bool_]:
-    test = group_tickets(table, seed, "test groups") < fraction * 2.0**64
-    if test.all() or not test.any():
+def _in_fold(tickets: np.ndarray, fraction: float, fold: int) -> NDArray[np.bool_]:
+    return np.asarray((tickets >= fold * fraction * 2.0**64) & (tickets < (fold + 1) * fraction * 2.0**64))
+
+
+def _test_groups(table: pa.Table, fraction: float, seed: int, fold: int) -> NDArray[np.bool_]:
+    test = _in_fold(group_tickets(table, seed, "test groups"), fraction, fold)
+    if not fold and (test.all() or not test.any()):
         groups, side = count_groups(table["group"]), "test" if test.any() else "training"
         raise InputError(
             f"All {groups:,} groups of --group-column fell on the {side} side. Name a column with more groups, or try "
@@ -94,10 +101,11 @@ def _test_groups(table: pa.Table, fraction: float, seed: int) -> NDArray[np.bool
     return test
 
 
-def _test_rows(table: pa.Table, fraction: float, seed: int) -> NDArray[np.bool_]:
+def _test_rows(table: pa.Table, fraction: float, seed: int, fold: int, tests_singles: bool) -> NDArray[np.bool_]:
     """Return which rows are for testing: each user's latest units if there are times, otherwise random ones.
 
-    A unit is one example, or all questions on one passage.
+    A unit is one example, or all questions on one passage. With `tests_singles`, a user's only unit is for testing
+    with a chance of `fraction`.
     """
     owner = owners(run_starts(table["user"]))
     by_passage = "context" in table.column_names
@@ -110,7 +118,10 @@ def _test_rows(table: pa.Table, fraction: float, seed: int) -> NDArray[np.bool_]
     latest = np.zeros(len(first_rows))  # without times all units tie, and the tickets' random order decides
     if "time" in table.column_names:
         latest = np.maximum.reduceat(table["time"].to_numpy()[order], first_rows)
-    tested = ranks(starts, -latest) < count_test_examples(np.diff(starts), fraction)[owners(starts)]
+    places, counts = ranks(starts, -latest), count_test_examples(np.diff(starts), fraction)[owners(starts)]
+    tested = (places >= fold * counts) & (places < (fold + 1) * counts)
+    if tests_singles:
+        tested |= (counts == 0) & _in_fold(ticket[order][first_rows], fraction, fold)
     test = np.empty(len(table), bool)
     test[order] = tested[np.cumsum(begins_unit) - 1]
     return test

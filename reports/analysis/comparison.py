@@ -1,6 +1,7 @@
 """Joins runs on the same users into one comparison, in which each method is the mean over its seeds."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -8,10 +9,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from reports.statistics.scores import Estimate, on_shared_examples
+from reports.statistics.scores import Estimate, Scored, on_shared, paired
 from reports.store.audit import RunFindings, joined_findings
 from reports.store.results import REMEDY, CurvePoint, Difference, MethodResult, Results, default_baseline
-from reports.store.run import StoredRun, pseudonyms, results_of, slim_predictions
+from reports.store.run import StoredRun, pseudonyms, refits_of, results_of, slim_predictions
 from reports.units import Units
 from silo_core.errors import InputError, unknown
 from silo_core.metrics.metrics import Metric
@@ -40,12 +41,22 @@ class Entry:
     """Its result, with figures that are means over the seeds."""
     trials: list[Trial]
     estimate: Estimate
-    population_share: float = 0.0
+    population: int = 0
+    """The number of users that there will be, or 0 for any number."""
+    _pairs: dict[str, tuple[Estimate, Estimate] | None] = field(default_factory=dict, repr=False)
 
-    def minus(self, other: "Entry", metric: Metric) -> Estimate:
-        """Return the paired difference from another method."""
-        own, theirs = ([trial.rows for trial in entry.trials] for entry in (self, other))
-        return on_shared_examples(self.estimate.minus(other.estimate), own, theirs, metric, self.population_share)
+    def beside(self, other: "Entry", metric: Metric) -> tuple[Estimate, Estimate] | None:
+        """Return its estimate and another method's, on the users that both have. None if they share no example."""
+        own, theirs = (Scored([trial.rows for trial in entry.trials], entry.estimate) for entry in (self, other))
+        if other.name not in self._pairs:
+            self._pairs[other.name] = pair = paired(own, theirs, metric, self.population)
+            other._pairs[self.name] = pair and pair[::-1]
+        return self._pairs[other.name]
+
+    def minus(self, other: "Entry", metric: Metric) -> Estimate | None:
+        """Return the paired difference from another method, or None if they share no example."""
+        pair = self.beside(other, metric)
+        return pair and pair[0].minus(pair[1])
 
     @property
     def name(self) -> str:
@@ -94,8 +105,7 @@ class Comparison:
     """The methods of one or more runs on the same examples, each scored and compared with a baseline.
 
     `entries` has each method by its name, `users` a row for each scored user, and `results` the joined results. `added`
-    are predictions that were made outside Silobench. `only` limits it to the examples at these positions, and
-    `without` names methods to leave out. `title` replaces the task's name in headings.
+    are predictions that were made outside Silobench. `title` replaces the task's name in headings.
     """
 
     def __init__(
@@ -103,37 +113,31 @@ class Comparison:
         runs: Sequence[StoredRun],
         baseline: str | None = None,
         added: Sequence[Trial] = (),
-        only: pd.Index | None = None,
-        without: Collection[str] = (),
         title: str | None = None,
     ) -> None:
-        self.runs, self._added = list(runs), added
-        first = results_of(runs[0])
+        self.runs = list(runs)
+        furthest = max(runs, key=lambda run: (results_of(run).data.test_examples, results_of(run).look.number))
+        first = results_of(furthest)
         self.title = title or first.task
         self.metric: Metric = first.scoring
         self.units = Units.of(self.metric)
         self.classes, self.demo = first.classes, first.data.demo
+
         self.examples = examples_of(runs)
         """`user`, `example` and `label` of each scored example."""
         if self.classes and first.targets.kind.has_plain_labels and not self.examples["label"].isin(self.classes).all():
             raise InputError(f"{runs[0].folder} is damaged: it has labels that are none of its classes. {REMEDY}")
-        self.users = runs[0].users.set_index("user").sort_index()
+        self.users = furthest.users.set_index("user").sort_index()
+        if len(self.examples):  # a look that was stopped may not have reached its new users
+            self.users = self.users[self.users.index.isin(self.examples["user"])]
+
         named = _named_trials(runs, self.examples)
         for trial in added:
             if trial.result.name in named:
                 raise InputError(f"The run already has a method {trial.result.name}. Give --add another name.")
             named[trial.result.name] = [trial]
-        named = {name: trials for name, trials in named.items() if name not in without}
-        if only is not None:
-            self.examples = self.examples.loc[only]
-            self.users = self.users[self.users.index.isin(self.examples["user"])]
-            for name, trials in named.items():
-                named[name] = [replace(trial, rows=trial.rows[trial.rows.index.isin(only)]) for trial in trials]
-        all_rows = [trial.rows for trials in named.values() for trial in trials]
-        estimates = iter(Estimate.of_each(all_rows, self.metric, first.population_share))
-        self.entries = {name: _entry(name, trials, [next(estimates) for _ in trials]) for name, trials in named.items()}
-        for entry in self.entries.values():
-            entry.population_share = first.population_share
+        self.entries = entries_of(named, self.metric, first.population_size)
+
         methods = [entry.result for entry in self.entries.values()]
         if baseline is not None and baseline not in self.entries:
             raise unknown("baseline", baseline, self.entries)
@@ -141,7 +145,8 @@ class Comparison:
         for entry in self.entries.values():
             if self.baseline and entry.name != self.baseline:
                 gap = entry.minus(self.entries[self.baseline], self.metric)
-                entry.result.difference = Difference(baseline=self.baseline, **gap.figures())
+                entry.result.difference = Difference(baseline=self.baseline, **gap.figures()) if gap else None
+
         failures = {failure.name: failure for run in runs for failure in results_of(run).failures}
         self.results: Results = first.model_copy(update={"methods": methods, "failures": list(failures.values())})
         self.seeds = sorted({results_of(run).seed for run in runs})
@@ -154,18 +159,25 @@ class Comparison:
     @cached_property
     def unseen(self) -> "Comparison | None":
         """The comparison on the test inputs that are no training inputs. None if there are none."""
-        return self.where_seen_is(False, self.entries)
+        return self.where(self.examples["seen"].eq(False), self.entries) if "seen" in self.examples else None
 
-    def where_seen_is(self, wanted: bool, names: Collection[str]) -> "Comparison | None":
-        """Return the comparison of these methods on the seen or the unseen test inputs, or None if there are none."""
-        if "seen" not in self.examples:
-            return None
-        chosen = self.examples[self.examples["seen"] == wanted]
-        # All methods need the same users, and a slow method may have no such example of some.
-        for entry in (self.entries[name] for name in names):
-            chosen = chosen[chosen["user"].isin(chosen.loc[chosen.index.isin(entry.labels.index), "user"])]
-        others, baseline = self.entries.keys() - set(names), self.baseline if self.baseline in names else None
-        return Comparison(self.runs, baseline, self._added, chosen.index, others) if len(chosen) and names else None
+    def where(self, is_wanted: pd.Series, names: Collection[str]) -> "Comparison | None":
+        """Return the comparison of these methods on some of the examples, or None if none of them has any."""
+        part, positions = copy(self), self.examples.index[is_wanted]
+        for name in ("unseen", "owners"):
+            vars(part).pop(name, None)
+        part.examples = self.examples.loc[positions]
+        part.users = self.users[self.users.index.isin(part.examples["user"])]
+        named = {
+            name: [
+                replace(trial, rows=trial.rows[trial.rows.index.isin(positions)]) for trial in self.entries[name].trials
+            ]
+            for name in names
+            if self.entries[name].labels.index.isin(positions).any()
+        }
+        population = round(self.results.population_size * len(part.users) / len(self.users))
+        part.entries = entries_of(named, self.metric, population)
+        return part if part.entries else None
 
     @property
     def seen_share(self) -> float:
@@ -213,15 +225,13 @@ class Comparison:
 
 def examples_of(runs: Sequence[StoredRun]) -> pd.DataFrame:
     """Return the user, id and label of each scored example. The table is empty if no method has finished."""
-    results = [(run, result) for run in runs for result in results_of(run).methods]
-    if not results:
+    tables = [slim_predictions(run) for run in runs if results_of(run).methods]
+    if not tables:
         return pd.DataFrame(columns=["user", "example", "label"])
-    # A slow method's examples are a subset of the others'.
-    most = max(result.test_examples or np.inf for _, result in results)
-    fullest = [(slim_predictions(run), result) for run, result in results if (result.test_examples or np.inf) == most]
-    # A folder may have methods whose rows mark the seen inputs, and others whose rows do not.
-    tables = (rows[rows["method"] == result.name] for rows, result in fullest)
-    rows = max(tables, key=lambda rows: "seen" in rows and bool(rows["seen"].notna().all()))
+    # The method with most examples gives the order. Those of the others are nearly always among them.
+    methods = [rows for table in tables for _, rows in table.groupby("method", sort=False)]
+    methods.sort(key=lambda rows: (-len(rows), "seen" not in rows or rows["seen"].isna().any()))
+    rows = pd.concat(methods).drop_duplicates("example") if len(methods[0]) > len(methods[-1]) else methods[0]
     unused = ["method", "prediction", "score"] + (["seen"] if "seen" in rows and rows["seen"].isna().any() else [])
     return rows.drop(columns=unused).reset_index(drop=True)
 
@@ -236,7 +246,7 @@ def _named_trials(runs: Sequence[StoredRun], examples: pd.DataFrame) -> dict[str
         for result in stored.methods:
             name, seed = result.name, stored.seed
             made_with = [result.details.get(key) for key in MADE_WITH]
-            settings = [result.method, result.options, result.test_examples, stored.data.wording_fingerprint, made_with]
+            settings = [result.method, result.options, stored.data.wording_fingerprint, made_with]
             known = variants.setdefault(name, [])
             matching = [trials for theirs, trials in known if theirs == settings and not _redone(result, seed, trials)]
             trials = matching[0] if matching else []
@@ -247,7 +257,16 @@ def _named_trials(runs: Sequence[StoredRun], examples: pd.DataFrame) -> dict[str
                 notice(f"{name} with seed {seed} is in several runs, and counts once: not from {run.folder}.")
             else:
                 own = costs.filter(regex=f"^{name}[.]").rename(columns=lambda column: column.partition(".")[2])
-                trials.append(Trial(result, seed, _aligned(by_method[name], examples, run), own))
+                trials.append(Trial(result, seed, _aligned(by_method[name], examples, run), own.dropna(how="all")))
+    for refit in (refit for run in runs for refit in refits_of(run)):
+        for result in results_of(refit).methods:
+            for trials in named.values():
+                seed, seeds = results_of(refit).seed, [trial.seed for trial in trials]
+                if result.details.get("refit_of") == trials[0].result.signature and seed not in seeds:
+                    rows = slim_predictions(refit).query("method == @result.name")
+                    trials.append(
+                        Trial(result, seed, _aligned(rows[rows["example"].isin(examples["example"])], examples, refit))
+                    )
     return named
 
 
@@ -267,7 +286,18 @@ def _aligned(rows: pd.DataFrame, examples: pd.DataFrame, run: StoredRun) -> pd.D
     return rows.set_axis(ids.get_indexer(rows["example"])).sort_index()
 
 
-def _entry(name: str, trials: list[Trial], estimates: list[Estimate]) -> Entry:
+def entries_of(named: Mapping[str, list[Trial]], metric: Metric, population: int) -> dict[str, Entry]:
+    """Score each method's trials. Seeds that have reached different looks count on the examples that all have."""
+    named = dict(named)
+    for name, trials in named.items():
+        if len({len(trial.rows) for trial in trials}) > 1:
+            shared = on_shared([trial.rows for trial in trials], "example")
+            named[name] = [replace(trial, rows=rows) for trial, rows in zip(trials, shared, strict=True)]
+    estimates = iter(Estimate.of_each([trial.rows for own in named.values() for trial in own], metric, population))
+    return {name: _entry(name, trials, [next(estimates) for _ in trials], population) for name, trials in named.items()}
+
+
+def _entry(name: str, trials: list[Trial], estimates: list[Estimate], population: int) -> Entry:
     """Merge one method's seeds."""
     estimate, results = Estimate.mean(estimates), [trial.result for trial in trials]
     changes: dict[str, Any] = {"name": name, "difference": None, **estimate.figures()}
@@ -275,6 +305,7 @@ def _entry(name: str, trials: list[Trial], estimates: list[Estimate]) -> Entry:
         curves = pd.DataFrame([{point.round: point.score for point in result.curve} for result in results]).mean()
         changes |= {
             "seeds": len(trials),
+            "look": min(result.look for result in results),
             "score_sd": float(np.std([seed.score.value for seed in estimates], ddof=1)),
             "user_mean_sd": float(np.std([seed.user_mean.value for seed in estimates], ddof=1)),
             "seconds": float(np.mean([result.seconds for result in results])),
@@ -286,7 +317,7 @@ def _entry(name: str, trials: list[Trial], estimates: list[Estimate]) -> Entry:
             "remarks": list(dict.fromkeys(remark for result in results for remark in result.remarks)),
             "warnings": list(dict.fromkeys(warning for result in results for warning in result.warnings)),
         }
-    return Entry(results[0].model_copy(update=changes), trials, estimate)
+    return Entry(results[0].model_copy(update=changes), trials, estimate, population)
 
 
 def _mean_details(details: list[dict[str, Any]]) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from reports.store.run import unfinished_methods
 
 Side = Literal["local", "federate"]
 BOTH_SIDES: frozenset[Side] = frozenset({"local", "federate"})
-Cause = Literal["synthetic", "one user", "unfinished", "cut", "failed", "language", "seen"]
+Cause = Literal["synthetic", "one user", "unfinished", "behind", "cut", "failed", "language", "seen"]
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ def sides_of(privacy: str | None) -> frozenset[Side]:
 def of_run(comparison: Comparison, margin: float) -> Iterator[Obstacle]:
     """Yield the obstacles of a run, the most basic first. `margin` is in the metric's own unit."""
     results, entries = comparison.results, list(comparison.entries.values())
-    if results.data.demo:
+    if results.data.demo and not results.data.is_generated:
         yield Obstacle("synthetic")
     if results.data.users == 1:
         yield Obstacle("one user")

@@ -15,8 +15,9 @@ from leaf_data.readers.formats.tables import tables
 from leaf_data.readers.own_data.label_cells import listed_labels
 from leaf_data.readers.spelling import label_key, unicode_key
 from reports.analysis.comparison import Trial, examples_of
+from reports.statistics.scores import OF_THE_SAMPLE
 from reports.store.results import UNDECLARED, MethodResult
-from reports.store.run import StoredRun, results_of
+from reports.store.run import StoredRun, results_of, slim_predictions
 from silo_core.errors import InputError, quoted
 from silo_core.metrics.label_sets import joined
 from silo_core.metrics.ratings import Scale, number_in
@@ -25,14 +26,24 @@ _ROLES = {"example": Role(["example"]), "prediction": Role(["prediction"])}
 
 
 def read(assignment: str, runs: Sequence[StoredRun]) -> Trial:
-    """Read and score the file of a `NAME=FILE` argument, which must have a prediction for each example of the runs."""
+    """Read and score the file of a `NAME=FILE` argument, which must have all the examples of some method."""
     name, equals, file = assignment.partition("=")
     if not (equals and file and re.fullmatch(r"[^\W_][\w .+-]{0,59}", name)):
         raise InputError(f"--add {quoted(assignment)} is not NAME=FILE, with a name of letters, digits and - _ . +")
     results, examples = results_of(runs[0]), examples_of(runs)
     if examples.empty:
         raise InputError(f"{runs[0].folder} has no finished method, and so no examples to compare {name} on.")
-    given, ids = _predictions(existing(file)), [unicode_key(example) for example in examples["example"]]
+    given = _predictions(existing(file))
+    # It may have only the examples of an early look, as a method that was ruled out does.
+    samples = [rows for run in runs for _, rows in slim_predictions(run).groupby("method")]
+    covered = [rows for rows in samples if given.keys() >= set(map(unicode_key, rows["example"]))]
+    if covered:
+        rows = max(covered, key=len).set_index("example")
+        examples = examples[examples["example"].isin(rows.index)]
+        examples = examples.assign(
+            **{name: examples["example"].map(rows[name]) for name in OF_THE_SAMPLE if name in rows}
+        )
+    ids = [unicode_key(example) for example in examples["example"]]
     if missing := [example for example in ids if example not in given]:
         raise InputError(
             f"{file} lacks {len(missing):,} of the run's {len(ids):,} examples, such as {quoted(missing[0])}. "

@@ -108,7 +108,7 @@ def compare(run: StoredRun, path: Path, defaults: Defaults) -> tuple[Table, bool
                     f"not {quoted(before.get(option))}."
                 )
         if wanted.test_examples != found.test_examples:
-            raise InputError(f"{run.folder} and {path} are not comparable: {name} has another --slow-test-budget.")
+            raise InputError(f"{run.folder} and {path} are not comparable: {name} was scored on other examples.")
         lines += _differences(name, wanted, found, comparison)
     new = [name for name in comparison.entries if name not in expected.methods]
     lines += [[name, "score", "", units.number(comparison.entries[name].result.score), "", "", "new"] for name in new]

@@ -28,7 +28,7 @@ def well_tested(comparison: Comparison) -> tuple[pd.DataFrame, int]:
     """Return the scores of the users who have enough test examples, and how many examples that takes."""
     sizes = comparison.users["test_examples"]
     least = LEAST_EXAMPLES if (sizes >= LEAST_EXAMPLES).sum() >= min(10, len(sizes)) else int(sizes.min())
-    return comparison.user_scores()[sizes >= least], least
+    return comparison.user_scores().reindex(sizes.index[sizes >= least]).dropna(axis=1, how="all"), least
 
 
 def by_user(comparison: Comparison, names: pd.Series) -> Plot:
@@ -49,7 +49,7 @@ def differences(comparison: Comparison, names: pd.Series) -> Plot | None:
     """Plot the distribution of each user's difference from the baseline, or return None if there is one method."""
     scores, least = well_tested(comparison)
     baseline = comparison.baseline
-    if len(scores.columns) < 2:
+    if len(scores.columns) < 2 or baseline not in scores:
         return None
     gaps = scores.drop(columns=baseline).sub(scores[baseline], axis=0)
     figure, axes = _draw(gaps, comparison, comparison.units)
@@ -77,6 +77,8 @@ def by_class(comparison: Comparison, found: dict[str, Confusions]) -> Plot | Non
 
 def _who(comparison: Comparison, scores: pd.DataFrame, least: int) -> str:
     caption = f"The {len(scores):,} of {len(comparison.users):,} scored users who have {least} or more test examples."
+    if scores.isna().any(axis=None):
+        caption += " A method that was ruled out early has only some of them."
     return f"{caption} With so few, a user's score can take only a few values." if least < LEAST_EXAMPLES else caption
 
 
@@ -91,7 +93,7 @@ def _draw(scores: pd.DataFrame, comparison: Comparison, units: Units) -> tuple[F
     figure, axes = canvas(1.4 + (0.5 if len(scores.columns) < 9 else 0.38) * len(scores.columns))
     levels = [comparison.entries[name].privacy for name in scores]
     for place, name in enumerate(scores):
-        _violin(axes, place, np.sort(units.factor * scores[name].to_numpy()), *look(levels[place]))
+        _violin(axes, place, np.sort(units.factor * scores[name].dropna().to_numpy()), *look(levels[place]))
     axes.set_yticks(range(len(scores.columns)), [short(name) for name in scores])
     axes.set_ylim(len(scores.columns) - 0.4, -0.6)
     axes.grid(axis="x")
@@ -159,8 +161,8 @@ def own_minus_pooled(comparison: Comparison) -> Plot | None:
 
     Return None unless two methods differ only in that, and the entropies are known.
     """
-    gaps = pd.DataFrame(_own_minus_pooled_scores(comparison))
-    entropies = comparison.users["label_entropy"].dropna()
+    gaps = pd.DataFrame(_own_minus_pooled_scores(comparison)).dropna()
+    entropies = comparison.users["label_entropy"].reindex(gaps.index).dropna()
     if gaps.empty or entropies.empty:
         return None
     groups = _binned(entropies.round(2), "{:.2f}")

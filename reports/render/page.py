@@ -95,7 +95,7 @@ def _overview(reports: Sequence[Report], lead: Lead | None) -> PagePart:
     comparisons = [report.comparison for report in reports]
     sections = [Section("study-result", "Result", [lead.plot(), *lead.tables])] if lead else []
     if len(reports) > 1:
-        if any(report.verdict.gap for report in reports):
+        if any(report.verdict.decision for report in reports):
             header = ["task", "verdict", "best local", "best federated", "gain from federating [95% CI]"]
             rows = list(map(_verdict_row, table1.titles(comparisons), reports))
             sections.append(Section("verdicts", "Verdicts", [Table(header, rows, 2)]))
@@ -110,9 +110,11 @@ def _verdict_row(task: str, report: Report) -> list[str]:
     headline = decision.headline(report.verdict).partition(":")[0]
     if report.verdict.decision is None:
         return [task, headline, "", "", ""]
-    look, units = report.verdict.decision.look, report.comparison.units
-    best = [f"{entry.name} {units.number(look.comparison.shown(entry)[0])}" for entry in (look.local, look.federated)]
-    return [task, headline, *best, units.with_interval(look.gain, look.interval, "+")]
+    gap, units = report.verdict.decision.gap, report.comparison.units
+    best = [
+        f"{entry.name} {units.number(score)}" for entry, score in zip((gap.first, gap.second), gap.scores, strict=True)
+    ]
+    return [task, headline, *best[::-1], units.with_interval(gap.value, gap.interval, "+")]
 
 
 def write_page_of(comparison: Comparison, folder: Path, few_plots: bool = False) -> Path:

@@ -30,7 +30,9 @@ def table(comparisons: Sequence[Comparison]) -> Table:
     for title, comparison in zip(titles(comparisons), comparisons, strict=True):
         for result in comparison.results.methods:
             words = [marked_name(result), privacy_label(result), short_model_name(result), comparison.metric.title]
-            rows.append([title, *words, *_figures(comparison, result), f"{len(comparison.users):,}", str(result.seeds)])
+            rows.append(
+                [title, *words, *_figures(comparison, result), f"{_users(comparison, result):,}", str(result.seeds)]
+            )
     header = ["task", "method", "privacy", "model", "metric", *_headings(comparisons), "users", "seeds"]
     return Table(header, rows, 5, _caption(comparisons))
 
@@ -83,6 +85,10 @@ def _for_latex(comparison: Comparison, title: str) -> Group:
     return Group(f"{title}: {comparison.metric.title}, {len(comparison.users):,} users", rows)
 
 
+def _users(comparison: Comparison, result: MethodResult) -> int:
+    return len(comparison.entries[result.name].estimate.by_user)
+
+
 def numbers(comparisons: Sequence[Comparison]) -> pd.DataFrame:
     """Return the table as fractions, for CSV. As in `results.json`, `ci95` is the interval of the user mean."""
     fields = ["privacy", "score", "user_mean", "epsilon", "overlap", "seeds", "score_sd", "user_mean_sd"]
@@ -92,7 +98,7 @@ def numbers(comparisons: Sequence[Comparison]) -> pd.DataFrame:
             row: dict[str, object] = {"task": title, "method": result.name, "model": model_name(result)}
             row["metric"] = comparison.metric.name
             row |= {name: getattr(result, name) for name in fields}
-            row |= _ends("ci95", result.ci95) | {"users": len(comparison.users)}
+            row |= _ends("ci95", result.ci95) | {"users": _users(comparison, result)}
             row |= _ends("score_ci95", result.score_ci95)
             gap = result.difference
             row |= {"baseline": comparison.baseline, "score_difference": gap.score if gap else None}

@@ -156,7 +156,7 @@ def _score_change(comparison: Comparison, entry: Entry, unguarded: Entry | None)
     if unguarded is None:
         share = entry.result.details["blocked_inputs"] / len(entry.labels)
         return f"not measured; {percent(share)}% of inputs were blocked"
-    change = entry.estimate.minus(unguarded.estimate).compared(comparison.metric)
+    change = (entry.minus(unguarded, comparison.metric) or entry.estimate).compared(comparison.metric)
     return f"{comparison.units.with_interval(change.value, change.interval(), '+')} against {unguarded.name}"
 
 

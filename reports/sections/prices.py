@@ -121,9 +121,9 @@ def _times(bills: dict[str, Bill], device: Device) -> Table:
 
 def _break_even(report: Report, bills: dict[str, Bill]) -> list[str]:
     """Say when the best local method with a frozen model, and the best federated method, each become cheaper."""
-    entries, gap = report.comparison.entries.values(), report.verdict.gap
+    entries, decision = report.comparison.entries.values(), report.verdict.decision
     frozen = [entry for entry in entries if entry.privacy == "local" and entry.result.costs.get("shared_bytes")]
-    if not (gap and frozen and gap.second.name in bills and bills[gap.second.name].upload_bytes):
+    if not (decision and frozen and decision.federated.name in bills and bills[decision.federated.name].upload_bytes):
         return []
-    local, federated = max(frozen, key=report.comparison.merit).name, gap.second.name
+    local, federated = max(frozen, key=report.comparison.merit).name, decision.federated.name
     return BreakEven.between(bills[local], bills[federated], report.device).sentences(local, federated)

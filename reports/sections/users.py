@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from reports.analysis.comparison import Comparison, Entry
-from reports.analysis.decision import Gap
+from reports.analysis.decision import Decision
 from reports.analysis.verdict import leading_methods
 from reports.plots import distributions
 from reports.sections.section import Block, Folded, Report, Section
@@ -96,19 +96,20 @@ def section(report: Report) -> Section:
     scores, units = distributions.well_tested(comparison)[0], comparison.units
     spread = Table(
         ["method", "10th percentile", "median", "90th"],
-        [[name, *map(units.number, np.percentile(scores[name], [10, 50, 90]))] for name in scores],
-        caption=f"A user's {units.heading(comparison.metric.title, ' in ')}, among the same {len(scores):,} users.",
+        [[name, *map(units.number, np.nanpercentile(scores[name], [10, 50, 90]))] for name in scores],
+        caption=f"A user's {units.heading(comparison.metric.title, ' in ')}, among {len(scores):,} users.",
     )
     blocks: list[Block | None] = [spread, ["With so few test examples, run draws few plots. report draws them all."]]
     if not report.few_plots:
         blocks = [distributions.by_user(comparison, names), spread, distributions.differences(comparison, names)]
         blocks += [distributions.by_examples(comparison), distributions.own_minus_pooled(comparison)]
     leading = leading_methods(comparison, verdict)
+    scores = scores.reindex(columns=leading).dropna()
     worst = "lowest" if comparison.metric.sign > 0 else "highest"
     blocks.append(f"The users who are served worst: the {_EXTREMES} {worst} under {' and under '.join(leading)}.")
     blocks.append(_served_worst(comparison, leading, scores, names))
-    if verdict.gap:
-        blocks.append(_extremes(comparison, verdict.gap, scores, names))
+    if verdict.decision:
+        blocks.append(_extremes(comparison, verdict.decision, scores, names))
     if names.equals(comparison.pseudonyms):
         blocks.append(["Users are shown under pseudonyms, in random order. report --show-users shows their ids."])
     return Section("whom", "For whom", blocks)
@@ -116,10 +117,10 @@ def section(report: Report) -> Section:
 
 def incentives_section(report: Report) -> Section | None:
     """Return the section "Incentives", or None if the run lacks a local or a federated method."""
-    comparison, gap = report.comparison, report.verdict.gap
-    if gap is None:
+    comparison, decision = report.comparison, report.verdict.decision
+    if decision is None:
         return None
-    best, federated = comparison.entries[gap.first.name], comparison.entries[gap.second.name]
+    best, federated = comparison.entries[decision.local.name], comparison.entries[decision.federated.name]
     local: list[Entry] = [best, *(e for e in comparison.entries.values() if e.privacy == "local" and e is not best)]
     counts = {e.name: _incentives(comparison, e, federated) for e in local}
 
@@ -135,7 +136,7 @@ def incentives_section(report: Report) -> Section | None:
         "user had the gap that is seen overall.",
     )
     lead = (
-        f"{best.name} does better than {federated.name} for {wins:,.0f} of {len(comparison.users):,} users, the same "
+        f"{best.name} does better than {federated.name} for {wins:,.0f} of {wins + ties + losses:,.0f} users, the same "
         f"for {ties:,.0f} and worse for {losses:,.0f}. A user who does as well alone has no reason to take part. But "
         f"with {comparison.users['test_examples'].median():g} test examples for the median user, chance plays a part: "
         f"even if all users were alike, about {counts[best.name].if_alike[0]:,.0f} would seem to do better."
@@ -145,7 +146,7 @@ def incentives_section(report: Report) -> Section | None:
 
 def _incentives(comparison: Comparison, local: Entry, federated: Entry) -> Incentives:
     both = local.labels.index.intersection(federated.labels.index)  # the examples on which both were scored
-    owners = comparison.owners[both]
+    owners = pd.factorize(comparison.owners[both])[0]
     if not comparison.metric.is_pooled:
         gains = comparison.metric.sign * (local.example_scores - federated.example_scores)
         return count(gains[both].to_numpy(), owners)
@@ -160,8 +161,8 @@ def _served_worst(comparison: Comparison, methods: list[str], scores: pd.DataFra
     return _of_users(comparison, list(dict.fromkeys(worst)), scores[methods], names)
 
 
-def _extremes(comparison: Comparison, gap: Gap, scores: pd.DataFrame, names: pd.Series) -> Folded:
-    first, second = gap.first.name, gap.second.name
+def _extremes(comparison: Comparison, decision: Decision, scores: pd.DataFrame, names: pd.Series) -> Folded:
+    first, second = decision.local.name, decision.federated.name
     order = _sorted_users(scores[first] - scores[second], names)
     chosen = order if len(order) <= 2 * _EXTREMES else order[:_EXTREMES] + order[-_EXTREMES:]
     table = _of_users(comparison, chosen, scores[[first, second]], names)

@@ -1,12 +1,18 @@
-"""Scores computed from predictions: over all examples, for each user, and against a baseline.
+"""Scores computed from predictions: over all examples, for each user, and against another method.
 
-With `--population fixed`, the users are all that there will be, and only their examples are a sample. Examples are then
-resampled within each user by the Poisson bootstrap, on a linear approximation of the metric. An example has the same
-weights for every method, so differences are paired even if a method was scored on fewer examples.
+A method's predictions may have three columns that say how the examples were drawn:
+
+- `weight`: for how many users of the data the row's user stands, relative to the others.
+- `group`: a name for a text, or a group of --group-column, that several users share. Their errors are not independent.
+- `fold`: the fold of a cross-validation. Folds share training examples, so their errors are not independent either.
+
+With `--population fixed`, the users are all that there will be, and only their examples are a sample. That error, and
+those of groups and folds, come from a linear approximation of the metric, drawn jointly for all methods.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -16,59 +22,70 @@ from reports.statistics.uncertainty import RESAMPLES, Measured, over_classes, ov
 from silo_core.metrics.metrics import Floats, Metric, Ratios, quotients
 from silo_core.seeds import generator
 
-_EXAMPLES_AT_ONCE = 2000
+OF_THE_SAMPLE = ("weight", "group", "fold")
 
 
-@dataclass(frozen=True)
-class Errors:
-    """By how much a method's figures differ from their measured values in each resample."""
-
-    score: Floats
-    user_mean: Floats | None
-    """None for a pooled metric, since most users have too few examples of each class to resample."""
-    freedom: int
+def weights_of(rows: pd.DataFrame) -> pd.Series:
+    """Return the weight of each user, sorted by id."""
+    weights = rows["weight"].fillna(1.0).to_numpy() if "weight" in rows else np.ones(len(rows))
+    codes, users = pd.factorize(rows["user"], sort=True)
+    return pd.Series(np.bincount(codes, weights) / np.bincount(codes), users)
 
 
-def errors_within_users(methods: Sequence[pd.DataFrame], metric: Metric) -> list[Errors]:
-    """Return the errors of each method, given its predictions."""
-    examples = pd.Index(sorted(set().union(*(rows["example"] for rows in methods))))
-    influences, freedoms = np.zeros((len(examples), len(methods), 2)), []
-    for number, rows in enumerate(methods):
-        users = pd.factorize(rows["user"])[0]
-        sizes = np.bincount(users)[users]
-        # A user's only example cannot be resampled. Such users form one group, which overstates the error.
-        groups = pd.factorize(np.where(sizes > 1, users, -1))[0]
-        on_user_mean = rows["score"].to_numpy() / sizes / (users.max() + 1)
-        for figure, influence in enumerate([_influence_on_score(rows, metric), on_user_mean]):
-            influences[examples.get_indexer(rows["example"]), number, figure] = _centred(influence, groups)
-        freedoms.append(len(rows) - int(groups.max()) - 1)
-    random, errors = generator(0, "bootstrap within users"), np.zeros((RESAMPLES, len(methods), 2))
-    for first in range(0, len(examples), _EXAMPLES_AT_ONCE):
-        part = influences[first : first + _EXAMPLES_AT_ONCE]
-        errors += np.tensordot(random.poisson(size=(RESAMPLES, len(part))) - 1.0, part, 1)
-    return [
-        Errors(errors[:, number, 0], None if metric.is_pooled else errors[:, number, 1], freedom)
-        for number, freedom in enumerate(freedoms)
-    ]
+def effective_users(weights: pd.Series) -> int:
+    """Return how many users of equal weight would give as precise a mean (Kish 1965)."""
+    return round(weights.sum() ** 2 / (weights**2).sum())
 
 
-def mixed(over_users: Measured, within_users: Floats, freedom: int, share: float) -> Measured:
-    """Return a figure with the error of a two-stage sample: a `share` of the users, then some examples of each.
-
-    If every user was scored, only the error within users remains (Cochran 1977, chapter 10).
-    """
-    between = over_users.resampled - over_users.value
-    resampled = over_users.value + np.sqrt(1 - share) * between + np.sqrt(share) * within_users
-    return replace(over_users, resampled=resampled, users=freedom + 1 if share == 1 else over_users.users)
+def count_groups(rows: pd.DataFrame) -> int:
+    """Return the number of groups. A row without one is a group of its own."""
+    return int(rows["group"].nunique() + rows["group"].isna().sum()) if "group" in rows else len(rows)
 
 
-def _influence_on_score(rows: pd.DataFrame, metric: Metric) -> Floats:
-    """Return by how much the score over all examples changes if an example counts once more."""
-    texts: list[list[str]] = [rows[name].tolist() if metric.is_pooled else [] for name in ("label", "prediction")]
-    ratios = metric.ratios(texts[0], texts[1], rows["score"].to_numpy(), np.arange(len(rows)))
+def _folds_factor(rows: pd.DataFrame) -> float:
+    """Return the variance that overlapping folds add, as a multiple of the examples' own (Nadeau and Bengio 2003)."""
+    folds = rows["fold"].nunique() if "fold" in rows else 1
+    return folds / (folds - 1) if folds > 1 else 0.0
+
+
+def _influences(rows: pd.DataFrame, metric: Metric) -> Floats:
+    """Return for each example by how much the score and the user mean change if it counts once more."""
+    users, weights = pd.factorize(rows["user"], sort=True)[0], weights_of(rows).to_numpy()
+    ratios = _weighted(
+        metric.ratios(*_texts(rows, metric), rows["score"].to_numpy(), np.arange(len(rows))), weights[users]
+    )
     pooled, totals = ratios.pooled(), np.bincount(ratios.column, ratios.denominator)
     changes = quotients(ratios.numerator - pooled[ratios.column] * ratios.denominator, totals[ratios.column])
-    return np.bincount(ratios.group, changes) / len(pooled)
+    shares, scores = (weights / np.bincount(users) / weights.sum())[users], rows["score"].to_numpy()
+    return np.column_stack([np.bincount(ratios.group, changes) / len(pooled), shares * (scores - shares @ scores)])
+
+
+def _errors_within_users(rows: pd.DataFrame, influences: Floats) -> tuple[pd.DataFrame, int]:
+    """Return each example's part in the error from which examples its user has, and that error's degrees of freedom."""
+    users = pd.factorize(rows["user"])[0]
+    # A user's only example shows nothing of that. Such users are taken as one, which overstates the error.
+    users = pd.factorize(np.where(np.bincount(users)[users] > 1, users, -1))[0]
+    parts = np.column_stack([_centred(column, users) for column in influences.T])
+    return pd.DataFrame(parts, rows["example"]), len(rows) - int(users.max()) - 1
+
+
+def _sums_by_group(rows: pd.DataFrame, influences: Floats, *more: str) -> pd.DataFrame:
+    """Return the influences summed over each group, or over each group's rows with equal values in `more` columns."""
+    groups = rows["group"].to_numpy() if "group" in rows else np.full(len(rows), None)
+    return pd.DataFrame(influences).groupby([groups, *(rows[name].to_numpy() for name in more)]).sum()
+
+
+def _products(parts: Iterable[pd.DataFrame]) -> Floats:
+    """Return the sums of products of the tables' columns, over the rows with equal labels."""
+    table = pd.concat(list(parts), axis=1).fillna(0).to_numpy(float)
+    return np.asarray(table.T @ table)
+
+
+def _drawn(covariance: Floats, purpose: str) -> list[Floats]:
+    """Return for each method the normal errors of its two figures in every resample. No variance is below zero."""
+    values, directions = np.linalg.eigh(covariance)
+    root = directions * np.sqrt(values.clip(min=0)) @ directions.T
+    return np.hsplit(generator(0, purpose).normal(size=(RESAMPLES, len(root))) @ root, len(root) // 2)
 
 
 def _centred(values: Floats, groups: np.ndarray) -> Floats:
@@ -92,43 +109,53 @@ class Estimate:
         return cls.of_each([rows], metric)[0]
 
     @classmethod
-    def of_each(cls, methods: Sequence[pd.DataFrame], metric: Metric, population_share: float = 0) -> list["Estimate"]:
-        """Score several methods' predictions for the same users, who are resampled once for all methods.
+    def of_each(cls, methods: Sequence[pd.DataFrame], metric: Metric, population: int = 0) -> list["Estimate"]:
+        """Score several methods' predictions. Those for the same users get the same resamples.
 
-        With a `population_share`, the users are that share of a fixed population.
+        `population` is the number of users that there are, or 0 if they stand for any number of others.
         """
-        if not methods:
-            return []
-        found = [_ratios(rows, metric) for rows in methods]
-        # A row for each user, with their score, its numerator and its denominator.
-        tables = [
-            np.column_stack(
-                [own.scores(), *(np.bincount(own.group, sums) for sums in (own.numerator, own.denominator))]
+        estimates = [cls._over_users(rows, metric) for rows in methods]
+        if not any(population or _folds_factor(rows) or count_groups(rows) < len(rows) for rows in methods):
+            return estimates
+        influences = [_influences(rows, metric) for rows in methods]
+        parts, freedoms = zip(*map(_errors_within_users, methods, influences), strict=True)
+        within = _drawn(_products(parts), "errors within users")
+        # Resampling users already covers what one user's rows of a group share (Cameron, Gelbach and Miller 2011).
+        whole, of_one_user = (
+            _products(_sums_by_group(rows, own, *more) for rows, own in zip(methods, influences, strict=True))
+            for more in ([], ["user"])
+        )
+        of_groups = _drawn(whole - of_one_user, "errors of groups")
+        for number, (rows, estimate) in enumerate(zip(methods, estimates, strict=True)):
+            share, folds = min(1.0, len(estimate.by_user) / population) if population else 0.0, _folds_factor(rows)
+            errors = np.sqrt(share + folds) * within[number] + np.sqrt(1 + folds) * of_groups[number]
+            units = min(freedoms[number] + 1 if share == 1 else estimate.score.users, count_groups(rows))
+            score, user_mean = (
+                _two_stage(figure, share, own, units)
+                for figure, own in zip((estimate.score, estimate.user_mean), errors.T, strict=True)
             )
-            for _, own in found
-        ]
-        resamples = np.hsplit(resampled_sums(np.hstack(tables)), len(tables))
-        estimates = []
-        for rows, (users, ratios), table, sums in zip(methods, found, tables, resamples, strict=True):
-            user_mean = Measured(float(table[:, 0].mean()), sums[:, 0] / len(users), len(users), limits=metric.limits)
-            if metric.by_class:
-                score = over_classes(ratios)
-            else:
-                value = float(ratios.pooled()[0])
-                score = Measured(value, quotients(sums[:, 1], sums[:, 2], value), len(users), limits=metric.limits)
-            least = metric.span * undetectable(len(rows))
-            user_mean, score = (replace(figure, least_half_width=least) for figure in (user_mean, score))
-            estimates.append(cls(pd.Series(table[:, 0], users), user_mean, score))
-        if population_share:
-            errors = errors_within_users(methods, metric)
-            return [one._within(error, population_share) for one, error in zip(estimates, errors, strict=True)]
+            # Most users have too few examples of each class for the errors of a pooled metric's user mean.
+            estimates[number] = cls(estimate.by_user, estimate.user_mean if metric.is_pooled else user_mean, score)
         return estimates
 
-    def _within(self, errors: Errors, share: float) -> "Estimate":
-        user_mean = self.user_mean
-        if errors.user_mean is not None:
-            user_mean = mixed(user_mean, errors.user_mean, errors.freedom, share)
-        return Estimate(self.by_user, user_mean, mixed(self.score, errors.score, errors.freedom, share))
+    @classmethod
+    def _over_users(cls, rows: pd.DataFrame, metric: Metric) -> "Estimate":
+        """Score one method's predictions, with the error from which users were drawn."""
+        weights = weights_of(rows)
+        ratios, users = _weighted(_ratios(rows, metric)[1], weights.to_numpy()), effective_users(weights)
+        by_user = pd.Series(ratios.scores(), weights.index)
+
+        def ratio(above: np.ndarray, below: np.ndarray) -> Measured:
+            value, sums = float(quotients(above.sum(), below.sum())), resampled_sums(np.column_stack([above, below]))
+            return Measured(value, quotients(sums[:, 0], sums[:, 1], value), users, limits=metric.limits)
+
+        user_mean = ratio(by_user.to_numpy() * weights.to_numpy(), weights.to_numpy())
+        if metric.by_class:
+            score = replace(over_classes(ratios), users=users)
+        else:
+            score = ratio(np.bincount(ratios.group, ratios.numerator), np.bincount(ratios.group, ratios.denominator))
+        least = metric.span * undetectable(len(rows))
+        return cls(by_user, replace(user_mean, least_half_width=least), replace(score, least_half_width=least))
 
     @classmethod
     def mean(cls, seeds: Sequence["Estimate"]) -> "Estimate":
@@ -161,8 +188,24 @@ class Estimate:
 def _ratios(rows: pd.DataFrame, metric: Metric) -> tuple[pd.Index, Ratios]:
     """Return one method's users, sorted by id, and the sums from which each user's score is computed."""
     groups, users = pd.factorize(rows["user"], sort=True)
-    texts: list[list[str]] = [rows[name].tolist() if metric.is_pooled else [] for name in ("label", "prediction")]
-    return users, metric.ratios(texts[0], texts[1], rows["score"].to_numpy(), groups)
+    return users, metric.ratios(*_texts(rows, metric), rows["score"].to_numpy(), groups)
+
+
+def _texts(rows: pd.DataFrame, metric: Metric) -> tuple[list[str], list[str]]:
+    """Return the labels and the predictions, which only a pooled metric reads."""
+    return (rows["label"].tolist(), rows["prediction"].tolist()) if metric.is_pooled else ([], [])
+
+
+def _weighted(ratios: Ratios, weights: Floats) -> Ratios:
+    """Return the ratios, of which each group now counts so many times in the pooled score."""
+    own = weights[ratios.group]
+    return replace(ratios, numerator=own * ratios.numerator, denominator=own * ratios.denominator)
+
+
+def _two_stage(over_users: Measured, share: float, other_errors: Floats, units: int) -> Measured:
+    """Return a figure for a sample of a `share` of the users, and then of their examples (Cochran 1977, chapter 10)."""
+    between = np.sqrt(1 - share) * (over_users.resampled - over_users.value)
+    return replace(over_users, resampled=over_users.value + between + other_errors, users=units)
 
 
 def by_user(predictions: pd.DataFrame, metric: Metric, methods: Sequence[str]) -> pd.DataFrame:
@@ -174,19 +217,37 @@ def by_user(predictions: pd.DataFrame, metric: Metric, methods: Sequence[str]) -
     return pd.DataFrame(columns).rename_axis("user")
 
 
-def on_shared_examples(
-    difference: Estimate, first: list[pd.DataFrame], second: list[pd.DataFrame], metric: Metric, population_share: float
-) -> Estimate:
-    """Return the difference of two methods, with that of the pooled score taken on the examples that both have.
+def on_shared(methods: Sequence[pd.DataFrame], column: str) -> list[pd.DataFrame]:
+    """Return the predictions for the users or the examples that all have, with the smallest sample's weights."""
+    smallest = min(methods, key=lambda rows: rows["user"].nunique())
+    shared, weights = reduce(set.intersection, (set(rows[column]) for rows in methods)), weights_of(smallest)
+    parts = [rows[rows[column].isin(shared)] for rows in methods]
+    return [rows.assign(weight=rows["user"].map(weights)) for rows in parts]
 
-    A pooled score depends on how many examples each user has, and a slow method may have fewer. `first` and `second`
-    are the methods' predictions with each seed.
+
+@dataclass(frozen=True)
+class Scored:
+    """A method's predictions with each of its seeds, and the estimate from them."""
+
+    seeds: Sequence[pd.DataFrame]
+    estimate: Estimate
+
+
+def paired(first: Scored, second: Scored, metric: Metric, population: int) -> tuple[Estimate, Estimate] | None:
+    """Return two methods' estimates, so that they can be subtracted, or None if they have no example in common.
+
+    A method that was ruled out early has fewer users, and a slow one fewer examples of each. The user mean is taken on
+    the users that both have. The pooled score depends on each user's number of examples, and is taken on shared ones.
     """
-    if len(first[0]) == len(second[0]):
-        return difference
-    fewer = min(first[0], second[0], key=len)["example"]
-    estimates = Estimate.of_each(
-        [rows[rows["example"].isin(fewer)] for rows in first + second], metric, population_share
-    )
-    shared = Estimate.mean(estimates[: len(first)]).minus(Estimate.mean(estimates[len(first) :]))
-    return replace(difference, score=shared.score)
+
+    def again(column: str) -> tuple[Estimate, Estimate]:
+        estimates = Estimate.of_each(on_shared([*first.seeds, *second.seeds], column), metric, population)
+        return Estimate.mean(estimates[: len(first.seeds)]), Estimate.mean(estimates[len(first.seeds) :])
+
+    has_same_users = first.estimate.by_user.index.equals(second.estimate.by_user.index)
+    if has_same_users and len(first.seeds[0]) == len(second.seeds[0]):
+        return first.estimate, second.estimate
+    if not first.seeds[0]["example"].isin(second.seeds[0]["example"]).any():
+        return None
+    (one, other), pooled = (first.estimate, second.estimate) if has_same_users else again("user"), again("example")
+    return replace(one, score=pooled[0].score), replace(other, score=pooled[1].score)

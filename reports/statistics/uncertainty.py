@@ -7,8 +7,9 @@ the same resamples, so differences between methods are paired.
 Each source gives a half-width with its own degrees of freedom, and their squares are added (Banerjee 1961).
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -22,6 +23,8 @@ RESAMPLES = 2000
 RELIABLE_USERS = 30
 """With fewer users than this, reports call an interval unreliable."""
 _CELLS_AT_ONCE = 4_000_000
+_MOST_KEPT = 20_000
+"""The resamples of up to so many users are kept in memory, since every method and pair needs them."""
 _NORMAL = float(ndtri(0.975))
 _DOMINANT_CLASS = 1.5
 """The extra variance, as a multiple, of a class that supplies most of what resampling misses.
@@ -36,7 +39,7 @@ _FEW_HOLDERS = 15
 
 def resampled_sums(values: Floats) -> Floats:
     """Return the column sums of a table in each resample of its rows. The table has a row for each user."""
-    return np.concatenate([counts @ values for counts in draw_counts(len(values))])
+    return np.concatenate([counts.astype(float) @ values for counts in draw_counts(len(values))])
 
 
 def interval(resampled: Floats, users: int, level: float = 0.95) -> Interval | None:
@@ -71,14 +74,23 @@ def for_small_sample(critical: float, users: float) -> float:
     return float(np.sqrt(users / (users - 1)) * stdtrit(users - 1, ndtr(critical)))
 
 
-def draw_counts(users: int) -> Iterator[Floats]:
-    """Yield how often each user is drawn in each resample, in batches of resamples that bound the memory."""
+def draw_counts(users: int) -> Iterable[np.ndarray]:
+    """Return how often each user is drawn in each resample, in batches of resamples that bound the memory."""
+    return _kept_counts(users) if users <= _MOST_KEPT else _counts(users)
+
+
+@lru_cache(8)
+def _kept_counts(users: int) -> list[np.ndarray]:
+    return list(_counts(users))
+
+
+def _counts(users: int) -> Iterator[np.ndarray]:
     random = generator(0, "bootstrap")
     step = max(1, _CELLS_AT_ONCE // users)
     for first in range(0, RESAMPLES, step):
         draws = random.integers(users, size=(min(step, RESAMPLES - first), users))
         cells = draws + users * np.arange(len(draws))[:, None]
-        yield np.bincount(cells.ravel(), minlength=draws.size).reshape(draws.shape).astype(np.float64)
+        yield np.bincount(cells.ravel(), minlength=draws.size).reshape(draws.shape).astype(np.uint8)
 
 
 @dataclass(frozen=True)
@@ -86,7 +98,8 @@ class SeedNoise:
     """The variance of a mean over seeds, and the number of seeds from which it was estimated."""
 
     variance: float
-    seeds: int
+    seeds: float
+    """Infinite for a variance that is assumed."""
 
 
 @dataclass(frozen=True)
@@ -131,7 +144,7 @@ class Measured:
         return max(self.limits[0], low), min(self.limits[1], high)
 
 
-def undetectable(examples: int) -> float:
+def undetectable(examples: float) -> float:
     """Return the 97.5% upper bound on the frequency of an event that none of so many examples shows.
 
     It is -ln(0.025) / examples. A method that is right on them all may err so often.
@@ -218,10 +231,27 @@ def _widened(figure: Measured, below: float, above: float, critical: float) -> I
     return round(max(figure.limits[0], float(low)), 10), round(min(figure.limits[1], float(high)), 10)
 
 
-def _half_width(noise: Sequence[SeedNoise]) -> float:
-    """Return the half-width of Welch's 95% interval over seeds."""
+def _half_width(noise: Sequence[SeedNoise], tail: float = 0.025) -> float:
+    """Return the half-width of Welch's interval for the sum of these errors."""
     variance = sum(side.variance for side in noise)
     if variance < 1e-20:
         return 0.0
-    freedom = variance**2 / sum(side.variance**2 / (side.seeds - 1) for side in noise)
-    return float(stdtrit(freedom, 0.975) * np.sqrt(variance))
+    freedom = variance**2 / max(sum(side.variance**2 / (side.seeds - 1) for side in noise), 1e-9 * variance**2)
+    return float(stdtrit(freedom, 1 - tail) * np.sqrt(variance))
+
+
+def joint_half_widths(figures: Sequence[Measured], tail: float) -> list[float]:
+    """Return how far each figure may be too high, so that any of them is off by more with a chance of at most `tail`.
+
+    So any may be picked afterwards. The resamples tell to how many independent figures these amount, and `tail` is
+    divided among so many. The variances of users and of seeds are added, with Satterthwaite's degrees of freedom.
+    """
+    critical = (
+        critical_value(np.column_stack([figure.resampled for figure in figures])) if len(figures) > 1 else _NORMAL
+    )
+    each, halves = tail * float(ndtr(-critical)) / 0.025, []
+    for figure in figures:
+        of_users = SeedNoise(float(figure.resampled.var()) * figure.users / (figure.users - 1), figure.users)
+        from_classes = -ndtri(each) * np.sqrt(figure.small_class_variance)
+        halves.append(float(np.hypot(_half_width([of_users, *figure.seed_noise], each), from_classes)))
+    return halves

@@ -8,6 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from leaf_data.kinds import Kind
 from leaf_data.targets import Targets
+from reports.statistics.uncertainty import RELIABLE_USERS
 from reports.units import Interval
 from silo_core.errors import InputError, quoted
 from silo_core.metrics.metrics import METRICS, Metric
@@ -42,7 +43,7 @@ class DataFacts(Record):
     scored_users: int
     test_examples: int
     scored_fingerprint: str = ""
-    """A digest of which examples were scored."""
+    """A digest of which examples the first look scored."""
     wording_fingerprint: str | None = None
     """A digest of the prompt's wording, if `--classes` gave it."""
     dropped: dict[str, int] = {}
@@ -59,23 +60,46 @@ class DataFacts(Record):
     """How many of the scored test inputs are also training inputs, apart from case, numbers and spaces."""
     similar_test_examples: int = 0
     """How many of those equal no training input exactly."""
-    available_examples: int | None = None
-    """The number of test examples that the scored users have, whether or not they were scored."""
-    unused_users: int | None = None
-    """The number of users whom `decide` would score."""
+    narrowed: str = ""
+    """If the scored users do not stand for all, those for whom they do, such as "who have 5 or more examples"."""
+    is_generated: bool = False
+    """Whether the task's own data is synthetic, so that the demo data stands in for no other."""
     unused_examples: int | None = None
-    """The number of test examples that `decide` would score."""
+    """The number of further test examples that later looks could score, by cross-validation too."""
     all_test_examples: int | None = None
     """The number of test examples of all users, whether or not they were scored."""
     made_users: bool | None = None
     """Whether the users are artificial ones."""
-    exhausted_users: int = 0
-    """In the second look of `decide`, how many users are missing because the first look used all their examples."""
 
 
 def columns_in_words(columns: dict[str, str]) -> str:
     """Say which column was read for each role, such as "text from 'body', label from 'topic'"."""
     return ", ".join(f"{role} from {name!r}" for role, name in columns.items())
+
+
+class Look(Record):
+    """How far a run has got. Each look scores the methods that are not ruled out, on more test examples."""
+
+    number: int = 1
+    planned: int = 1
+    """How many looks `run` may take. Those after it are taken by `decide`."""
+    scale: int = 1
+    """The factor on the first look's limits of users and test examples."""
+    folds: int = 1
+    """With more than one, every example is tested on, by cross-validation."""
+    decided_in: str | None = None
+    """A run folder inside this one, which has the finalists' scores on other examples. If it decides, that counts."""
+
+    @property
+    def tail(self) -> float:
+        """The chance of error that this look may spend, on each side. The sum over any number of looks is below 4.5%.
+
+        The planned looks share 2.5%: of four, they have 1/64, 1/16, 1/4 and all of it spent (Kim and DeMets 1987).
+        The first look after them spends 1%, and each further one half as much.
+        """
+        if self.number > self.planned:
+            return 0.02 / 2.0 ** (self.number - self.planned)
+        return 0.025 / 4.0 ** (self.planned - self.number) * (0.75 if self.number > 1 else 1)
 
 
 class Difference(Record):
@@ -114,7 +138,11 @@ class MethodResult(Record):
     summary: str = ""
     """What the method is, in a few plain words."""
     test_examples: int | None = None
-    """For a slow method that was scored on fewer test examples than the run has, their number."""
+    """For a method that was scored on fewer test examples than the run has, their number."""
+    look: int = 1
+    """The last look in which it was scored."""
+    is_random: bool = False
+    """Whether what it learns from other users depends on the seed."""
     score: float
     """The metric over all scored examples. `score_ci95` is its interval."""
     user_mean: float
@@ -198,6 +226,9 @@ class Results(Record):
     """Whether the data's users stand for a larger population, or are all that there will be."""
     repeats: Literal["suspect", "legitimate"] = "suspect"
     """Whether test inputs that are also training inputs count for the decision, however many they are."""
+    refits: int = 2
+    """With how many further seeds a finalist is fitted, if its randomness leaves the decision open."""
+    look: Look = Look()
     sweeps: list[Sweep] = []
 
     @property
@@ -219,11 +250,14 @@ class Results(Record):
         return next(self.targets.metric(name) for name in kind.metrics if name != self.metric)
 
     @property
-    def population_share(self) -> float:
-        """The share of the population that was scored. It is 0 if the users stand for an unlimited population."""
-        if self.population == "sampled":
-            return 0.0
-        return min(1.0, self.data.scored_users / (self.data.eligible_users or self.data.users))
+    def population_size(self) -> int:
+        """The number of users that there will be. It is 0 if the data's users stand for any number of others."""
+        return 0 if self.population == "sampled" else self.data.eligible_users or self.data.users
+
+    @property
+    def has_few_users(self) -> bool:
+        """Whether the scored users are too few for reliable intervals, and are not all that there will be."""
+        return self.data.scored_users < min(RELIABLE_USERS, self.population_size or RELIABLE_USERS)
 
     def identity(self) -> dict[str, object]:
         """Return what two runs must have in common for their methods to share one run folder."""

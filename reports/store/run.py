@@ -13,7 +13,7 @@ import pandas as pd
 import pyarrow.parquet as pq
 
 from reports.statistics import scores
-from reports.store.results import REMEDY, Results, read_results
+from reports.store.results import REMEDY, MethodResult, Results, read_results
 from silo_core.errors import InputError, first_line
 from silo_core.storage.files import write_text
 from silo_core.storage.text_files import read_toml
@@ -21,8 +21,8 @@ from silo_core.storage.text_files import read_toml
 RESULTS, PREDICTIONS, USERS, SETTINGS = "results.json", "predictions.parquet", "users.parquet", "run.toml"
 MODELS, UNRELEASED = "models", "unreleased"
 """The folders of saved methods: those that may be given to others, and those that only `decide` and audits read."""
-SECOND_LOOK = "second-look"
-"""The run folder, inside a run folder, in which `decide` scores the two finalists."""
+REFITS = "refits"
+"""The folder with a run folder for each further seed of a random finalist."""
 _REQUIRED_COLUMNS = {"method", "user", "example", "label", "prediction", "score"}
 KEY = "pseudonyms.key"
 """The file in a run folder with the random key of its pseudonyms. No page shows it."""
@@ -59,7 +59,7 @@ class StoredRun:
         """
         no_interval = (None, None)
         rows = []
-        for method in self._results.methods:
+        for method in self._shown_methods():
             gap, ends = method.difference.compared(self._metric) if method.difference else (None, None)
             row = [method.name, method.privacy, method.score, method.user_mean, *(method.ci95 or no_interval)]
             row += [gap, *(ends or no_interval), method.seconds, self._results.data.demo]
@@ -68,6 +68,9 @@ class StoredRun:
         columns += ["difference_high", "seconds", "synthetic", "score_ci95_low", "score_ci95_high"]
         return pd.DataFrame(rows, columns=columns).astype({name: float for name in columns[2:] if name != "synthetic"})
 
+    def _shown_methods(self) -> list[MethodResult]:
+        return self._results.methods
+
     @cached_property
     def predictions(self) -> pd.DataFrame:
         """A row for each method and test example."""
@@ -75,10 +78,14 @@ class StoredRun:
 
     @cached_property
     def _slim_predictions(self) -> pd.DataFrame:
-        return self._checked(self._read(PREDICTIONS, _REQUIRED_COLUMNS, only={*_REQUIRED_COLUMNS, "answers", "seen"}))
+        wanted = {*_REQUIRED_COLUMNS, "answers", "seen", "look", *scores.OF_THE_SAMPLE}
+        return self._checked(self._read(PREDICTIONS, _REQUIRED_COLUMNS, only=wanted))
 
     def _checked(self, table: pd.DataFrame) -> pd.DataFrame:
         """Return the predictions of the finished methods. Raise `InputError` if some are missing."""
+        if "look" in table:  # a run that was killed between two files may have left the rows of another look
+            looks = table["method"].map({method.name: method.look for method in self._results.methods})
+            table = table[table["look"].fillna(1) == looks].drop(columns="look")
         counts = table["method"].value_counts()
         for method in self._results.methods:
             if counts.get(method.name, 0) != (method.test_examples or self._results.data.test_examples):
@@ -122,6 +129,11 @@ def scored_model(run_folder: Path, name: str) -> Path:
     """Return the folder in which a method is saved as it was scored. Under DP, `models/` may hold another model."""
     unreleased = run_folder / UNRELEASED / name
     return unreleased if unreleased.exists() else run_folder / MODELS / name
+
+
+def refits_of(run: StoredRun) -> list[StoredRun]:
+    """Open the run folders in which the run's random finalists were fitted with further seeds."""
+    return [StoredRun(file.parent) for file in sorted((run.folder / REFITS).glob(f"*/{RESULTS}"))]
 
 
 def unfinished_methods(run: StoredRun) -> list[str]:

@@ -9,11 +9,21 @@ from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 from filelock import FileLock, Timeout
 
-from reports.statistics.scores import Estimate, on_shared_examples
-from reports.store.results import Difference, Failure, MethodResult, Results, default_baseline, read_results
+from reports.statistics.scores import Estimate, Scored, paired
+from reports.store.results import (
+    DataFacts,
+    Difference,
+    Failure,
+    Look,
+    MethodResult,
+    Results,
+    default_baseline,
+    read_results,
+)
 from reports.store.run import MODELS, PREDICTIONS, RESULTS, UNRELEASED, USERS, StoredRun
 from silo_core.errors import InputError
 from silo_core.runtime.progress import notice
@@ -90,16 +100,19 @@ class RunFolder:
     def __init__(self, path: Path, wanted: Results, users: pd.DataFrame) -> None:
         self.path = path
         self.results = wanted.model_copy(deep=True)
-        self._users = users
+        self._users, self._first_users = users, pd.Index(users["user"])
         self._predictions = pd.DataFrame(columns=list(_NO_PREDICTIONS)).astype(_NO_PREDICTIONS)
         if stored := stored_results(path):
             self.results.failures = stored.failures
         if stored and stored.methods:
             run = StoredRun(path)
-            self.results.methods = stored.methods
-            self._predictions = run.predictions
-            # Keep the stored costs, and take the columns that describe the users from this run.
-            self._users = run.users.assign(**{name: users[name] for name in users})
+            self.results.methods, self.results.look, self._predictions = stored.methods, stored.look, run.predictions
+            if stored.look.number > 1:
+                self.results.data, self._users = stored.data, run.users
+            else:  # keep the stored costs, and take the columns that describe the users from this run
+                self._users = users.merge(
+                    run.users.drop(columns=list(users.columns.drop("user")), errors="ignore"), "left"
+                )
         else:
             self._write_results()
             self._write_tables()
@@ -122,16 +135,40 @@ class RunFolder:
         for place, save in (savers or {}).items():
             save(self.path / place / result.name)
         self._predictions = pd.concat([self._predictions, predictions], ignore_index=True)
-        costs = pd.DataFrame(user_costs, self._users.index).add_prefix(f"{result.name}.")
-        self._users = pd.concat([self._users.drop(columns=list(costs), errors="ignore"), costs], axis=1)
+        costs = pd.DataFrame(user_costs, self._first_users).add_prefix(f"{result.name}.")
+        self._users = self._users.drop(columns=list(costs), errors="ignore").join(costs, on="user")
         self._write_tables()
-        self.results.methods.append(result)
+        self.results.look = self.results.look.model_copy(update={"decided_in": None})
+        self.results.methods.append(self._counted(result, len(predictions)))
         self._forget_failure(result.name)
         self._write_results()
 
-    def fail(self, failure: Failure) -> None:
-        """Record that a method failed, until it succeeds. An earlier result with its name moves to `replaced/`."""
-        self._set_aside(failure.name)
+    def begin(self, look: Look, data: DataFacts, users: pd.DataFrame) -> None:
+        """Start a later look, with these users. Each method keeps its scores until it is `renewed`."""
+        costs = self._users.drop(columns=list(users.columns.drop("user")), errors="ignore")
+        self._users = users.merge(costs, how="left", on="user")
+        self._write_tables()
+        sizes = [method.test_examples or self.results.data.test_examples for method in self.results.methods]
+        self.results.look, self.results.data = look, data
+        self.results.methods = list(map(self._counted, self.results.methods, sizes))
+        self._write_results()
+
+    def renew(self, result: MethodResult, predictions: pd.DataFrame) -> None:
+        """Replace a method's result and predictions by those of a later look."""
+        # Until results.json names the new look, the table needs the rows of both.
+        before, self._predictions = self._predictions, pd.concat([self._predictions, predictions], ignore_index=True)
+        self._write_tables(looks=np.repeat([0, result.look], [len(before), len(predictions)]))
+        result = self._counted(result, len(predictions))
+        self.results.methods = [result if one.name == result.name else one for one in self.results.methods]
+        self._forget_failure(result.name)
+        self._write_results()
+        self._predictions = pd.concat([before[before["method"] != result.name], predictions], ignore_index=True)
+        self._write_tables()
+
+    def fail(self, failure: Failure, keeps_result: bool = False) -> None:
+        """Record that a method failed, until it succeeds. By default its earlier result moves to `replaced/`."""
+        if not keeps_result:
+            self._set_aside(failure.name)
         self._forget_failure(failure.name)
         self.results.failures.append(failure)
         self._write_results()
@@ -141,18 +178,17 @@ class RunFolder:
         methods = self.results.methods
         methods.sort(key=lambda method: order.index(method.name) if method.name in order else -1)
         baseline = default_baseline(methods)
-        metric, share = self.results.scoring, self.results.population_share
-        rows = {method.name: self._predictions[self._predictions["method"] == method.name] for method in methods}
-        estimates = dict(zip(rows, Estimate.of_each(list(rows.values()), metric, share), strict=True))
+        metric, population = self.results.scoring, self.results.population_size
+        rows = [self._predictions[self._predictions["method"] == method.name] for method in methods]
+        estimates = zip(methods, rows, Estimate.of_each(rows, metric, population), strict=True)
+        scored = {method.name: Scored([own], estimate) for method, own, estimate in estimates}
         for method in methods:
-            estimate = estimates[method.name]
+            estimate = scored[method.name].estimate
             method.ci95, method.score_ci95 = estimate.user_mean.interval(), estimate.score.interval()
             method.difference = None
             if baseline and method.name != baseline:
-                gap = on_shared_examples(
-                    estimate.minus(estimates[baseline]), [rows[method.name]], [rows[baseline]], metric, share
-                )
-                method.difference = Difference(baseline=baseline, **gap.figures())
+                pair = paired(scored[method.name], scored[baseline], metric, population)
+                method.difference = pair and Difference(baseline=baseline, **pair[0].minus(pair[1]).figures())
         self._write_results()
         return StoredRun(self.path)
 
@@ -191,8 +227,18 @@ class RunFolder:
         places = (self.path / "replaced" / (f"{name}-{number}" if number > 1 else name) for number in count(1))
         return next(place for place in places if not (place / RESULTS).exists())
 
-    def _write_tables(self) -> None:
-        _write_table(self._predictions, self.path / PREDICTIONS)
+    def _counted(self, result: MethodResult, examples: int) -> MethodResult:
+        return result.model_copy(
+            update={"test_examples": examples if examples < self.results.data.test_examples else None}
+        )
+
+    def _write_tables(self, looks: np.ndarray | None = None) -> None:
+        """Write both tables. `looks` has the look of each row, or 0 for that of its method's stored result."""
+        rows = self._predictions
+        if looks is not None:
+            stored = rows["method"].map({method.name: method.look for method in self.results.methods})
+            rows = rows.assign(look=np.where(looks, looks, stored))
+        _write_table(rows, self.path / PREDICTIONS)
         _write_table(self._users, self.path / USERS)
 
     def _write_results(self) -> None:

@@ -7,11 +7,12 @@ import shlex
 from collections.abc import Iterator, Sequence
 
 from reports.analysis.comparison import Comparison, Entry
-from reports.analysis.decision import ENOUGH_UNSEEN, MANY_SEEN, Decision
+from reports.analysis.decision import MANY_SEEN, Decision
+from reports.analysis.gaps import Gap
 from reports.analysis.obstacles import Obstacle
 from reports.analysis.verdict import Verdict, same_model
 from reports.costs.bill import Device, bill_of, upload_of
-from reports.statistics.uncertainty import RELIABLE_USERS
+from reports.statistics.scores import weights_of
 from reports.units import counted, in_bytes
 from reports.wording import leaks
 from reports.wording.summary import short_model_name
@@ -21,7 +22,7 @@ HEADLINES = {
     "synthetic": "A demonstration on synthetic data, which decides nothing",
     "one user": "Nothing to decide: one user is no federation",
 }
-_ALL_EXAMPLES = ["--max-test-examples=all", "--test-budget=all", "--slow-test-budget=all"]
+_CHOICES = {"local": "Stay local", "federate": "Federate", "undecided": "Not decided yet"}
 _NOTABLE, _RUINOUS = 0.02, 0.1
 """There are too few users for differential privacy if it clearly costs the first, or seems to cost the second."""
 
@@ -39,6 +40,8 @@ def obstacle_sentences(comparison: Comparison, obstacle: Obstacle, folders: Sequ
             return ["A federated method would train on this user's examples alone. --user-column names the users."]
         case "unfinished":
             return [f"The run has not finished {names}. If it has stopped, resume it: {resume}"]
+        case "behind":
+            return [f"{names} has yet to be scored on all the users. To go on: {PROGRAM}decide {shlex.join(folders)}"]
         case "failed":
             return [f"{names} failed, and might have changed the verdict. Remove the cause, and run again: {resume}"]
         case "cut":
@@ -78,13 +81,11 @@ def headline(verdict: Verdict) -> str:
         return HEADLINES[verdict.obstacle.cause]
     if verdict.decision is None or verdict.obstacle:
         return "Not decided yet"
-    local, federated = verdict.decision.first.local.name, verdict.decision.first.federated.name
-    headlines = {
-        "local": f"Stay local: use {local}",
-        "federate": f"Federate: use {federated}",
-        "undecided": f"Not decided yet: {local} or {federated}",
-    }
-    return headlines[verdict.decision.choice]
+    decision, data = verdict.decision, verdict.decision.comparison.results.data
+    local, federated = decision.local.name, decision.federated.name
+    advice = {"local": f"use {local}", "federate": f"use {federated}", "undecided": f"{local} or {federated}"}
+    scope = [", on synthetic data" * data.demo, data.narrowed and f", for users {data.narrowed}"]
+    return f"{_CHOICES[decision.choice]}{''.join(scope)}: {advice[decision.choice]}"
 
 
 def sentences(comparison: Comparison, verdict: Verdict, device: Device, folders: Sequence[str]) -> list[str]:
@@ -97,43 +98,69 @@ def sentences(comparison: Comparison, verdict: Verdict, device: Device, folders:
         return paragraphs or [lack]
     if obstacle and obstacle.cause in {"one user", "cut"}:  # the gain means nothing
         return paragraphs
-    look = decision.look
     paragraphs.append(_scores(decision))
     if decision.inputs == "unseen":
         paragraphs.append(
             f"{comparison.seen_share:.0%} of the test inputs were seen in training, so these scores are on "
-            f"{look.examples:,} unseen ones.{on_repeats(comparison)}"
+            f"{decision.examples:,} unseen ones.{on_repeats(comparison)}"
         )
-    finalists = (comparison.entries[side.name] for side in (look.local, look.federated))
-    paragraphs.append(" ".join(_price(comparison, entry, device) for entry in finalists))
-    if look.choice(decision.margin) == "undecided" and (not obstacle or obstacle.cause == "synthetic"):
-        paragraphs.append(_next_step(decision, folders))
-    elif obstacle and obstacle.cause == "seen" and decision.can_look_again:
-        unseen = (1 - comparison.seen_share) * (comparison.results.data.unused_examples or 0)
-        if unseen >= ENOUGH_UNSEEN:
-            paragraphs.append(_next_step(decision, folders))
-    measured = comparison.audit.updates.get(look.federated.name)
+    if decision.by_history:
+        paragraphs.append(_on_history(decision))
+    local, federated = (comparison.entries[side.name] for side in (decision.local, decision.federated))
+    paragraphs.append(f"{_price(comparison, local, device)} {_price(comparison, federated, device)}")
+    paragraphs.append(_what_the_server_sees(federated))
+    measured = comparison.audit.updates.get(federated.name)
     if measured and (finding := leaks.sentence(measured)):
-        paragraphs.append(f"In {look.federated.name}, {finding}.")
+        paragraphs[-1] += f" In the audit, {finding}."
     if verdict.private:
         paragraphs.append(_on_privacy(comparison, verdict, verdict.private))
     if cautions := list(_cautions(comparison, verdict, decision)):
         paragraphs.append(f"Caution: {' '.join(cautions)}")
+    if not obstacle or (obstacle.cause == "seen" and decision.is_open and decision.can_look_again):
+        paragraphs.append(_next_step(decision, folders))
     return paragraphs
 
 
 def _scores(decision: Decision) -> str:
-    look, units = decision.look, decision.look.comparison.units
-    local, federated = (units.score(look.comparison.shown(entry)[0]) for entry in (look.local, look.federated))
-    figure = look.comparison.figure_name + (" (lower is better)" if look.comparison.metric.sign < 0 else "")
-    if look is decision.second:
-        figure += f" on {look.examples:,} fresh examples"
-    ends = " to ".join(units.number(end, "+") for end in look.interval or ())
-    return (
-        f"In {figure}, {_explained(look.local)} scores {local}, and {_explained(look.federated)} {federated}. "
-        f"So federating gains {units.number(look.gain, '+')}{units.points}{ends and f' (95% range {ends})'}. "
+    comparison, gap, units = decision.comparison, decision.gap, decision.comparison.units
+    figure = comparison.figure_name + (" (lower is better)" if comparison.metric.sign < 0 else "")
+    folds = comparison.results.look.folds
+    basis = counted(decision.users, "user") + (f", by {folds}-fold cross-validation" if folds > 1 else "")
+    text = (
+        f"On {basis}, in {figure}, {_explained(decision.local)} scores {units.score(gap.scores[1])}, and "
+        f"{_explained(decision.federated)} {units.score(gap.scores[0])}. So federating gains {_gain(comparison, gap)}. "
         f"To be worth it, it must gain over {units.factor * decision.margin:g}."
     )
+    if (best := decision.best).value > gap.value:
+        text += (
+            f" {best.first.name} scores {units.score(best.scores[0])}, but among methods that tie the most private "
+            "is chosen, and then the cheapest."
+        )
+    return text
+
+
+def _gain(comparison: Comparison, gap: Gap) -> str:
+    units = comparison.units
+    ends = " to ".join(units.number(end, "+") for end in gap.interval or ())
+    return f"{units.number(gap.value, '+')}{units.points}{ends and f' (95% range {ends})'}"
+
+
+def _on_history(decision: Decision) -> str:
+    """Give the gain apart for users without and with labelled examples, and say if the answer for either differs."""
+    comparison, parts = decision.comparison, decision.by_history
+    weights = weights_of(decision.local.trials[0].rows)
+    share = weights[comparison.users["train_examples"].reindex(weights.index) == 0].sum() / weights.sum()
+    text = (
+        f"For the {share:.0%} of users with no labelled example of their own it gains "
+        f"{_gain(comparison, parts[False].gap)}, and for the others {_gain(comparison, parts[True].gap)}."
+    )
+    for has_history, part in parts.items():
+        who = f"users {'with' if has_history else 'without'} examples"
+        if part.choice not in {decision.choice, "undecided"}:
+            text += f" So for {who} the answer differs: {_CHOICES[part.choice].lower()}."
+        elif decision.choice != "undecided" and (part.gap.value > part.margin) != (decision.choice == "federate"):
+            text += f" So for {who} the answer may differ."
+    return text
 
 
 def _explained(entry: Entry) -> str:
@@ -146,14 +173,9 @@ def _explained(entry: Entry) -> str:
 def _price(comparison: Comparison, entry: Entry, device: Device) -> str:
     """Say what a finalist sends, and what it costs on the device."""
     bill = bill_of(comparison, entry)
-    if entry.privacy == "local":
-        sends = "sends nothing"
-    else:
-        size = upload_of(entry)
-        risk = "can reveal the data" if entry.privacy == "federated" else "the server is trusted to hide"
-        if entry.result.details.get("secure_aggregation"):
-            risk = "the server sees only in sums"
-        sends = f"sends model updates{f' ({in_bytes(size)} from a user who takes part)' if size else ''}, which {risk}"
+    size = 0 if entry.privacy == "local" else upload_of(entry)
+    sends = "sends nothing" if entry.privacy == "local" else "sends model updates"
+    sends += f" ({in_bytes(size)} from a user who takes part)" if size else ""
     if bill is None:
         return f"{entry.name} {sends}; its cost is not known."
     if not (bill.download_bytes or bill.inference_flops):
@@ -163,26 +185,35 @@ def _price(comparison: Comparison, entry: Entry, device: Device) -> str:
     return f"{entry.name} {sends}; a {device.name} downloads {download} and needs {memory} of memory.{fit}"
 
 
+def _what_the_server_sees(entry: Entry) -> str:
+    has_noise = entry.privacy == "federated-dp"
+    if entry.result.all_options.get("strategy") == "decentralised":
+        return f"{entry.name} has no server, but a user's peers see their model, which can reveal their data."
+    if entry.result.details.get("secure_aggregation"):
+        seen = "only the sum of the users' updates" + ", and is trusted to add noise to it" * has_noise
+    else:
+        seen = "each user's own update, which can reveal their data" + "; the noise comes later" * has_noise
+    return f"With {entry.name}, the server sees {seen}."
+
+
 def _next_step(decision: Decision, folders: Sequence[str]) -> str:
-    """Say what would settle an undecided verdict."""
-    comparison = decision.first.comparison
-    if decision.can_look_again:
-        unused = comparison.results.data.unused_examples
-        examples = counted(unused, "unused test example") if unused else "any unused test examples"
-        return f"To settle it, score both on {examples}: {PROGRAM}decide {shlex.join(folders)}"
-    if decision.can_score_more:
-        words = ["run", "--config", f"{folders[0]}/run.toml", *_ALL_EXAMPLES]
-        if len(comparison.seeds) > 1:
-            words += ["--seeds", ",".join(map(str, comparison.seeds))]
-        available = comparison.results.data.available_examples
-        return f"Scoring all {available:,} test examples may settle it: {PROGRAM}{shlex.join(words)}"
-    more = decision.more_needed()
-    if decision.look.interval is None:
+    """Name the next command, or say what would settle the verdict if none would."""
+    comparison = decision.comparison
+    predict = f"{PROGRAM}predict {shlex.quote(folders[0])} inputs.csv --history labelled.csv --out predicted.csv"
+    if decision.choice != "undecided":
+        return f"To predict with it, from a table of new inputs and one of the users' labelled examples: {predict}"
+    if decision.can_look_again or (comparison.results.refits and decision.to_refit(is_last_look=True)):
+        return f"To settle it, score the best methods further: {PROGRAM}decide {shlex.join(folders)}"
+    more, is_fixed = decision.more_needed(), comparison.results.population == "fixed"
+    if decision.gap.interval is None:
         return "This data cannot settle it: that takes more users, or --population fixed."
-    if more is None:
-        return "The gain is so near what it must be that it would take a million more users or test examples to tell."
-    unit = "test example" if comparison.results.population == "fixed" else "user"
-    return f"This data cannot settle it; about {counted(more, f'more {unit}')} would. Until then, stay local."
+    text = "The gain is so near what it must be that no practical amount of data could tell."
+    if more is not None:
+        unit = "more test example" if is_fixed else "more user"
+        text = f"This data cannot settle it; about {counted(more, unit)} would. Get them all before you run again."
+    if is_fixed or comparison.results.data.made_users:
+        return f"{text} Until then, stay local: {predict}"
+    return f"{text} If these users are all that there will be: {PROGRAM}decide {shlex.join(folders)} --population fixed"
 
 
 def _on_privacy(comparison: Comparison, verdict: Verdict, private: Entry) -> str:
@@ -190,7 +221,7 @@ def _on_privacy(comparison: Comparison, verdict: Verdict, private: Entry) -> str
     result, cost, units = private.result, verdict.privacy_cost, comparison.units
     text = (
         f"With differential privacy (noise that hides each user; ε={result.epsilon:.3g}, lower hides more), "
-        f"{private.name} scores {units.score(comparison.shown(private)[0])}"
+        f"{private.name} scores {units.score(cost.scores[1] if cost else comparison.shown(private)[0])}"
     )
     too_few = any("too few" in warning for warning in result.warnings)
     if cost:
@@ -209,30 +240,27 @@ def _on_privacy(comparison: Comparison, verdict: Verdict, private: Entry) -> str
 
 
 def _cautions(comparison: Comparison, verdict: Verdict, decision: Decision) -> Iterator[str]:
-    look = decision.look
-    data, users = look.comparison.results.data, len(look.comparison.users)
+    data, gain = decision.comparison.results.data, decision.gap.value
     explained = decision.obstacle.methods if decision.obstacle else ()
     if failed := [failure.name for failure in comparison.results.failures if failure.name not in explained]:
         yield f"{', '.join(failed)} failed, and might have been better."
     metric = comparison.metric
-    gains = look.federated.minus(look.local, metric)
+    gains = decision.federated.minus(decision.local, metric)
+    assert gains
     other = metric.sign * (gains.user_mean.value if metric.is_pooled else gains.score.value)
-    differs = abs(other - look.gain) > 0.01 * metric.span
-    if differs and any((other > line) != (look.gain > line) for line in (0, decision.margin)):
+    differs = abs(other - gain) > 0.01 * metric.span
+    if differs and any((other > line) != (gain > line) for line in (0, decision.margin)):
         counting = "user alike, not every example" if metric.is_pooled else "example alike, not every user"
         yield (
             f"The mean over users and the pooled score disagree: counting every {counting}, "
             f"the gain is {comparison.units.number(other, '+')}."
         )
     share = (data.seen_test_examples or 0) / data.test_examples
-    if decision.basis == "all" and share > MANY_SEEN and comparison.results.repeats == "suspect":
+    if decision.inputs == "all" and share > MANY_SEEN and comparison.results.repeats == "suspect":
         yield f"{share:.0%} of the test inputs were seen in training, which favours methods that memorise."
-    if data.exhausted_users:
-        yield f"The fresh examples leave out {counted(data.exhausted_users, 'user')} who had none left."
-    if users < RELIABLE_USERS and comparison.results.population_share < 1:
-        yield (
-            f"With {counted(users, 'user')} the range is unreliable. If there are no others, give --population fixed."
-        )
+    if decision.comparison.results.has_few_users:
+        users = counted(data.scored_users, "user")
+        yield f"With {users} the range is wide and unreliable. If there are no others, give --population fixed."
     if verdict.unbeaten:
         answer = verdict.unbeaten[0].second.result.constant_answer
         yield f"No method that reads the input clearly beats always answering {answer}."

@@ -1,7 +1,8 @@
 """The evidence behind a verdict, in words: every difference with its interval, the costs and the basis."""
 
 from reports.analysis.comparison import Comparison, Entry
-from reports.analysis.decision import Gap, Look
+from reports.analysis.decision import Decision
+from reports.analysis.gaps import ASSUMED_SEED_DEVIATION, Gap, lacks_seeds
 from reports.analysis.verdict import Verdict
 from reports.costs.bill import Device, bill_of
 from reports.statistics.uncertainty import RELIABLE_USERS
@@ -12,16 +13,15 @@ from reports.wording.summary import short_model_name
 def paragraphs(comparison: Comparison, verdict: Verdict, device: Device) -> list[str]:
     """Return the paragraphs of the section "Behind the verdict"."""
     found = []
-    if verdict.decision and verdict.decision.basis == "unseen":
-        found.append("The scores in this section are on the test inputs that were not seen in training.")
-    if verdict.decision:
-        first, second = verdict.decision.first, verdict.decision.second
+    if decision := verdict.decision:
+        if decision.inputs == "unseen":
+            found.append("The scores in this section are on the test inputs that were not seen in training.")
+        local, federated = (comparison.units.score(score) for score in decision.gap.scores[::-1])
         found.append(
-            f"The best local method is {_named(first.local)}, and the best federated one {_named(first.federated)}."
+            f"The local finalist is {_named(decision.local)}, and the federated one {_named(decision.federated)}. On "
+            f"{counted(decision.users, 'user')} they score {local} and {federated}. "
+            f"{_difference(comparison, decision.gap)}"
         )
-        found[-1] += f" {_look(first)}"
-        if second:
-            found.append(f"The second look of `decide` played no part in choosing those two. {_look(second)}")
     if cost := verdict.privacy_cost:
         found.append(
             f"{_named(cost.first)} has no differential privacy, and {_named(cost.second)} has. "
@@ -38,8 +38,8 @@ def paragraphs(comparison: Comparison, verdict: Verdict, device: Device) -> list
             f"{unbeaten.second.result.constant_answer}, which scores {_figure(comparison, unbeaten.second)}. "
             f"{_difference(comparison, unbeaten)}"
         )
-    if gap := verdict.gap:
-        finalists = [comparison.entries[entry.name] for entry in (gap.second, gap.first)]
+    if decision:
+        finalists = [comparison.entries[entry.name] for entry in (decision.federated, decision.local)]
         found.append(" ".join(_price(comparison, entry, device) for entry in finalists))
     if names := ", ".join(entry.name for entry in verdict.left_out if entry.result.overlap):
         found.append(f"Left out, as their models were trained on this data: {names}.")
@@ -47,20 +47,10 @@ def paragraphs(comparison: Comparison, verdict: Verdict, device: Device) -> list
         found.append(f"Left out, as their models do not know the texts' language: {names}.")
     if failures := comparison.results.failures:
         found.append(f"Failed, and so not compared: {', '.join(failure.name for failure in failures)}.")
-    return [*found, _basis(comparison, gap)]
+    return [*found, _basis(comparison, decision)]
 
 
-def _look(look: Look) -> str:
-    """Say what the finalists scored on one set of test examples."""
-    comparison = look.comparison
-    gain = Gap(look.federated, look.local, look.gain, look.interval)
-    return (
-        f"On {counted(len(comparison.users), 'user')} they score {_figure(comparison, look.local)} and "
-        f"{_figure(comparison, look.federated)}. {_difference(comparison, gain)}"
-    )
-
-
-def _basis(comparison: Comparison, gap: Gap | None) -> str:
+def _basis(comparison: Comparison, decision: Decision | None) -> str:
     """Say what the intervals rest on, and what they leave out."""
     users = len(comparison.users)
     text = f"The run rests on {counted(users, 'user')} with {len(comparison.examples):,} test examples."
@@ -71,11 +61,19 @@ def _basis(comparison: Comparison, gap: Gap | None) -> str:
     elif users < RELIABLE_USERS:
         text += " With so few users the intervals are unreliable, and so is the verdict."
     text += (
-        f" Scores are the {comparison.figure_name}. These intervals allow for picking the best methods, and so can be "
-        "wider than those in the table."
+        f" Scores are the {comparison.figure_name}. These intervals allow for picking the best methods, and for users "
+        "of a kind "
+        "that the sample lacks. So they are wider than those in the table."
     )
-    if gap and min(gap.first.result.seeds, gap.second.result.seeds) == 1:
-        text += " One seed cannot show how much training varies; --seeds 0,1,2 adds that to the intervals."
+    look = comparison.results.look
+    if decision and max(look.number, look.planned) > 1:
+        text += (
+            f" The verdict's also allows for looking several times: this is look {look.number}, of "
+            f"{look.planned} planned."
+        )
+    if names := [entry.name for side in (decision.sides if decision else ()) for entry in side if lacks_seeds(entry)]:
+        deviation = comparison.units.number(ASSUMED_SEED_DEVIATION * comparison.metric.span) + comparison.units.points
+        text += f" With one seed, the training of {', '.join(names)} is taken to vary by {deviation}."
     return text
 
 
@@ -119,14 +117,18 @@ def _price(comparison: Comparison, entry: Entry, device: Device) -> str:
         f"For {entry.name} the mean user downloads {in_bytes(bill.download_bytes)}, uploads "
         f"{upload} and spends {in_time(setting_up)} on "
         f"setting up, then {in_flops(bill.inference_flops)} a prediction; it {bill.describe_fit(device)}."
-        + _of_those_who_train(comparison, entry)
+        + _of_those_who_train(entry)
     )
 
 
-def _of_those_who_train(comparison: Comparison, entry: Entry) -> str:
+def _of_those_who_train(entry: Entry) -> str:
     """Return a sentence on the scored users who may train, unless all may."""
-    training = entry.result.details.get("scored_users_who_may_train", len(comparison.users))
-    if training == len(comparison.users):
+    training = entry.result.details.get("scored_users_who_may_train", len(entry.costs))
+    if training == len(entry.costs):
         return ""
-    who = f"Only {training:,} of the scored users take" if training else "No scored user takes"
+    who = (
+        f"Only {training:,} of the {len(entry.costs):,} users whose costs were counted take"
+        if training
+        else "No scored user takes"
+    )
     return f" {who} part in training."

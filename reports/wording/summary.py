@@ -40,7 +40,7 @@ def short_model_name(result: MethodResult) -> str:
     return model_name(result).rpartition("/")[2]
 
 
-def remarks(result: MethodResult, test_examples: int, units: Units = PERCENT) -> list[str]:
+def remarks(result: MethodResult, test_examples: int, units: Units = PERCENT, look: int = 1) -> list[str]:
     """Return every phrase to show for a result: the derived ones, the stored ones, and then its warnings."""
     phrases, scored = [], result.test_examples or test_examples
     if not is_import_path(result.method):  # the options and details of a user's own code may mean anything
@@ -50,7 +50,8 @@ def remarks(result: MethodResult, test_examples: int, units: Units = PERCENT) ->
     if result.details.get("secure_aggregation"):
         phrases.append("secure aggregation with simulated keys, so the server sees only sums")
     if result.test_examples:
-        phrases.append(f"as a slow method, scored on {scored:,} of the {test_examples:,} test examples")
+        reason = "as a slow method," if result.look >= look else "no contender after an early look, so"
+        phrases.append(f"{reason} scored on {scored:,} of the {test_examples:,} test examples")
     if result.unknown_language:
         phrases.append(f"its model does not know the texts' language ({result.unknown_language}), so it is no finalist")
     if result.is_cut_alike:
@@ -172,12 +173,14 @@ def summarise(results: Results, seeds: Sequence[int] = (), name: str | None = No
     task = (name or results.task) + (" on synthetic demo data" if results.data.demo else "")
     title = f"{task}, {'seeds' if len(seeds) > 1 else 'seed'} {', '.join(map(str, seeds or [results.seed]))}"
     rows = [_row(method, metric, second, baseline) for method in results.methods]
-    return Summary(title, _scope(results.data), [*header, "seconds"], rows, notes)
+    return Summary(title, _scope(results.data, results.look.folds), [*header, "seconds"], rows, notes)
 
 
-def _scope(data: DataFacts) -> str:
+def _scope(data: DataFacts, folds: int) -> str:
     scope = f"{data.scored_users:,} of {data.users:,} users scored on {data.test_examples:,} test examples"
-    if data.eligible_users is not None and data.eligible_users < data.users:
+    if folds > 1:
+        scope += f", by {folds}-fold cross-validation"
+    if data.narrowed and data.eligible_users is not None and data.eligible_users < data.users:
         drawn = "they are" if data.scored_users == data.eligible_users else "they were drawn from"
         share = data.eligible_users / data.users
         scope += f"; {drawn} the {data.eligible_users:,} ({share:.1%}) who {data.eligibility}"
@@ -195,7 +198,7 @@ def _row(method: MethodResult, metric: Metric, second: Metric | None, baseline: 
     cells.append(units.with_interval(method.user_mean, method.ci95, spread=method.user_mean_sd))
     if baseline:
         gap = method.difference
-        cells.append(units.with_interval(*gap.compared(metric), "+") if gap else "baseline")
+        cells.append(units.with_interval(*gap.compared(metric), "+") if gap else "baseline" * (method.name == baseline))
     seconds = f"{method.seconds:.1f}*" if method.cached else f"{method.seconds:.1f}"
     return [*cells, "" if method.privacy == UNDECLARED else seconds]
 
@@ -208,17 +211,17 @@ def _notes(results: Results) -> Iterator[str]:
         yield f"Columns: {columns_in_words(data.columns)}."
     yield from data.notes
     if any(method.seeds > 1 for method in methods):
-        counts = " or ".join(map(str, sorted({method.seeds for method in methods})))
-        yield f"Figures are means over {counts} seeds, ± their standard deviation. Intervals allow for it."
+        counts = " or ".join(map(str, sorted({method.seeds for method in methods} - {1})))
+        yield f"Figures with ± are means over {counts} seeds, with their standard deviation. Intervals allow for it."
     if outdated := [m.name for m in methods if m.privacy != UNDECLARED and m.code != results_version()]:
         yield (
             f"Made by other code than the installed Silobench: {', '.join(outdated)}. Running a method again "
             "recomputes its result, and keeps this one in the run's folder replaced/."
         )
-    if data.scored_users < RELIABLE_USERS and results.population_share < 1:
+    if results.has_few_users:
         yield f"With fewer than {RELIABLE_USERS} scored users, the intervals are unreliable."
     for method in methods:
-        if phrases := remarks(method, data.test_examples, Units.of(results.scoring)):
+        if phrases := remarks(method, data.test_examples, Units.of(results.scoring), results.look.number):
             yield f"{method.name}: {'; '.join(phrases)}."
     for name, overlap in [(method.name, method.overlap) for method in methods if method.overlap]:
         yield f"(!) The model of {name} was trained on {overlap}, so this is no zero-shot or few-shot score."
@@ -231,16 +234,12 @@ def seen_table(comparison: Comparison) -> Table | None:
     if not comparison.seen_share:
         return None
     header, rows = ["method"], {name: [name] for name in comparison.entries}
-    # Methods that were scored on the same examples share a comparison. A slow method has fewer.
-    by_size: dict[int, list[str]] = {}
-    for name, entry in comparison.entries.items():
-        by_size.setdefault(len(entry.labels), []).append(name)
     for title, is_seen in {"seen": True, "unseen": False}.items():
-        header.append(f"{comparison.examples['seen'].eq(is_seen).sum():,} {title} inputs [95% CI]")
-        for names in by_size.values():
-            part = comparison.where_seen_is(is_seen, names)
-            for name in names:
-                rows[name].append(_cell(part, name) if part else "none")
+        is_wanted = comparison.examples["seen"].eq(is_seen)
+        header.append(f"{is_wanted.sum():,} {title} inputs [95% CI]")
+        part = comparison.where(is_wanted, rows)
+        for name, row in rows.items():
+            row.append(_cell(part, name) if part and name in part.entries else "none")
     caption = f"The {comparison.units.heading(comparison.figure_name, ', in ')}. A seen input is a training input too."
     return Table(header, list(rows.values()), 1, caption)
 

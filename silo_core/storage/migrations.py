@@ -16,6 +16,7 @@ _CONSTANT_ANSWERS = {"majority": "everyone's commonest label", "user-majority": 
 _EPSILON_TOO_LOW = (
     "an earlier release gave this ε, which is too low if train_users, --holdout-users or --partition was set"
 )
+_SECOND_LOOK = "second-look"
 _MADE_WITH = ("own_code", "without", "revision", "wording", "guard_version", "parts")
 
 
@@ -25,6 +26,7 @@ def settings(content: Content, path: Path) -> Content:
     if "format" in content or "fingerprint" not in content or not isinstance(content.get("data"), dict):
         return content
     run = _results_in(path.parent)
+    content["data"], content["refits"] = data_options(content["data"]), 0
     if re.search("[./:]", str(content.get("task"))) or run.get("data", {}).get("columns"):
         content["data"].setdefault("time_column", "none")  # a column of dates was used only if it was named
     # Labels that are numbers were once ordered by their digits, and any scale of ratings was accepted.
@@ -41,6 +43,11 @@ def settings(content: Content, path: Path) -> Content:
     return content
 
 
+def data_options(options: Content) -> Content:
+    """Upgrade the data options of a `run.toml` or of an export."""
+    return {"sampling": "leaf", "looks": 1} | {name: value for name, value in options.items() if name != "second_look"}
+
+
 def results(content: Content, path: Path) -> Content:
     """Upgrade a `results.json`."""
     content["kind"] = content.get("kind") or "text class"  # all kinds of dd269c8 are scored as that one is
@@ -50,9 +57,13 @@ def results(content: Content, path: Path) -> Content:
         result["constant_answer"] = result.get("constant_answer") or _CONSTANT_ANSWERS.get(result["method"])
         if "noise_multiplier" in details and "protected_unit" not in details and not result.get("code"):
             result["remarks"] = [_EPSILON_TOO_LOW]
-        if path.parent.name == "second-look" and "first_look" not in details:
-            firsts = [first for first in _results_in(path.parents[1]).get("methods", []) if _is_same(first, result)]
-            details["first_look"] = firsts[0]["signature"] if firsts else None
+    if "look" not in content and isinstance(data := content.get("data"), dict):
+        content["look"], content["refits"] = {}, 0
+        if (data.get("eligible_users") or 0) < data.get("users", 0) and data.get("eligibility"):
+            data["narrowed"] = f"who {data['eligibility']}"
+        seconds = _results_in(path.parent / _SECOND_LOOK).get("methods", [])
+        if seconds and all(any(_is_same(first, second) for first in content.get("methods", [])) for second in seconds):
+            content["look"] = {"decided_in": _SECOND_LOOK}
     return content
 
 
@@ -104,7 +115,7 @@ def _options(method: str, options: Content) -> None:
 
 def _is_same(first: Content, second: Content) -> bool:
     """Return whether a result of the second look was made with all that a stored result of the first look was."""
-    _options(first["method"], first["options"])
+    _options(second["method"], second["options"])
     return all(first.get(name) == second.get(name) for name in ("name", "method", "options", "code")) and all(
         first["details"].get(name) == second["details"].get(name) for name in _MADE_WITH
     )

@@ -1,4 +1,4 @@
-"""Settle a run's decision: score its best local and best federated method on test examples that it has not used."""
+"""Go on with a run whose verdict is open: score its best methods on more test examples, or apply another margin."""
 
 import json
 from argparse import Namespace
@@ -15,24 +15,30 @@ def declare(parser: Parser) -> None:
     add = parser.add_argument
     add("runs", nargs="+", metavar="RUN", help="The run folder, or the folder of its seeds.")
     add("--json", action="store_true", help="Print the decision as JSON.")
-    add("--examples", dest="second_look", metavar="N|all", help="Most test examples to score. Default: 6000.")
+    add(
+        "--examples",
+        metavar="N|all",
+        help="Test examples to add, or as many as there are already if that is more. Default: 6000.",
+    )
     add("--no-cache", action="store_true", help="Neither read nor write cached model outputs.")
     add("--offline", action="store_true", help="Download nothing; use only local data and models.")
     add("--allow-remote", action="store_true", help="Allow sending users' texts to another machine.")
-    add_flags(parser, "run options", RunOptions, only=[*OF_THE_DECISION, "device"])
+    add_flags(parser, "run options", RunOptions, only=[*sorted(OF_THE_DECISION), "device"])
     add_flags(parser, "data options", DataOptions, only=["data"])
 
 
 def main(arguments: Namespace) -> int:
-    """Take the second look, write the reports again, and print the decision."""
-    from benchmarks.runner.second_look import Permissions, decide_runs
-    from reports.analysis.verdict import verdict_of
+    """Settle the verdict as far as it goes, and print it."""
+    from benchmarks.runner.settling import decide
+    from reports.analysis.verdict import decision_of
     from reports.render import plain
 
     folders, flags = [Path(name).expanduser() for name in arguments.runs], given(arguments, RunOptions, DataOptions)
-    permissions = Permissions(arguments.offline, arguments.allow_remote, not arguments.no_cache)
-    comparison, page = decide_runs(folders, flags, permissions)
-    decision = verdict_of(comparison).decision
+    flags |= {"examples": arguments.examples} if arguments.examples is not None else {}
+    comparison, page = decide(
+        folders, flags, offline=arguments.offline, allow_remote=arguments.allow_remote, use_cache=not arguments.no_cache
+    )
+    decision = decision_of(comparison)
     if arguments.json and decision:
         print(json.dumps(decision.as_json(), indent=1))
     else:

@@ -55,7 +55,7 @@ def main(arguments: Namespace) -> int:
     if page.suffix.lower() in table1.SUFFIXES:
         table1.write(comparisons, page)
     else:
-        texts = [RunData(task[0], arguments.data).texts() for task in tasks] if arguments.examples else []
+        texts = [RunData(task, arguments.data).texts() for task in tasks] if arguments.examples else []
         write_report(comparisons, page, files, device=device, show_users=arguments.show_users, texts=texts)
     print("\n\n".join(plain.text(comparison, device) for comparison in comparisons))
     print(printable(f"\nReport: {page}" + (" (it contains users' texts)" if arguments.examples else "")))

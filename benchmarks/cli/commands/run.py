@@ -33,8 +33,8 @@ def main(arguments: Namespace) -> int:
 
     # Imported only now, so that `--help` and usage errors need not wait for heavy libraries.
     from benchmarks import api
-    from benchmarks.runner.execution import execute
     from benchmarks.runner.plan import plan
+    from benchmarks.runner.settling import run_all
     from reports.analysis.comparison import Comparison, groups
     from reports.render import plain
     from reports.render.page import PAGE
@@ -47,10 +47,9 @@ def main(arguments: Namespace) -> int:
     else:
         plans = [plan(settings, arguments.out, **network) for settings in runs]
     done = []
-    for planned in plans:
-        run = execute(planned, use_cache=not arguments.no_cache)
-        print(f"\n{plain.text(Comparison([run]))}\n\nReport: {run.folder / PAGE}")
-        done.append(run)
+    for comparison in run_all(plans, use_cache=not arguments.no_cache):
+        done += comparison.runs
+        print(f"\n{plain.text(comparison)}\n\nReport: {done[-1].folder / PAGE}")
     if len(done) > 1 and len(groups(done)) == 1:
         print(f"\n{plain.text(Comparison(done))}")
         if arguments.out is not None:
@@ -72,6 +71,10 @@ def _dry_run(planned: "Plan", seeds: int, use_cache: bool) -> int:
     rows = [[name, rough(value)] for name, value in estimates.items()]
     rows.append([f"total for {seeds} seeds" if seeds > 1 else "total", rough(total)])
     table = [*aligned(["method", "estimated time"], rows), "", "Scaled up from a few examples. Nothing was stored."]
+    if planned.results.look.planned > 1:
+        table.append(
+            "This is the first look. If it leaves the verdict open, the best methods are scored on more examples."
+        )
     print(printable("\n".join([summary.title, summary.scope, "", *table, "", *summary.notes])))
     # The estimate of a method that failed is its error message.
     return 3 if any(isinstance(seconds, str) for seconds in estimates.values()) else 0

@@ -43,7 +43,8 @@ def figure(comparisons: Sequence[Comparison], whole: str) -> Plot:
     title = f"Where each side wins on {comparisons[0].results.task}"
     margin = units.factor * margin_of(comparisons[0])
     caption = (
-        f"A number is what fed-ridge gains in {comparisons[0].metric.title} over the best local method. A side is "
+        f"A number is what the best federated method gains in {comparisons[0].metric.title} over the best local "
+        "method. A side is "
         f"chosen if the gain's whole 95% interval lies on its side of the margin, {margin:g}{units.points}. "
         "Each interval allows for the scored users and for the draw of those who train. "
         "It holds for its own cell, not for all at once."

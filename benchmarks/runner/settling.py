@@ -1,0 +1,192 @@
+"""Settle a verdict: keep scoring the methods that are not ruled out, until it is decided or the budget or data ends.
+
+`run` does this after its first look, and `decide` goes on from there. Every step follows from the run folders alone,
+and is stored as soon as it is done, so either command resumes it.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import PositiveInt
+
+from benchmarks.config.config_file import read_config, write_config
+from benchmarks.config.run_options import OF_THE_DECISION, RunOptions
+from benchmarks.config.settings import resolve
+from benchmarks.data import looks, task_data
+from benchmarks.runner import later_look
+from benchmarks.runner.execution import execute, write_report
+from benchmarks.runner.plan import Plan, plan
+from leaf_data.federation.federation import Cap
+from reports.analysis.comparison import Comparison, groups
+from reports.analysis.verdict import decision_of, verdict_of
+from reports.costs.bill import DEVICES
+from reports.store import run_folder
+from reports.store.results import Look
+from reports.store.run import REFITS, SETTINGS, StoredRun, refits_of, results_of, runs_in, unfinished_methods
+from reports.wording import decision as wording
+from silo_core.errors import InputError, MethodError, listed
+from silo_core.options import Options
+from silo_core.runtime.progress import notice
+
+
+@dataclass
+class Settling:
+    """The work of settling the verdict of one run, or of its seeds."""
+
+    folders: Sequence[Path]
+    offline: bool
+    use_cache: bool
+    allow_remote: bool = False
+    given: Mapping[str, Any] = field(default_factory=dict)
+    """`data` and `device`, if they are no longer those of `run.toml`."""
+
+    def settle(self, further: Cap | None = None) -> bool:
+        """Take the planned looks, and with `further` one more of about so many examples. Return whether any was due."""
+        done: list[object] = []
+        while True:
+            comparison = Comparison([StoredRun(folder) for folder in self.folders])
+            decision, look = decision_of(comparison), comparison.results.look
+            if decision is None or not (decision.is_open or decision.behind):
+                break
+            may_look = decision.can_look_again and (look.number < look.planned or further is not None)
+            refits = decision.to_refit(is_last_look=not may_look) if comparison.results.refits else []
+            if decision.behind:
+                if (step := (look.number, *decision.behind)) in done:  # they have failed
+                    break
+                done.append(step)
+                self._look(look, decision.behind)
+            elif name := next((name for name in refits if name not in done), None):
+                done.append(name)
+                self._refit(name, look, comparison.results.refits)
+            elif may_look and (later := looks.after(look, self._data, further or looks.FURTHER_EXAMPLES)):
+                further = further if later.number <= later.planned else None
+                names = [entry.name for side in decision.sides for entry in side]
+                done.append((later.number, *names))
+                self._look(later, names)
+            else:
+                break
+        return bool(done)
+
+    def _look(self, look: Look, names: Sequence[str]) -> None:
+        examples = sum(sample.examples for sample in self._data.samples(look))
+        how = f", by {look.folds}-fold cross-validation" if look.folds > 1 else ""
+        notice(f"Look {look.number}: scoring {listed(names, 'and')} on {examples:,} test examples{how}.")
+        for run in map(StoredRun, self.folders):
+            if own := [result.name for result in results_of(run).methods if result.name in names]:
+                planned = self._plan(run, own)
+                later_look.take(planned, look, own, self.use_cache)
+                for refit in refits_of(run):
+                    current = [one.name for one in results_of(refit).methods if _is_refit_of(one.details, run, own)]
+                    if current:
+                        later_look.take(_with_seed(planned, run, results_of(refit).seed), look, current, self.use_cache)
+
+    def _refit(self, name: str, look: Look, seeds: int) -> None:
+        """Fit a method with further seeds, each in a run folder of its own, and bring those to the present look."""
+        for run in map(StoredRun, self.folders):
+            if name in [result.name for result in results_of(run).methods]:
+                notice(f"Fitting {name} with {seeds} more seeds, to measure how much its training varies.")
+                planned, first = self._plan(run, [name]), results_of(run).seed + 1
+                for again in (_with_seed(planned, run, seed % 2**63) for seed in range(first, first + seeds)):
+                    execute(again, use_cache=self.use_cache)
+                    later_look.take(again, look, [name], self.use_cache)
+
+    @cached_property
+    def _data(self) -> task_data.TaskData:
+        return task_data.of_run(StoredRun(self.folders[0]), self.given, offline=self.offline)[1]
+
+    def _plan(self, run: StoredRun, names: Sequence[str]) -> Plan:
+        settings = resolve(None, methods=names, config=run.folder / SETTINGS, given=self.given, offline=self.offline)
+        return plan(settings, run.folder, offline=self.offline, allow_remote=self.allow_remote)
+
+
+def _is_refit_of(details: Mapping[str, Any], run: StoredRun, names: Sequence[str]) -> bool:
+    return details.get("refit_of") in [result.signature for result in results_of(run).methods if result.name in names]
+
+
+def _with_seed(planned: Plan, run: StoredRun, seed: int) -> Plan:
+    """Return the plan that fits the same methods with another seed."""
+    return replace(
+        planned,
+        settings=replace(planned.settings, run=planned.settings.run.model_copy(update={"seed": seed})),
+        config=replace(planned.config, run=planned.config.run | {"seed": seed}),
+        results=planned.results.model_copy(update={"seed": seed}),
+        folder=run.folder / REFITS / f"seed-{seed}",
+        refit_of={result.name: result.signature for result in results_of(run).methods},
+    )
+
+
+def run_all(plans: Sequence[Plan], use_cache: bool) -> list[Comparison]:
+    """Do what `run` does for these seeds: the first look, the later ones and the pages. Return each seed's results."""
+    runs = [execute(one, use_cache=use_cache) for one in plans]
+    for group in groups(runs):
+        Settling([run.folder for run in group], plans[0].offline, use_cache).settle()
+    return [write_report(StoredRun(run.folder)) for run in runs]
+
+
+def decide(
+    folders: Sequence[Path], given: Mapping[str, Any], *, offline: bool, allow_remote: bool, use_cache: bool
+) -> tuple[Comparison, Path]:
+    """Do what `decide` does for the runs in these folders. Return their comparison, and the path of its page.
+
+    `given` may have the options `OF_THE_DECISION`, which the runs then keep, and `examples`, `data` and `device`.
+    """
+    from reports.render.page import PAGE, write_page_of
+
+    runs = runs_in(*folders)
+    rules = RunOptions.parse({name: given[name] for name in OF_THE_DECISION & given.keys()}, "decide")
+    further = _Further.parse({"examples": given.get("examples", looks.FURTHER_EXAMPLES)}, "decide").examples
+    _require_a_decision(runs)
+    has_changed = [_keep(run, rules.model_dump(exclude_unset=True)) for run in runs]
+    where = {name: given[name] for name in ("data", "device") if name in given}
+    is_scored = Settling([run.folder for run in runs], offline, use_cache, allow_remote, where).settle(further)
+
+    comparison, parents = Comparison([StoredRun(run.folder) for run in runs]), {run.folder.parent for run in runs}
+    is_joint = (
+        len(runs) > 1 and len(parents) == 1 and (parents <= set(folders) or runs[0].folder.name.startswith("seed-"))
+    )
+    page = (runs[0].folder.parent if is_joint else runs[-1].folder) / PAGE
+    if is_scored or any(has_changed) or not page.exists():
+        for run in comparison.runs:
+            write_report(run)
+        if is_joint:
+            write_page_of(comparison, page.parent)
+    else:
+        notice("There is nothing more to score, so the run stays as it is.")
+    decision = decision_of(comparison)
+    if failed := [one for one in comparison.results.failures if decision and one.name in decision.behind]:
+        raise MethodError("; ".join(f"{failure.name}: {failure.error}" for failure in failed))
+    return comparison, page
+
+
+class _Further(Options):
+    examples: PositiveInt | Literal["all"]
+
+
+def _require_a_decision(runs: Sequence[StoredRun]) -> None:
+    """Raise `InputError` unless these runs have finished, and compare a local method with a federated one."""
+    if len(groups(runs)) > 1:
+        raise InputError("These runs were scored on different examples. Decide each of them alone.")
+    for run in runs:
+        if names := unfinished_methods(run):
+            raise InputError(
+                f"{run.folder} has not finished {listed(names, 'and')}. Wait for it, or resume it with "
+                f"`run --config {run.folder / SETTINGS} --out {run.folder}`."
+            )
+    if decision_of(comparison := Comparison(runs)) is None:
+        folders = [str(run.folder) for run in runs]
+        raise InputError(" ".join(wording.sentences(comparison, verdict_of(comparison), DEVICES["phone"], folders)))
+
+
+def _keep(run: StoredRun, rules: dict[str, Any]) -> bool:
+    """Store these options of the decision in the run, and return whether that changed it."""
+    results = results_of(run).model_copy(update=rules)
+    if results == results_of(run):
+        return False
+    with run_folder.writing(run.folder, results, run.users) as folder:
+        config = read_config(run.folder / SETTINGS)
+        write_config(replace(config, run=config.run | rules), run.folder / SETTINGS)
+        folder.finish([method.name for method in results.methods])
+    return True

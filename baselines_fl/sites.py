@@ -62,6 +62,7 @@ class Sites(ExitStack):
         self.federation = training_view(Federation(access.federate(options.private, options.secure)), options)
         """The simulated users' data. Like `roles`, it is for audits, which know the truth, and not for methods."""
         self.roles = assign_roles(self.federation, options, access.scored, context.seed)
+        self.roles.scored = access.may_be_scored
         accounting.check_delta(options.delta, users := len(self.roles.cohorts.population))
         selects_classes = access.must_select_classes(options.secret_seed)
         self.budget = accounting.budget(options, users, self.federation.has_holdout, selects_classes)
@@ -208,7 +209,7 @@ class Sites(ExitStack):
         details: dict[str, Any] = {
             "train_users": len(cohorts.population),
             "train_examples": round(chance * self.federation.train_sizes[senders].sum()),
-            "scored_users_who_may_train": int(np.isin(self.roles.scored, cohorts.population).sum()),
+            "scored_users_who_may_train": int(np.isin(self._access.scored, cohorts.population).sum()),
             "mean_upload_bytes": float(usage.upload_bytes[cohorts.population].mean()),
             "participant_upload_bytes": costs.participant_upload(usage, cohorts),
         }
@@ -235,7 +236,7 @@ class Sites(ExitStack):
             details |= {"clip": Clipping(options, trainer.ghost_clipping).bound(1), "noisy_rounds": usage.noisy_rounds}
         if options.attack != "none":
             details |= {"attacking_users": len(roles.attackers), "attacking_updates": usage.attacks}
-            details["scored_attackers"] = int(np.isin(roles.attackers, roles.scored).sum())
+            details["scored_attackers"] = int(np.isin(roles.attackers, self._access.scored).sum())
         if options.attack == "model-replacement":
             details["attack_target"] = attacks.target(self.targets.kind, self.targets.classes)
         if options.compressed:
@@ -258,6 +259,6 @@ class Sites(ExitStack):
         if model.personal and self._options.client:
             model.keeps_alive = owner = ExitStack()
             model.states = owner.enter_context(scratch())
-            for user, name in zip(self._access.may_be_scored.tolist(), names(self._access.may_be_scored), strict=True):
+            for user, name in zip(self.roles.scored.tolist(), names(self.roles.scored), strict=True):
                 if state := result.states.get(user):
                     saved.write_tensors(state, model.states / user_key(name))

@@ -109,7 +109,7 @@ class ResidualOptions(WrapperOptions):
 
     def remarks(self) -> list[str]:
         """Return what is corrected, and how."""
-        return [f"{self.wraps} with each user's own regression on its errors"]
+        return [f"each user corrects {self.wraps} by a regression on its errors"]
 
 
 class PromptOptions(LanguageModelOptions):

@@ -30,7 +30,7 @@ def own_folder(tmp_path, monkeypatch):
 def page_only_if_marked(request, monkeypatch):
     """Drawing the page takes longer than most tests' runs."""
     if not request.node.get_closest_marker("page"):
-        monkeypatch.setattr("benchmarks.runner.execution._write_report", lambda run: None)
+        monkeypatch.setattr("benchmarks.runner.execution._write_page", lambda comparison: None)
 
 
 @pytest.fixture

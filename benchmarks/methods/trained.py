@@ -156,7 +156,7 @@ def _predict_by_ridge(given: Assignment) -> Outcome:
 
     if not given.options.personalise:
         return shared(None)
-    options = ResidualOptions(wraps="the head", **given.options.model_dump(include=set(_FOR_THE_RESIDUAL)))
+    options = ResidualOptions(wraps="the shared head", **given.options.model_dump(include=set(_FOR_THE_RESIDUAL)))
     return adapt(given.access, shared, with_residual, options, given.model.public.encoder, given.context)
 
 

@@ -75,12 +75,15 @@ def _failed_tables(folder: RunFolder) -> dict[str, dict[str, Any]]:
 
 def write_report(run: StoredRun) -> Comparison:
     """Write a run's page, and return its comparison."""
+    _write_page(comparison := Comparison([run]))
+    return comparison
+
+
+def _write_page(comparison: Comparison) -> None:
     from reports.render.page import write_page_of
 
-    comparison = Comparison([run])
     is_constant = all(entry.result.constant_answer for entry in comparison.entries.values())
-    write_page_of(comparison, run.folder, few_plots=is_constant and len(comparison.examples) <= _FEW_EXAMPLES)
-    return comparison
+    write_page_of(comparison, comparison.runs[0].folder, is_constant and len(comparison.examples) <= _FEW_EXAMPLES)
 
 
 class Execution:

@@ -99,6 +99,7 @@ class Settling:
 
     def _plan(self, run: StoredRun, names: Sequence[str]) -> Plan:
         settings = resolve(None, methods=names, config=run.folder / SETTINGS, given=self.given, offline=self.offline)
+        settings = replace(settings, task=replace(settings.task, name=results_of(run).task))  # its file may be renamed
         return plan(settings, run.folder, offline=self.offline, allow_remote=self.allow_remote)
 
 

@@ -10,7 +10,7 @@ _EMBEDDING_LIMITS = {"max_tokens": 96, "max_examples": 60}
 _USERS = {"partition": "iid:100", "test_fraction": 0.4}
 # `similarity` has a larger encoder, which is slow. With all 20 groups, only a few users fit a federated model on it.
 _MPNET = {"model": "sentence-transformers/all-mpnet-base-v2", "max_tokens": 128}
-_FOR_ALL_GROUPS = {"fed-ridge-mpnet": {"method": "fed-ridge", **_MPNET, "cohort": 15, "max_examples": 30}}
+_FOR_ALL_GROUPS = {"fed-ridge-mpnet": {"method": "fed-ridge", **_MPNET, "cohort": 10}}
 _FOR_FOUR_GROUPS = {f"{name}-mpnet": {"method": name, **_MPNET} for name in ("local-ridge", "fed-ridge")}
 
 

@@ -80,8 +80,8 @@ def seen_in_training(federation: Federation, test: Examples) -> NDArray[np.bool_
 def shared_groups(federation: Federation, test: Examples) -> list[str | None]:
     """Return for each of these test examples a name for its group, or None if no other user's is in that group.
 
-    A group is one of --group-column, or else the examples with one passage or one input. Its name is the lowest id of
-    an example in it, so it is the same for every split.
+    A group is one of --group-column, or else the examples with one passage or one unseen input. Its name is the lowest
+    id of an example in it, so it is the same for every split.
     """
     own, everything = (
         pa.table({"key": _group_keys(table), "user": table["user"], "example": table["example"]})
@@ -89,6 +89,9 @@ def shared_groups(federation: Federation, test: Examples) -> list[str | None]:
     )
     users = own.group_by("key").aggregate([("user", "count_distinct")])
     shared = users["key"].filter(pc.greater(users["user_count_distinct"], 1))
+    if "group" not in test.table.column_names:  # an input that is in training too is a common one, not a lucky draw
+        trained_on = everything["key"].filter(pc.invert(federation.examples.table["test"]))
+        shared = shared.filter(pc.invert(pc.is_in(shared, pc.unique(trained_on))))
     names = everything.filter(pc.is_in(everything["key"], shared)).group_by("key").aggregate([("example", "min")])
     return list(names["example_min"].take(pc.index_in(own["key"], names["key"])).to_pylist())
 

@@ -13,7 +13,7 @@ from functools import cached_property
 from typing import Literal
 
 from reports.analysis.comparison import Comparison, Entry
-from reports.analysis.gaps import Gap, best_minus_best, contenders, lacks_seeds
+from reports.analysis.gaps import TIE, Gap, best_minus_best, contenders, lacks_seeds
 from reports.analysis.obstacles import BOTH_SIDES, Obstacle
 from reports.units import Interval
 
@@ -21,8 +21,6 @@ MANY_SEEN = 0.1
 """If more than this share of the test inputs are training inputs too, only the others decide."""
 ENOUGH_UNSEEN = 100
 """If the others are fewer than this, and fewer than the seen ones, they are too few to stand for the data."""
-TIE = 0.01
-"""Federated methods tie if they are within this share of the metric's span of the best."""
 _POWER = (1.96 + 0.84) / 1.96
 """For a power of 80%, the true gain must be this many half-widths of the interval away from the margin."""
 _MOST_NEEDED = 1_000_000

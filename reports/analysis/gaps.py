@@ -17,6 +17,8 @@ from reports.units import Interval
 
 ASSUMED_SEED_DEVIATION = 0.025
 """How much a random method with one seed is taken to vary between seeds, as a share of the metric's span."""
+TIE = 0.01
+"""Methods tie if they are within this share of the metric's span of each other."""
 _RULING_OUT = 0.001
 """The chance that a look rules a method out in favour of a given rival that is no better."""
 
@@ -84,12 +86,12 @@ def best_minus_best(
 
 
 def contenders(comparison: Comparison, side: Sequence[Entry]) -> list[Entry]:
-    """Return the methods of one side that are not ruled out: no other method of that side is clearly better."""
+    """Return the methods of one side that are not ruled out: no other of that side is clearly better, beyond a tie."""
     ranked = sorted(side, key=lambda entry: (-entry.result.look, -comparison.merit(entry)))
     out = set()
     for place, entry in enumerate(ranked):
         gaps = (best_minus_best(comparison, [rival], [entry], _RULING_OUT) for rival in ranked[:place])
-        if any(gap and gap.sign > 0 for gap in gaps):
+        if any(gap and gap.sign > 0 and gap.value > TIE * comparison.metric.span for gap in gaps):
             out.add(entry.name)
     return [entry for entry in side if entry.name not in out]
 

@@ -201,7 +201,10 @@ def _next_step(decision: Decision, folders: Sequence[str]) -> str:
     comparison = decision.comparison
     predict = f"{PROGRAM}predict {shlex.quote(folders[0])} inputs.csv --history labelled.csv --out predicted.csv"
     if decision.choice != "undecided":
-        return f"To predict with it, from a table of new inputs and one of the users' labelled examples: {predict}"
+        return (
+            "To predict with the chosen method, from a table of new inputs and one of the users' labelled "
+            f"examples: {predict}"
+        )
     if decision.can_look_again or (comparison.results.refits and decision.to_refit(is_last_look=True)):
         return f"To settle it, score the best methods further: {PROGRAM}decide {shlex.join(folders)}"
     more, is_fixed = decision.more_needed(), comparison.results.population == "fixed"
@@ -260,7 +263,7 @@ def _cautions(comparison: Comparison, verdict: Verdict, decision: Decision) -> I
         yield f"{share:.0%} of the test inputs were seen in training, which favours methods that memorise."
     if decision.comparison.results.has_few_users:
         users = counted(data.scored_users, "user")
-        yield f"With {users} the range is wide and unreliable. If there are no others, give --population fixed."
+        yield f"With {users} the range is unreliable. If there are no others, give --population fixed."
     if verdict.unbeaten:
         answer = verdict.unbeaten[0].second.result.constant_answer
         yield f"No method that reads the input clearly beats always answering {answer}."

@@ -64,6 +64,10 @@ def results(content: Content, path: Path) -> Content:
         seconds = _results_in(path.parent / _SECOND_LOOK).get("methods", [])
         if seconds and all(any(_is_same(first, second) for first in content.get("methods", [])) for second in seconds):
             content["look"] = {"decided_in": _SECOND_LOOK}
+        if path.parent.name == _SECOND_LOOK:
+            content["look"] = {"number": 2, "planned": 2}
+            for result in content.get("methods", []):
+                result["look"] = 2
     return content
 
 

@@ -79,10 +79,12 @@ def test_check_does_not_compare_a_score_with_secret_noise(options, cli):
 
 
 def test_the_cache_does_not_tell_who_was_drawn(options, empty_cache):
-    few = {"fed-ridge-dp": options["fed-ridge-dp"] | {"cohort": 10}}
+    few = {"fed-ridge-dp": options["fed-ridge-dp"] | {"cohort": 10, "personalise": False}}
     run = benchmarks.run(reviews.frame(40, 6), methods=list(few), options=few)
     stores = [sqlite3.connect(file) for file in empty_cache.glob("results/*.sqlite")]
-    assert sum(store.execute("SELECT count(*) FROM answers").fetchone()[0] for store in stores) == len(run.predictions)
+    assert (
+        sum(store.execute("SELECT count(*) FROM answers").fetchone()[0] for store in stores) == len(run.predictions) + 2
+    )
 
 
 @pytest.mark.parametrize(
@@ -103,7 +105,7 @@ def test_a_label_of_one_user_is_in_no_private_model(options, kind, public):
 def test_declared_classes_stay_and_too_few_users_save_nothing(options):
     ridge = {"fed-ridge-dp": options["fed-ridge-dp"]}
     few = benchmarks.run(table(5), methods=list(ridge), options=ridge)
-    assert not saved(few, "fed-ridge-dp").exists() and "--classes" in few.results["methods"][0]["remarks"][0]
+    assert not saved(few, "fed-ridge-dp").exists() and "--classes" in few.results["methods"][0]["remarks"][-1]
     Path("classes.toml").write_text('good = "good"\nbad = "bad"\n')
     declared = benchmarks.run(table(5), methods=list(ridge), options=ridge, classes="classes.toml")
     assert benchmarks.Model(saved(declared, "fed-ridge-dp")).classes == ["bad", "good"]

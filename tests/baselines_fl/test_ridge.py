@@ -7,11 +7,11 @@ from sklearn.linear_model import Ridge
 
 import benchmarks
 from baselines_fl.config.options import RidgeOptions
-from baselines_fl.methods.ridge import Statistic
+from baselines_fl.methods.ridge import ClassSums, Statistic
 from foundation_models.encoders.encoder import unit
 from foundation_models.encoders.text_encoder import TextEncoder
 from silo_core.context import Context
-from tests.support import tweets
+from tests.support import reviews, tweets
 
 ROWS = tweets.rows(30, lambda user: 10 + 2 * user)
 
@@ -30,8 +30,11 @@ def run(tmp_path, tiny_encoder):
 @pytest.fixture
 def sums(monkeypatch):
     """What the server had before it solved, in each run."""
-    seen, solve = [], Statistic.solve
-    monkeypatch.setattr(Statistic, "solve", lambda self, total, *rest: seen.append(total) or solve(self, total, *rest))
+    seen = []
+    for one in (Statistic, ClassSums):
+        monkeypatch.setattr(
+            one, "solve", lambda self, total, *rest, to=one.solve: seen.append(total) or to(self, total, *rest)
+        )
     return seen
 
 
@@ -52,16 +55,20 @@ def test_without_noise_it_is_central_ridge_regression_and_its_model_loads(run, t
     assert (result["privacy"], result["costs"]["upload_bytes"]) == ("federated", 4 * (32 * 33 / 2 + 32 * 2))
 
 
-def test_the_noise_is_what_epsilon_needs(run, sums):
-    results = [run(seed=seed, epsilon=4, delta=1.5e-6).results["methods"][0] for seed in range(6)]
+@pytest.mark.parametrize(("statistic", "draws"), [("full", 6), ("class-sums", 30)])
+def test_the_noise_is_what_epsilon_needs(run, sums, statistic, draws):
+    given = {"epsilon": 4, "delta": 1.5e-6, "statistic": statistic, "secret_seed": False}
+    results = [run(seed=seed, **given).results["methods"][0] for seed in range(draws)]
+    assert results[0]["details"]["secure_aggregation"]
     assert results[0]["privacy"] == "federated-dp" and 3.95 < results[0]["epsilon"] <= 4
     # One Gaussian release at this epsilon and delta needs a multiplier of 1.174, and the sensitivity is the root of 2.
     assert np.var(sums, axis=0, ddof=1).mean() ** 0.5 == pytest.approx(1.174 * 2**0.5, rel=0.04)
 
 
-def test_one_user_with_many_examples_moves_the_sum_by_at_most_the_bound(run, sums):
+@pytest.mark.parametrize("statistic", ["full", "class-sums"])
+def test_one_user_with_many_examples_moves_the_sum_by_at_most_the_bound(run, sums, statistic):
     for rows in (ROWS, [*ROWS, *[(4, "zealot", "glad glad glad")] * 200]):
-        run(rows, epsilon=4, delta=1e-5, secret_seed=False)
+        run(rows, epsilon=4, delta=1e-5, secret_seed=False, statistic=statistic)
     assert np.linalg.norm(sums[1] - sums[0]) == pytest.approx(2**0.5, abs=1e-3)
 
 
@@ -94,6 +101,29 @@ def test_simulated_users_give_the_sum_and_the_noise_of_a_data_set_with_only_thos
     alone = run([row for row in ROWS if row[1] in chosen], epsilon=4, secret_seed=False)
     assert len(chosen) == 8 and sums[0] == pytest.approx(sums[1], abs=1e-4)
     assert part.results["methods"][0]["epsilon"] == alone.results["methods"][0]["epsilon"]
-    assert part.results["methods"][0]["remarks"] == ["as if the data had only 8 users who can train"]
+    assert part.results["methods"][0]["remarks"][-1] == "as if the data had only 8 users who can train"
     with pytest.raises(benchmarks.InputError, match="only simulates DP"):
         run(simulated_users=8, epsilon=4, secret_seed=True)
+
+
+def test_users_send_the_large_matrix_only_if_they_are_many(run):
+    few, many = (run(rows, epsilon=4, secure=False).results["methods"][0] for rows in (ROWS[:30], ROWS))
+    sent = [result["details"]["participant_upload_bytes"] / 4 for result in (few, many)]
+    assert sent == pytest.approx([32 * 2, 32 * 33 / 2 + 32 * 2])
+
+
+@pytest.mark.parametrize("kind", ["class", "ordinal", "multi-label"])
+def test_when_the_noise_hides_all_signal_it_is_the_local_method(tiny_encoder, kind, monkeypatch):
+    frame = reviews.frame(users=6, each=30)
+    frame["label"] = (1 + frame["label"].factorize()[0]).astype(str)
+    # The noise's own variance is taken to be a little higher, so that chance never looks like signal.
+    solve = ClassSums.solve
+    monkeypatch.setattr(ClassSums, "solve", lambda self, total, start, noise: solve(self, total, start, 2 * noise))
+    options = {"local-ridge": {"model": tiny_encoder}, "fed-ridge-dp": {"model": tiny_encoder, "epsilon": 0.1}}
+    done = benchmarks.run(
+        frame[["user", "text", "label"]], kind=kind, methods=list(options), options=options, users=6, refits=0
+    )
+    local, private = (
+        np.exp(np.stack(rows)) for _, rows in done.predictions.groupby("method", sort=False)["label_scores"]
+    )
+    np.testing.assert_allclose(private, local, atol=1e-3)

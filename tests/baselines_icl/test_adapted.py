@@ -9,7 +9,8 @@ from sklearn.linear_model import Ridge
 
 import benchmarks
 from baselines_icl.options import AdaptedOptions
-from baselines_icl.personal import coefficients, with_votes
+from baselines_icl.personal import with_votes
+from baselines_icl.residual import regression
 from foundation_models.language.local import LocalModel
 from tests.support import tweets
 
@@ -79,10 +80,7 @@ def test_local_ridge_is_ridge_regression_on_what_the_descriptions_miss(count, ba
         random.normal(size=(3, 8)),
         [0, 0, 0, 1, 2] * (count // 5),
     )
-    weights = np.array([5 / 9, 5 / 3, 5 / 3])[labels] if balanced else None
+    weights = np.array([5 / 9, 5 / 3, 5 / 3])[labels] if balanced else np.ones(count)
     fitted = Ridge(0.7, fit_intercept=False).fit(examples, np.eye(3)[labels] - examples @ descriptions.T, weights)
-    found = coefficients(examples, np.eye(3)[labels], descriptions, 0.7, balanced)
-    np.testing.assert_allclose(found, (descriptions + fitted.coef_).T)
-    np.testing.assert_array_equal(
-        coefficients(examples[:0], np.zeros((0, 3)), descriptions, 1, balanced), descriptions.T
-    )
+    found, _ = regression(examples, np.eye(3)[labels] - examples @ descriptions.T, np.sqrt(weights), [0.7], [np.inf])
+    np.testing.assert_allclose(found, fitted.coef_.T)

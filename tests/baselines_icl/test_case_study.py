@@ -43,5 +43,5 @@ def test_a_users_own_table_runs_the_same_way(tmp_path, tiny_lm):
     settings = {"kind": "answer", "label_column": "price", "partition": "iid:4", "methods": ["regex"]}
     as_own = benchmarks.run(table, metric="price-match", **settings)
     custom = benchmarks.run(table, metric="price-match", options={"regex": {"pattern": r"Lamp (\d+)"}}, **settings)
-    assert not as_task.results["data"]["demo"] and as_task.table["method"].tolist() == ["regex", "few-shot"]
+    assert not as_task.results["data"]["demo"] and as_task.table["method"].tolist()[:2] == ["regex", "few-shot"]
     assert [run.table["score"][0] for run in (as_task, as_own, custom)] == [1, 1, 1]

@@ -82,7 +82,9 @@ def test_private_training_on_own_classes_weighs_them_unless_accuracy_is_asked_fo
 def test_the_scope_names_who_could_be_scored_and_notes_count_what_was(cli, tmp_path):
     rows = tweets.rows(20, lambda user: 12 if user < 5 else 2)
     path = tweets.write(tmp_path / "a.csv", [(label, user, "the same words") for label, user, _ in rows])
-    status, out, _ = cli("run", "sent140", "--data", path, "--users", 2, "--methods", "majority")
+    status, out, _ = cli(
+        "run", "sent140", "--data", path, "--users", 2, "--min-test-examples", 5, "--methods", "majority"
+    )
     assert status == 0 and "drawn from the 5 (25.0%) who have 5 or more test examples" in out
     assert "12 of 12 test inputs also appear in the training data" in out
 

@@ -17,6 +17,7 @@ FEW_ROUNDS = {"fedavg": {"rounds": 4}}
 def tiny_models(tiny_lm, tiny_encoder):
     models = {"similarity": tiny_encoder, "zero-shot": tiny_lm, "few-shot": tiny_lm, "fedavg-frozen": tiny_encoder}
     models |= {"fedavg-lm": tiny_lm, "fed-ridge": tiny_encoder, "fed-ridge-dp": tiny_encoder}
+    models |= {"local-ridge": tiny_encoder, "fed-ridge-personal": tiny_encoder}
     models["few-shot-calibrated"] = tiny_lm
     return [word for name, folder in models.items() for word in ("--set", f"{name}.model={folder}")]
 
@@ -24,14 +25,29 @@ def tiny_models(tiny_lm, tiny_encoder):
 @pytest.mark.page
 def test_the_main_job_writes_a_folder_whose_figures_can_be_recomputed(cli, tweet_file, tmp_path, tiny_lm, tiny_encoder):
     models = tiny_models(tiny_lm, tiny_encoder)
-    status, table, _ = cli("run", "sent140", "--data", tweet_file, "--out", "out", *models, "--set", "fedavg.rounds=4")
+    status, table, _ = cli(
+        "run",
+        "sent140",
+        "--data",
+        tweet_file,
+        "--out",
+        "out",
+        *models,
+        "--set",
+        "fedavg.rounds=4",
+        "--looks",
+        1,
+        "--refits",
+        0,
+    )
     out = tmp_path / "out"
     results, predictions = (
         json.loads((out / "results.json").read_text()),
         pd.read_parquet(out / "predictions.parquet"),
     )
     assert status == 0 and "minus fedavg" in table
-    levels = ["pooled", *["local"] * 4, *["federated"] * 2, *["local"] * 2, *["federated"] * 2, "federated-dp"]
+    levels = ["pooled", *["local"] * 4, *["federated"] * 2, *["local"] * 2, *["federated"] * 2]
+    levels += ["local", "federated", "federated", "federated-dp"]
     assert [method["privacy"] for method in results["methods"]] == levels
     assert "prompt" not in predictions and "day z " not in (out / "report.html").read_text()
     right = (predictions["label"] == predictions["prediction"]).groupby([predictions["method"], predictions["user"]])

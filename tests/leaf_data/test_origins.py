@@ -211,5 +211,5 @@ def test_an_export_reads_back_to_the_same_split(cli, tmp_path, task):
         found = again.federation.capped(test=again.options.max_test_examples)
         assert (found.fingerprint, again.template, again.demo) == (first.federation.fingerprint, first.template, True)
         assert found.examples.ids == first.federation.examples.ids
-        assert found.test(found.scored_users(again.options)).ids == listed["scored_examples"]
+        assert found.test(again.sample().users).ids == listed["scored_examples"]
     assert cli("data", "export", task, *flags, "--out", "out")[0] == 2

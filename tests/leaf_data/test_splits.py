@@ -3,6 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from leaf_data.federation.sample import Sampler
 from leaf_data.federation.splits import count_test_examples
 from leaf_data.options import DataOptions
 from silo_core.errors import InputError
@@ -38,9 +39,9 @@ def test_small_users_are_dropped_and_large_ones_capped(tmp_path):
 
 def test_scored_users_have_enough_test_examples(tmp_path):
     federation = tweets.load(tweets.write(tmp_path / "a.csv", tweets.rows(10, lambda user: user + 1)))
-    few = federation.scored_users(DataOptions(users=3, min_test_examples=3))
+    few = Sampler(federation, DataOptions(users=3, min_test_examples=3)).sample().users
     assert len(few) == 3 and set(few) < {4, 5, 6, 7, 8, 9}
-    assert federation.scored_users(DataOptions(users=50, min_test_examples=3)).tolist() == [4, 5, 6, 7, 8, 9]
+    assert Sampler(federation, DataOptions(users=50, min_test_examples=3)).sample().users.tolist() == [4, 5, 6, 7, 8, 9]
 
 
 def test_equal_training_examples_are_a_subset_and_leave_the_test_examples_alone(tmp_path):

@@ -7,7 +7,6 @@ import sys
 from collections import Counter
 from dataclasses import dataclass, replace
 from functools import cache
-from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -126,15 +125,17 @@ def verdict(case, random):
         results.look = Look(number=number, planned=case.looks)
         trials = {
             name: [
-                Trial(_result(name, case, looks[name]), seed, predictions(name, seed, looks[name]))
+                Trial(
+                    result(name, looks[name], name[0] == "f" and case.seed_deviation > 0),
+                    seed,
+                    predictions(name, seed, looks[name]),
+                )
                 for seed in range(seeds[name])
             ]
             for name in names
         }
-        comparison = SimpleNamespace(results=results, metric=results.scoring)
-        comparison.shown = lambda entry, own=comparison: Comparison.shown(own, entry)
-        comparison.merit = lambda entry, own=comparison: Comparison.merit(own, entry)
-        entries = list(entries_of(trials, results.scoring, results.population_size).values())
+        comparison = compared(results, trials)
+        entries = list(comparison.entries.values())
         decision = Decision.of(comparison, entries[: 1 + case.rivals], entries[1 + case.rivals :])
         is_last = number == case.looks + case.further
         if decision.behind:
@@ -150,8 +151,15 @@ def verdict(case, random):
             looks |= {entry.name: number for side in decision.sides for entry in side}
 
 
-def _result(name, case, look):
-    is_random = name.startswith("f") and case.seed_deviation > 0
+def compared(results, trials):
+    """Return the comparison of these trials, without a run folder."""
+    comparison = object.__new__(Comparison)
+    comparison.results, comparison.metric = results, results.scoring
+    comparison.entries = entries_of(trials, results.scoring, results.population_size)
+    return comparison
+
+
+def result(name, look=1, is_random=False):
     figures = {"score": 0, "user_mean": 0, "ci95": None, "seconds": 0}
     return MethodResult(name=name, method=name, privacy="", options={}, look=look, is_random=is_random, **figures)
 

@@ -186,7 +186,7 @@ def test_an_encoder_that_a_wrapper_and_its_inner_method_use_counts_once(tweet_fi
     ("method", "options", "numbers"),
     [
         ("fed-ridge", {}, 32 * 33 / 2 + 32 * 2),
-        ("fed-ridge", {"epsilon": 4}, 32 * 33 / 2 + 32 * 2),
+        ("fed-ridge", {"epsilon": 4, "secure": False}, 32 * 2),
         ("fedavg", {"frozen": True, "rounds": 1}, 33 * 2),
         ("fedavg", {"frozen": True, "rounds": 1, "epsilon": 4}, 33 * 2),
     ],
@@ -206,7 +206,9 @@ def test_the_one_upload_on_the_page_is_that_of_a_user_who_takes_part(
 
 @pytest.mark.parametrize("method", ["fed-ridge", "fedavg-frozen"])
 def test_with_a_secret_cohort_the_embedding_counts_by_the_chance_to_be_drawn(tweet_file, tiny_encoder, method):
-    private = {"method": method, "model": str(tiny_encoder), "epsilon": 4} | ({"rounds": 1} if "avg" in method else {})
+    private = {"method": method, "model": str(tiny_encoder), "epsilon": 4} | (
+        {"rounds": 1} if "avg" in method else {"personalise": False, "statistic": "full"}
+    )
     options = {"all": private | {"cohort": 12}, "quarter": private | {"cohort": 3}}
     results = benchmarks.run("sent140", data=tweet_file, methods=list(options), options=options).results["methods"]
     everyone, quarter = (result["costs"]["training_flops"] for result in results)

@@ -1,85 +1,87 @@
 """Seeded simulations of the decision with a known gain, and what the verdict says."""
 
-from types import SimpleNamespace
-
 import numpy as np
 import pandas as pd
 import pytest
 
-from reports.analysis.comparison import Comparison, Entry, Trial
-from reports.analysis.decision import Decision, Look, best_minus_best
-from reports.analysis.verdict import verdict_of
+from reports.analysis.comparison import Comparison
+from reports.analysis.verdict import decision_of, verdict_of
 from reports.costs.bill import DEVICES
 from reports.statistics.scores import Estimate
-from reports.store.results import MethodResult
+from reports.store.results import Look
 from reports.store.run import results_of
-from reports.wording.decision import sentences
+from reports.wording.decision import headline, sentences
 from silo_core.metrics.metrics import METRICS
+from tests.reports import simulation
 from tests.support import runs
 
-MARGIN = 0.02
+
+@pytest.mark.parametrize("runs", [100, pytest.param(500, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("case", simulation.CASES)
+def test_the_decision_is_wrong_at_most_one_time_in_twenty(case, runs):
+    assert simulation.rates(simulation.CASES[case], runs)[0] <= 0.05 + (0.05 * 0.95 / runs) ** 0.5
 
 
-def decided(random, gain, users, each, rivals=0, fixed=False, same_users=False, metric="accuracy"):
-    """The choice after a first look and, if that is undecided, a second one on three times as many examples."""
-    names = [f"{side}{number}" for side in ("local", "federated") for number in range(1 + rivals)]
-    means = {name: gain * name.startswith("f") - 0.01 * int(name[-1]) for name in names}
-
-    def draw_users(count):
-        level, spreads = random.uniform(0.6, 0.8, count), random.normal(0, 0.05, (len(names), count))
-        spreads -= fixed * spreads.mean(axis=1, keepdims=True)  # a fixed population has exactly that gain
-        return {name: level + means[name] + spread for name, spread in zip(names, spreads, strict=True)}
-
-    def look(chances, each, among):
-        owners = np.repeat(np.arange(len(chances[among[0]])), each)
-        labels, luck = random.choice(["a", "b"], len(owners), p=[0.8, 0.2]), random.random(len(owners))
-        frames = []
-        for name in among:
-            # Methods mostly get the same examples right.
-            right = np.where(random.random(len(luck)) < 0.7, luck, random.random(len(luck))) < chances[name][owners]
-            guesses = np.where(right == (labels == "a"), "a", "b")
-            columns = {"example": np.arange(len(luck)), "label": labels, "prediction": guesses, "score": 1.0 * right}
-            frames.append(pd.DataFrame({"user": owners, **columns}))
-        estimates = Estimate.of_each(frames, METRICS[metric], float(fixed))
-        entries = [
-            Entry(MethodResult.model_construct(name=name), [Trial(None, 0, rows, None)], estimate)
-            for name, rows, estimate in zip(among, frames, estimates, strict=True)
-        ]
-        half = len(among) // 2
-        return Look.of(
-            SimpleNamespace(metric=METRICS[metric]), best_minus_best(entries[:half], entries[half:], METRICS[metric])
-        )
-
-    chances = draw_users(users)
-    first = look(chances, each, names)
-    if first.choice(MARGIN) != "undecided":
-        return first.choice(MARGIN)
-    finalists = [first.local.name, first.federated.name]
-    again = (chances, 3 * each) if fixed or same_users else (draw_users(3 * users), each)
-    return Decision(first, look(*again, finalists), MARGIN).choice
+@pytest.mark.parametrize("case", ["control, below the margin", "control, above the margin"])
+def test_a_clear_gain_is_decided_early(case):
+    _, right, used = simulation.rates(simulation.clear(simulation.CASES[case]), 30)
+    assert right >= 0.9 and used < 0.5
 
 
-@pytest.mark.parametrize(
-    "setting",
-    [
-        {"gain": 0.018, "users": 50, "each": 8},
-        {"gain": 0.022, "users": 50, "each": 8},
-        {"gain": 0.022, "users": 20, "each": 1},
-        {"gain": 0.018, "users": 20, "each": 20, "rivals": 2, "same_users": True},
-        {"gain": 0.022, "users": 40, "each": 10, "rivals": 1, "metric": "balanced-accuracy"},
-        {"gain": 0.018, "users": 4, "each": 12, "fixed": True},
-    ],
-    ids=str,
-)
-def test_the_decision_is_wrong_at_most_one_time_in_twenty(setting):
-    random, wrong = np.random.default_rng(0), "local" if setting["gain"] > MARGIN else "federate"
-    assert np.mean([decided(random, **setting) == wrong for _ in range(300)]) <= 0.05
+@pytest.mark.parametrize("planned", [1, 2, 4, 8])
+def test_all_looks_together_spend_less_than_one_in_twenty(planned):
+    tails = [Look(number=number, planned=planned).tail for number in range(1, 40)]
+    assert sum(tails[:planned]) == pytest.approx(0.025) and sum(tails) == pytest.approx(0.045)
 
 
-@pytest.mark.parametrize(("gain", "right"), [(-0.03, "local"), (0.07, "federate")])
-def test_a_clear_gain_is_decided(gain, right):
-    random = np.random.default_rng(0)
-    assert np.mean([decided(random, gain, 100, 8) == right for _ in range(40)]) >= 0.9
+def test_weights_make_the_mean_stand_for_all_users():
+    rows = pd.DataFrame({"user": [0, 1, 2, 2], "example": range(4), "score": [1.0, 1, 0, 0], "weight": [9.0, 9, 2, 2]})
+    estimate = Estimate.of(rows, METRICS["accuracy"])
+    assert (estimate.user_mean.value, estimate.score.value) == pytest.approx((18 / 20, 18 / 22))
+
+
+def test_shared_texts_and_folds_widen_the_interval_as_their_formulas_say():
+    def half_width(rows):
+        return np.diff(Estimate.of_each([rows], METRICS["accuracy"], 1)[0].user_mean.interval())[0] / 2
+
+    # 20 users get the same half of 200 texts right. That tells as much as 200 coins, and not 4,000.
+    texts = np.tile(np.arange(200), 20)
+    rows = pd.DataFrame({"user": np.repeat(range(20), 200), "example": range(4000), "score": texts % 2 * 1.0})
+    assert half_width(rows.assign(group=texts)) == pytest.approx(1.97 * 0.5 / 200**0.5, rel=0.06)
+    assert half_width(rows.assign(fold=texts % 4)) / half_width(rows) == pytest.approx((1 + 4 / 3) ** 0.5, rel=0.02)
+
+
+def test_among_methods_that_tie_the_most_private_is_chosen_and_then_the_cheapest(tmp_path):
+    def choice(folder, **gains):
+        """Every federated method is right on the same examples, and on so many points more."""
+        place, privacy = np.arange(5000) * 7 % 1000 / 1000, {"dp": "federated-dp"}
+        methods = {
+            name: ("fedavg", privacy.get(name, "federated"), place < 0.8 + gain / 100) for name, gain in gains.items()
+        }
+        comparison = Comparison([runs.write(tmp_path / folder, {"icl": ("few-shot", "local", 0.6)} | methods, 1000)])
+        return comparison, verdict_of(comparison)
+
+    # A method that is written later costs more.
+    assert choice("a", cheap=0, best=0.5)[1].decision.federated.name == "cheap"
+    assert choice("b", cheap=0, best=1.5)[1].decision.federated.name == "best"
+    comparison, verdict = choice("c", cheap=0.2, best=0.5, dp=0)
+    found, said = verdict.decision.as_json(), " ".join(sentences(comparison, verdict, DEVICES["phone"], ["."]))
+    assert headline(verdict) == "Federate: use dp" and "best scores 80.5%, but among methods that tie" in said
+    assert found["scores"]["federated"] == pytest.approx(0.8) == found["scores"]["local"] + found["difference"]
+
+
+def test_the_gain_is_given_apart_for_users_without_and_with_a_history(tmp_path):
+    has_none = np.repeat(np.arange(1000) < 700, 5)
+    methods = {"icl": ("few-shot", "local", np.where(has_none, 0.6, 0.9)), "fl": ("fedavg", "federated", 0.8)}
+    run = runs.write(tmp_path, methods, 1000)
+    run.users.loc[:699, "train_examples"] = 0
+    parts, said = decision_of(Comparison([run])).as_json()["by_history"], words(run)
+    assert [(part["decision"], part["users"]) for part in parts.values()] == [("federate", 700), ("local", 300)]
+    assert [part["difference"] for part in parts.values()] == pytest.approx([0.2, -0.1], abs=0.03)
+    assert (
+        "For the 70% of users with no labelled example" in said
+        and "with examples the answer differs: stay local" in said
+    )
 
 
 def test_a_fixed_population_has_only_the_error_within_users():
@@ -103,8 +105,7 @@ def words(run, **data):
 
 def test_the_verdict_gives_the_next_command_and_warns_of_seen_texts(tmp_path):
     run = runs.write(tmp_path, {"icl": ("few-shot", "local", 0.7), "fl": ("fedavg", "federated", 0.62)}, 60)
-    said = words(run, unused_users=600, unused_examples=3000, seen_test_examples=90)
-    # 600 users' 1e11 FLOPs each, at 8e10 a second.
+    said = words(run, unused_examples=3000, seen_test_examples=90)
     assert "silobench decide 'my run'" in said
     assert "30% of the test inputs were seen in training" in said and "icl sends nothing" in said
     assert "seen in training" not in words(run, seen_test_examples=9)
@@ -125,6 +126,8 @@ def test_the_verdict_says_when_the_mean_over_users_and_the_pooled_score_disagree
     assert "disagree" not in words(run)
     comparison = Comparison([run])
     federated = comparison.entries["fl"]
+    for entry in comparison.entries.values():
+        entry._pairs.clear()
     federated.estimate = Estimate(
         federated.estimate.by_user, federated.estimate.user_mean, comparison.entries["icl"].estimate.score
     )

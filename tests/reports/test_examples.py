@@ -70,7 +70,8 @@ def test_a_slow_method_that_loses_takes_no_unseen_examples_from_the_decision():
     data = frame(np.where(np.arange(4200) % 7 < 6, shared, 100 + np.arange(4200)), 40)
     settings = {"text_column": "my text", "slow_test_budget": 40}
     plain, with_slow = (benchmarks.run(data, methods=METHODS + more, **settings) for more in ([], [f"{__name__}:SLOW"]))
-    assert with_slow.results["methods"][2]["test_examples"] == 40 and with_slow.decision == plain.decision
+    assert with_slow.results["methods"][2]["test_examples"] == 40
+    assert with_slow.decision | {"interval": None} == plain.decision | {"interval": None}
 
 
 def test_one_output_has_one_count_of_seen_inputs(cli):

@@ -4,11 +4,12 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from reports.analysis.comparison import Entry, Trial
-from reports.analysis.decision import best_minus_best
+from reports.analysis.comparison import Trial
+from reports.analysis.gaps import best_minus_best
 from reports.statistics.scores import Estimate
-from reports.store.results import MethodResult
+from reports.store.results import DataFacts, Results
 from silo_core.metrics.metrics import METRICS
+from tests.reports import simulation
 
 
 def winner(random, users, each, seeds=1, seed_deviation=(0, 0), rare=0, metric="accuracy", locals_=1, lead=0):
@@ -24,11 +25,14 @@ def winner(random, users, each, seeds=1, seed_deviation=(0, 0), rare=0, metric="
             right = luck < chances + shift
             guesses = np.where(right == (labels == "a"), "a", "b")
             frames.append(pd.DataFrame({"user": owners, "label": labels, "prediction": guesses, "score": 1.0 * right}))
-        estimate = Estimate.mean(Estimate.of_each(frames, METRICS[metric]))
-        return Entry(MethodResult.model_construct(name=name), [Trial(None, 0, frames[0], None)], estimate)
+        return [Trial(simulation.result(name), seed, rows) for seed, rows in enumerate(frames)]
 
-    local = [method(f"local-{number}", seed_deviation[0]) for number in range(locals_)]
-    return best_minus_best(local, [method("federated", seed_deviation[1], lead)], METRICS[metric]).sign
+    trials = {f"local-{number}": method("local", seed_deviation[0]) for number in range(locals_)}
+    trials["federated"] = method("federated", seed_deviation[1], lead)
+    # For made users the interval is at its narrowest.
+    results = Results.model_construct(metric=metric, classes=[], data=DataFacts.model_construct(made_users=True))
+    *local, federated = (comparison := simulation.compared(results, trials)).entries.values()
+    return best_minus_best(comparison, local, [federated]).sign
 
 
 @pytest.mark.parametrize(

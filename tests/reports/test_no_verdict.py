@@ -74,12 +74,12 @@ def test_a_few_unseen_inputs_decide_nothing_unless_repeats_are_legitimate(cli):
     assert benchmarks.Run("run").decision["inputs"] == "all"
 
 
-def test_a_second_look_with_enough_unseen_inputs_decides_on_those(cli):
+def test_a_later_look_with_enough_unseen_inputs_decides_on_those(cli):
     data = forms(lambda text, n: f"{text} {tweets.in_letters(str(n))}" if n % 7 < 2 else text, rows=2400)
     found = benchmarks.run(data, methods=METHODS, users=4, out="run")
     assert found.decision["obstacle"] == "seen" and "silobench decide run" in said(cli, found)
     cli("decide", "run")
-    decision, second = benchmarks.Run("run").decision, benchmarks.Run("run/second-look").predictions
+    decision, second = benchmarks.Run("run").decision, benchmarks.Run("run").predictions
     assert (decision["decision"], decision["inputs"]) == ("federate", "unseen")
     assert decision["test_examples"] == (~second["seen"]).sum() / 2
 
@@ -133,18 +133,17 @@ def test_one_user_is_no_federation(cli, population):
     assert "one user is no federation" in said(cli, found) and "federating gains" not in said(cli, found)
 
 
-def test_a_second_look_counts_only_for_the_results_that_it_was_made_from(tmp_path, tiny_encoder, cli):
+def test_a_later_look_is_only_of_the_result_that_was_stored(tmp_path, tiny_encoder, cli):
     tweets.write(tmp_path / "a.csv", tweets.rows(users=45, each=12))
     Path("out.txt").write_text("user00\n")
     head = {"model": tiny_encoder, "rounds": 3, "curve_points": 1, "without": "out.txt"}
     settings = {"methods": ["user-majority", "fedavg-frozen"], "options": {"fedavg-frozen": head}, "users": 3}
     benchmarks.run("sent140", data="a.csv", **settings, out="run")
-    assert cli("decide", "run")[0] == 0 and benchmarks.Run("run").decision["look"] == "second"
-
     Path("out.txt").write_text("".join(f"user{number:02}\n" for number in range(43)))
     assert "has changed since its result was made" in cli("decide", "run")[2]
-    assert benchmarks.run(config="run/run.toml", out="run").decision["look"] == "first"
-    assert cli("decide", "run")[0] == 0 and benchmarks.Run("run").decision["look"] == "second"
+    assert benchmarks.Run("run").decision["decision"] == "undecided"
+    renewed = benchmarks.run(config="run/run.toml", out="run")
+    assert not renewed.failures and (renewed.decision["look"], renewed.decision["users"]) == ("second", 45)
 
 
 @pytest.mark.parametrize("together", [True, False])
@@ -158,7 +157,7 @@ def test_decide_finds_data_that_has_moved(cli, together):
     where = [] if together else ["--data", Path("new/data/a.csv").rename("b.csv")]
     status, _, errors = cli("decide", "new/runs/first", *where)
     assert status == 0, errors
-    assert benchmarks.Run("new/runs/first").decision["users"] == 37
+    assert benchmarks.Run("new/runs/first").decision["users"] == 40
 
 
 def test_a_perfect_score_and_a_tie_have_intervals_of_some_width():

@@ -120,10 +120,15 @@ def test_precision_and_recall_agree_with_scikit_learn(tmp_path):
 def test_the_whole_text_of_a_verdict(tmp_path):
     said = plain.verdict_text(compare(tmp_path, habit=0.5, icl=0.6, fl=0.8, dp=0.55))
     assert " ".join(said.split()) == (
-        "Federate: use fl. In mean accuracy of a user, icl (prompted) scores 62.8%, and fl (lstm) 79.9%. So federating "
-        "gains +17.1 points (95% range +12.3 to +21.9). To be worth it, it must gain over 2. icl sends nothing; a "
-        "phone downloads 200 MB and needs 200 MB of memory. fl sends model updates (3 MB from a user who takes part), "
-        "which can reveal the data; a phone downloads 3 MB and needs 3 MB of memory. With differential privacy (noise "
+        "Federate: use fl. On 200 users, in mean accuracy of a user, icl (prompted) scores 62.8%, and fl (lstm) "
+        "79.9%. So "
+        "federating gains +17.1 points (95% range +12.8 to +21.4). To be worth it, it must gain over 2. icl sends "
+        "nothing; a "
+        "phone downloads 200 MB and needs 200 MB of memory. fl sends model updates (3 MB from a user who takes part); "
+        "a phone downloads 3 MB and needs 3 MB of memory. With fl, the server sees each user's own update, which can "
+        "reveal their data. With differential privacy (noise "
         "that hides each user; ε=2, lower hides more), dp scores 55.6%, 24.3 points less than without. 200 users are "
-        "too few for it. The noise follows from the run's seed, so it is only simulated, and protects no model."
+        "too few for it. The noise follows from the run's seed, so it is only simulated, and protects no model. To "
+        "predict with the chosen method, from a table of new inputs and one of the users' labelled examples: "
+        f"silobench predict {tmp_path} inputs.csv --history labelled.csv --out predicted.csv"
     )

@@ -7,12 +7,14 @@ from typing import Any, TypeVar
 
 from benchmarks.config.settings import resolve
 from benchmarks.runner.plan import Plan, plan
+from benchmarks.tasks.sent140 import ACTIVE_USERS
 
 Result = TypeVar("Result")
 
 
 def planned(task: str, method: str, options: dict[str, Any], **data: Any) -> Plan:
     """Return the plan of a run of one method on the CPU. It needs real data: in `$SILOBENCH_DATA`, or from `fetch`."""
+    data = ACTIVE_USERS | data if task == "sent140" else data
     settings = resolve(task, methods=[method], options={method: options}, given={"device": "cpu", **data})
     return plan(settings, None, offline=True, allow_remote=False)
 

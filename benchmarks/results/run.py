@@ -153,8 +153,7 @@ class Run(stored.StoredRun):
                 f"{self.folder} has no decision, which takes a local and a federated method. Name a method's folder, "
                 f"as in {self._runs[0].folder / stored.MODELS / 'METHOD'}."
             )
-        name = self.decision["finalists"]["federated" if self.decision["decision"] == "federate" else "local"]
-        return self._runs[0].folder / stored.MODELS / str(name)
+        return self._runs[0].folder / stored.MODELS / str(self.decision["recommended"])
 
     @cached_property
     def examples(self) -> pd.DataFrame:

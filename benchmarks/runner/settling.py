@@ -49,9 +49,11 @@ class Settling:
         while True:
             comparison = Comparison([StoredRun(folder) for folder in self.folders])
             decision, look = decision_of(comparison), comparison.results.look
-            if decision is None or not (decision.is_open or decision.behind):
+            if decision is None:
                 break
-            may_look = decision.can_look_again and (look.number < look.planned or further is not None)
+            may_look = (
+                decision.is_open and decision.can_look_again and (look.number < look.planned or further is not None)
+            )
             refits = decision.to_refit(is_last_look=not may_look) if comparison.results.refits else []
             if decision.behind:
                 if (step := (look.number, *decision.behind)) in done:  # they have failed

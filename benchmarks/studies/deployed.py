@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from benchmarks.declarations import Step, Study
 from benchmarks.kind_defaults import RIDGE_VARIANTS
 from benchmarks.studies import figures
+from benchmarks.tasks.sent140 import ACTIVE_USERS
 
 if TYPE_CHECKING:
     from reports.store.results import MethodResult
@@ -61,7 +62,7 @@ def _by_attackers(result: MethodResult) -> tuple[str, float] | None:
 ATTACKERS = Study(
     "attackers",
     "How many attackers does the mean withstand, and how many the median?",
-    [Step("sent140", _LOCAL | _ATTACKED)],
+    [Step("sent140", _LOCAL | _ATTACKED, ACTIVE_USERS)],
     figures.lines("Score by the share of attackers", _by_attackers, label="attackers, % of the users"),
 )
 

@@ -7,12 +7,13 @@ from typing import TYPE_CHECKING, Any
 
 from benchmarks.declarations import Step, Study
 from benchmarks.studies import figures
+from benchmarks.tasks.sent140 import ACTIVE_USERS
 
 if TYPE_CHECKING:
     from reports.store.results import MethodResult
 
 # Demonstrations need users who have tweets of their own. The studies of size score the same users.
-_ACTIVE = {"users": 150, "min_test_examples": 5, "max_test_examples": 4, "sampling": "leaf"}
+_ACTIVE = ACTIVE_USERS | {"max_test_examples": 4}
 # As in the paper, no prompt describes the task, so that only the demonstrations tell it.
 _DEMONSTRATIONS: dict[str, dict[str, Any]] = {"zero-shot": {"instruction": False}} | {
     f"{demos}-{shots}": {"method": "few-shot", "demos": demos, "shots": shots, "instruction": False}

@@ -94,15 +94,21 @@ class Decision:
 
     @cached_property
     def gap(self) -> Gap:
-        """The federated finalist minus the local one.
-
-        If federating wins, its finalist is the most private of the methods that tie, and then the cheapest. Only
-        those count that win by themselves.
-        """
+        """The federated finalist minus the local one. If federating wins, its finalist is the best that wins by itself."""
         winners = [gap for gap in self.best.of_each.values() if choice_of(gap.interval, self.margin) == "federate"]
-        least = max((gap.value for gap in winners), default=0) - TIE * self.comparison.metric.span
-        tied = [gap for gap in winners if gap.value >= least]
-        return min(tied, key=lambda gap: (*_exposure(gap.first), _cost(gap.first), -gap.value), default=self.best)
+        return max(winners, key=lambda gap: gap.value, default=self.best)
+
+    @cached_property
+    def preferred(self) -> Gap:
+        """The gain of the federated method to use: if federating wins, the most private of a tie, then the cheapest."""
+        least = max(self.margin, self.gap.value - TIE * self.comparison.metric.span)
+        tied = [gap for gap in self.best.of_each.values() if gap.value >= least and self.choice == "federate"]
+        return min(tied, key=lambda gap: (*_exposure(gap.first), _cost(gap.first), -gap.value), default=self.gap)
+
+    @property
+    def recommended(self) -> Entry:
+        """The method to use. While nothing is decided, that is the local finalist."""
+        return self.preferred.first if self.choice == "federate" else self.local
 
     @property
     def federated(self) -> Entry:
@@ -170,10 +176,13 @@ class Decision:
         return self.comparison.results.data.unused_examples != 0 or has_fewer
 
     def to_refit(self, is_last_look: bool) -> list[str]:
-        """Return the contenders, best first, whose want of further seeds keeps the decision open.
+        """Return the contenders, best first, whose want of further seeds leaves the verdict or its advice in doubt.
 
         Before the last look there are none if it would be open anyway, since more test examples cost less.
         """
+        if not self.is_open:  # a method that only ties with the winner may have had a lucky seed
+            is_unproven = self.choice == "federate" and choice_of(self.preferred.interval, self.margin) != "federate"
+            return [self.recommended.name] if is_unproven and lacks_seeds(self.recommended) else []
         hoped = best_minus_best(self.comparison, *self.sides, self.comparison.results.look.tail, seeds_vary=False)
         choice = choice_of(hoped.interval if hoped else None, self.margin)
         if self.inputs == "seen" or not self.best.interval or (choice == "undecided" and not is_last_look):
@@ -212,6 +221,7 @@ class Decision:
             "decision": self.choice,
             "obstacle": self.obstacle.cause if self.obstacle else None,
             "finalists": {"local": self.local.name, "federated": self.federated.name},
+            "recommended": self.recommended.name,
             "metric": results.metric,
             "scores": {"local": self.gap.scores[1], "federated": self.gap.scores[0]},
             "difference": self.gap.value,

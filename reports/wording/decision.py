@@ -82,10 +82,11 @@ def headline(verdict: Verdict) -> str:
     if verdict.decision is None or verdict.obstacle:
         return "Not decided yet"
     decision, data = verdict.decision, verdict.decision.comparison.results.data
-    local, federated = decision.local.name, decision.federated.name
-    advice = {"local": f"use {local}", "federate": f"use {federated}", "undecided": f"{local} or {federated}"}
+    advice = f"use {decision.recommended.name}"
+    if decision.choice == "undecided":
+        advice = f"{decision.local.name} or {decision.federated.name}"
     scope = [", on synthetic data" * data.demo, data.narrowed and f", for users {data.narrowed}"]
-    return f"{_CHOICES[decision.choice]}{''.join(scope)}: {advice[decision.choice]}"
+    return f"{_CHOICES[decision.choice]}{''.join(scope)}: {advice}"
 
 
 def sentences(comparison: Comparison, verdict: Verdict, device: Device, folders: Sequence[str]) -> list[str]:
@@ -106,7 +107,7 @@ def sentences(comparison: Comparison, verdict: Verdict, device: Device, folders:
         )
     if decision.by_history:
         paragraphs.append(_on_history(decision))
-    local, federated = (comparison.entries[side.name] for side in (decision.local, decision.federated))
+    local, federated = (comparison.entries[side.name] for side in (decision.local, decision.preferred.first))
     paragraphs.append(f"{_price(comparison, local, device)} {_price(comparison, federated, device)}")
     paragraphs.append(_what_the_server_sees(federated))
     measured = comparison.audit.updates.get(federated.name)
@@ -131,10 +132,11 @@ def _scores(decision: Decision) -> str:
         f"{_explained(decision.federated)} {units.score(gap.scores[0])}. So federating gains {_gain(comparison, gap)}. "
         f"To be worth it, it must gain over {units.factor * decision.margin:g}."
     )
-    if (best := decision.best).value > gap.value:
+    if (preferred := decision.preferred) is not gap:
         text += (
-            f" {best.first.name} scores {units.score(best.scores[0])}, but among methods that tie the most private "
-            "is chosen, and then the cheapest."
+            f" {preferred.first.name} ties with it, at {units.score(preferred.scores[0])}. Of methods that tie, "
+            "the most "
+            "private is chosen, and then the cheapest."
         )
     return text
 

@@ -296,11 +296,10 @@ def test_a_frozen_model_that_changed_since_the_run_is_refused(tweet_file, tiny_e
 
 
 def test_a_later_look_counts_the_cut_inputs_of_its_own_examples(tmp_path, tiny_encoder, decide):
-    options = {name: {"model": tiny_encoder, "max_tokens": 5} for name in ("local-ridge", "fed-ridge")}
-    path = tweets.write(tmp_path / "a.csv", tweets.rows(users=45, each=12))
+    options = {name: {"model": tiny_encoder, "max_tokens": 16} for name in ("similarity", "fed-ridge")}
+    rows = [(label, user, text + " and so on" * 9) for label, user, text in tweets.rows(users=45, each=12)]
+    path = tweets.write(tmp_path / "a.csv", rows)
     first = benchmarks.run("sent140", data=path, methods=list(options), options=options, users=3, out="run").results
-    decide("run", "--repeats", "legitimate")
-    second = benchmarks.Run("run").results
-    for results in (first, second):
-        assert {one["details"]["truncated_inputs"] for one in results["methods"]} == {results["data"]["test_examples"]}
-    assert first["data"]["test_examples"] < second["data"]["test_examples"]
+    decide("run")
+    for results, examples in [(first, 18), (benchmarks.Run("run").results, 270)]:
+        assert {one["details"]["truncated_inputs"] for one in results["methods"]} == {examples}

@@ -71,7 +71,9 @@ def own_code(tmp_path, monkeypatch):
 
 
 def methods_of(tweet_file, out=None, **variants):
-    run = benchmarks.run("sent140", data=tweet_file, methods=list(variants), options=variants, out=out)
+    run = benchmarks.run(
+        "sent140", data=tweet_file, methods=list(variants), options=variants, out=out, looks=1, refits=0
+    )
     assert not run.failures
     return run, {method["name"]: method for method in run.results["methods"]}
 

@@ -34,7 +34,7 @@ OUTPUTS = ["out.csv", "out.jsonl", "out.parquet", None]
 
 def saved(folder, frame, **options):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("benchmarks.runner.execution._write_report", lambda run: None)
+        patch.setattr("benchmarks.runner.execution._write_page", lambda run: None)
         return (
             benchmarks.run(frame, methods=["user-majority"], out=folder / "run", **options).folder
             / "models/user-majority"

@@ -37,7 +37,7 @@ def predictions_of(user, data, options, task="sent140"):
     run = benchmarks.run(task, data=data, methods=list(options), options=options, **settings)
     assert not run.failures and set(run.table["privacy"]) == {"local"}
     own = run.predictions[run.predictions["user"] == user].reset_index(drop=True)
-    return own.drop(columns="seen", errors="ignore")  # a fact about the data, which no method gives
+    return own.drop(columns=["seen", "weight", "group"], errors="ignore")  # facts about the data, which no method gives
 
 
 def assert_same(first, second):

@@ -62,7 +62,7 @@ def done(request, tmp_path_factory, tiny_encoder, tiny_lm):
     frame[frame["side"] == "test"][["text", "key", "user"]].to_csv(folder / "new.csv", index=False)
     options = line_up(request.param, tiny_encoder, tiny_lm)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("benchmarks.runner.execution._write_report", lambda run: None)
+        patch.setattr("benchmarks.runner.execution._write_page", lambda run: None)
         given = {"split_column": "side", "id_column": "key", "out": folder / "run"} | reviews.KINDS[request.param]
         run = benchmarks.run(folder / "all.csv", methods=list(options), options=options, **given)
     assert run.failures == {}

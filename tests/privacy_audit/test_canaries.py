@@ -43,7 +43,7 @@ def run(tmp_path_factory, tiny_encoder):
     options = {"rounds": head, "sampled": head | {"cohort": 150}, "secure": head | {"secure": True}}
     options["ridge"] = private | {"method": "fed-ridge"}
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("benchmarks.runner.execution._write_report", lambda run: None)
+        patch.setattr("benchmarks.runner.execution._write_page", lambda run: None)
         return benchmarks.run(folder / "a.csv", methods=METHODS, options=options, users=5, out=folder / "run")
 
 

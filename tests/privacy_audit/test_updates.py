@@ -85,7 +85,7 @@ def audited(tmp_path_factory, words):
         "central": {"model": str(encoder), "frozen": True, "tune": False, "least_steps": 1},
     }
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("benchmarks.runner.execution._write_report", lambda run: None)
+        patch.setattr("benchmarks.runner.execution._write_page", lambda run: None)
         data = table(folder / "a.csv", made)
         benchmarks.run(data, methods=["user-majority", *options], options=options, out=folder / "run")
     printed = output_of("audit", folder / "run", "--updates")

@@ -62,12 +62,16 @@ def test_among_methods_that_tie_the_most_private_is_chosen_and_then_the_cheapest
         return comparison, verdict_of(comparison)
 
     # A method that is written later costs more.
-    assert choice("a", cheap=0, best=0.5)[1].decision.federated.name == "cheap"
-    assert choice("b", cheap=0, best=1.5)[1].decision.federated.name == "best"
+    assert choice("a", cheap=0, best=0.5)[1].decision.recommended.name == "cheap"
+    assert choice("b", cheap=0, best=1.5)[1].decision.recommended.name == "best"
     comparison, verdict = choice("c", cheap=0.2, best=0.5, dp=0)
     found, said = verdict.decision.as_json(), " ".join(sentences(comparison, verdict, DEVICES["phone"], ["."]))
-    assert headline(verdict) == "Federate: use dp" and "best scores 80.5%, but among methods that tie" in said
-    assert found["scores"]["federated"] == pytest.approx(0.8) == found["scores"]["local"] + found["difference"]
+    assert headline(verdict) == "Federate: use dp" and "dp ties with it, at 80.0%" in said
+    assert found["scores"]["federated"] == pytest.approx(0.805) == found["scores"]["local"] + found["difference"]
+    assert "With dp, the server sees" in said and (found["finalists"]["federated"], found["recommended"]) == (
+        "best",
+        "dp",
+    )
 
 
 def test_the_gain_is_given_apart_for_users_without_and_with_a_history(tmp_path):

@@ -122,7 +122,7 @@ def test_the_whole_text_of_a_verdict(tmp_path):
     assert " ".join(said.split()) == (
         "Federate: use fl. On 200 users, in mean accuracy of a user, icl (prompted) scores 62.8%, and fl (lstm) "
         "79.9%. So "
-        "federating gains +17.1 points (95% range +12.8 to +21.4). To be worth it, it must gain over 2. icl sends "
+        "federating gains +17.1 points (95% range +12.9 to +21.3). To be worth it, it must gain over 2. icl sends "
         "nothing; a "
         "phone downloads 200 MB and needs 200 MB of memory. fl sends model updates (3 MB from a user who takes part); "
         "a phone downloads 3 MB and needs 3 MB of memory. With fl, the server sees each user's own update, which can "

@@ -57,7 +57,7 @@ def _command(arguments, environment, signal, at_write, largest_file, every):
         counts["offers"] += 1
         return (last or counts["offers"] % every == 0) and offer(self, state, last=True)
 
-    os.fsync, Checkpoint.offer, execution._write_report = write, sometimes, lambda run: None
+    os.fsync, Checkpoint.offer, execution._write_page = write, sometimes, lambda run: None
     if largest_file:
         resource.setrlimit(resource.RLIMIT_FSIZE, (largest_file, largest_file))
     sys.exit(main(arguments))

@@ -94,7 +94,7 @@ class Decision:
 
     @cached_property
     def gap(self) -> Gap:
-        """The federated finalist minus the local one. If federating wins, its finalist is the best that wins by itself."""
+        """The federated finalist minus the local one. If federating wins, that is the best that wins by itself."""
         winners = [gap for gap in self.best.of_each.values() if choice_of(gap.interval, self.margin) == "federate"]
         return max(winners, key=lambda gap: gap.value, default=self.best)
 

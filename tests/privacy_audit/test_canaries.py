@@ -13,7 +13,7 @@ from privacy_audit.attacks.training.canaries import from_scores, lower_bound
 from tests.support.command_line import output_of
 
 pytestmark = pytest.mark.xdist_group("canaries")
-METHODS = ["rounds", "sampled", "secure", "ridge"]
+METHODS = ["rounds", "sampled", "secure", "ridge", "class-sums"]
 
 
 @pytest.mark.parametrize(
@@ -41,7 +41,8 @@ def run(tmp_path_factory, tiny_encoder):
     private = {"model": str(tiny_encoder), "epsilon": 1, "class_weights": "none"}
     head = private | {"method": "fedavg-frozen", "rounds": 2, "cohort": 300, "learning_rate": 0.01}
     options = {"rounds": head, "sampled": head | {"cohort": 150}, "secure": head | {"secure": True}}
-    options["ridge"] = private | {"method": "fed-ridge"}
+    options["ridge"] = private | {"method": "fed-ridge", "secure": False}
+    options["class-sums"] = private | {"method": "fed-ridge", "statistic": "class-sums"}
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("benchmarks.runner.execution._write_page", lambda run: None)
         return benchmarks.run(folder / "a.csv", methods=METHODS, options=options, users=5, out=folder / "run")

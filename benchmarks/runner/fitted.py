@@ -1,6 +1,7 @@
 """The one path of every method: fit once, and then personalise and predict for any users.
 
-A run with all its looks, a dry run, `predict`, `Model` and the audits all go through `Fitted`. `saving.py` stores and loads it.
+A run with all its looks, a dry run, `predict`, `Model` and the audits all go through `Fitted`. `saving.py` stores and
+loads it.
 """
 
 from collections.abc import Callable, Mapping

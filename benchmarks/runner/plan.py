@@ -72,7 +72,7 @@ class Plan:
 
     def sample_for(self, method: PlannedMethod, models: planned_method.Folders) -> Sample:
         """Return what a method is scored on in the first look."""
-        return self.sample.within(self.data.options.slow_test_budget) if is_slow(method, models) else self.sample
+        return self.samples_for(method, models, Look())[0]
 
     @cached_property
     def widest_sample(self) -> Sample:

@@ -246,7 +246,9 @@ class Releasing:
         share = f"{len(public)} of the {len(classes)} classes"
         reason = "too few users have the others to name them under DP (--classes declares classes as public)"
         if (again := self._refit(fitted, public)) is None:
-            return SavePlan({UNRELEASED: save}, [f"no model is saved: it would have {share}, as {reason}"])
+            return SavePlan(
+                {UNRELEASED: save}, [f"no model is saved: it would have {share}, as {reason}"], {"saved_classes": []}
+            )
         savers = {UNRELEASED: save, MODELS: self._saver(again, public, {})}
         return SavePlan(savers, [f"its saved model has {share}: {reason}"], {"saved_classes": public})
 

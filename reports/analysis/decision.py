@@ -101,8 +101,10 @@ class Decision:
     @cached_property
     def preferred(self) -> Gap:
         """The gain of the federated method to use: if federating wins, the most private of a tie, then the cheapest."""
-        least = max(self.margin, self.gap.value - TIE * self.comparison.metric.span)
+        least = max(self.margin, self.best.value - TIE * self.comparison.metric.span)
         tied = [gap for gap in self.best.of_each.values() if gap.value >= least and self.choice == "federate"]
+        # Under DP, the model that may be given to users can lack classes that the scored one had.
+        tied = [gap for gap in tied if "saved_classes" not in gap.first.result.details]
         return min(tied, key=lambda gap: (*_exposure(gap.first), _cost(gap.first), -gap.value), default=self.gap)
 
     @property
@@ -180,7 +182,7 @@ class Decision:
 
         Before the last look there are none if it would be open anyway, since more test examples cost less.
         """
-        if not self.is_open:  # a method that only ties with the winner may have had a lucky seed
+        if not self.is_open:  # a method that does not win by itself may have had a lucky seed
             is_unproven = self.choice == "federate" and choice_of(self.preferred.interval, self.margin) != "federate"
             return [self.recommended.name] if is_unproven and lacks_seeds(self.recommended) else []
         hoped = best_minus_best(self.comparison, *self.sides, self.comparison.results.look.tail, seeds_vary=False)

@@ -4,7 +4,8 @@ Users are resampled, and not examples, since one user's are not independent. Tha
 widened for small samples as in Hesterberg (2015), "What teachers should know about the bootstrap". Every method gets
 the same resamples, so differences between methods are paired.
 
-Each source gives a half-width with its own degrees of freedom, and their squares are added (Banerjee 1961).
+For one figure, each source gives a half-width with its own degrees of freedom, and their squares are added (Banerjee
+1961). `joint_half_widths` is for figures of which any may be picked afterwards.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -139,7 +140,9 @@ class Measured:
             # Percentiles stay within the values that were seen, which for a rare class are too few.
             low, high = joint_intervals([self])[0] or (low, high)
         elif self.seed_noise:
-            low, high = _widened(self, self.value - low, high - self.value, _NORMAL)
+            low, high = _within_limits(
+                self, *np.hypot([self.value - low, high - self.value], _half_width(self.seed_noise)).tolist()
+            )
         low, high = min(low, self.value - self.least_half_width), max(high, self.value + self.least_half_width)
         return max(self.limits[0], low), min(self.limits[1], high)
 
@@ -217,18 +220,14 @@ def joint_intervals(figures: Sequence[Measured]) -> list[Interval | None]:
     """Return 95% intervals that all hold at once, so that any of the figures may be picked afterwards."""
     if min(figure.users for figure in figures) < 2:
         return [None] * len(figures)
-    critical = critical_value(np.column_stack([figure.resampled for figure in figures]))
-    halves = [for_small_sample(critical, each.users) * float(each.resampled.std()) for each in figures]
-    return [_widened(figure, half, half, critical) for figure, half in zip(figures, halves, strict=True)]
+    halves = joint_half_widths(figures, 0.025)
+    return [_within_limits(figure, half, half) for figure, half in zip(figures, halves, strict=True)]
 
 
-def _widened(figure: Measured, below: float, above: float, critical: float) -> Interval:
-    """Add the error from small classes and seeds to `below` and `above`, the half-widths from resampling users."""
-    from_classes = critical * np.sqrt(figure.small_class_variance)
-    from_seeds = critical / _NORMAL * _half_width(figure.seed_noise)
-    low = figure.value - np.linalg.norm([below, from_classes, from_seeds])
-    high = figure.value + np.linalg.norm([above, from_classes, from_seeds])
-    return round(max(figure.limits[0], float(low)), 10), round(min(figure.limits[1], float(high)), 10)
+def _within_limits(figure: Measured, below: float, above: float) -> Interval:
+    return round(max(figure.limits[0], figure.value - below), 10), round(
+        min(figure.limits[1], figure.value + above), 10
+    )
 
 
 def _half_width(noise: Sequence[SeedNoise], tail: float = 0.025) -> float:

@@ -134,9 +134,9 @@ def _scores(decision: Decision) -> str:
     )
     if (preferred := decision.preferred) is not gap:
         text += (
-            f" {preferred.first.name} ties with it, at {units.score(preferred.scores[0])}. Of methods that tie, "
-            "the most "
-            "private is chosen, and then the cheapest."
+            f" {preferred.first.name} scores {units.score(preferred.scores[0])}. Of the methods that tie with "
+            "the best, "
+            "the most private is chosen, and then the cheapest."
         )
     return text
 

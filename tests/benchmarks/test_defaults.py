@@ -6,6 +6,7 @@ import pytest
 import benchmarks
 from benchmarks import catalog
 from benchmarks.config.settings import resolve
+from benchmarks.kind_defaults import KINDS
 from benchmarks.runner.plan import plan
 from tests.support import data, tweets
 
@@ -131,3 +132,9 @@ def test_sent140_has_few_shot_with_and_without_calibration():
     options = {variant.name: settings.options(variant) for variant in settings.variants}
     assert not options["few-shot"].calibrate
     assert options["few-shot-calibrated"] == options["few-shot"].model_copy(update={"calibrate": True})
+
+
+@pytest.mark.parametrize("line_up", [*catalog.tasks(), *KINDS])
+def test_every_line_up_has_a_federated_method_that_is_then_personalised(line_up):
+    methods = KINDS[line_up].methods if line_up in KINDS else catalog.tasks()[line_up].quick.methods
+    assert {"fed-ridge-personal", "personalised"} & set(methods)

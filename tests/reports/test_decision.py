@@ -66,8 +66,10 @@ def test_among_methods_that_tie_the_most_private_is_chosen_and_then_the_cheapest
     assert choice("b", cheap=0, best=1.5)[1].decision.recommended.name == "best"
     comparison, verdict = choice("c", cheap=0.2, best=0.5, dp=0)
     found, said = verdict.decision.as_json(), " ".join(sentences(comparison, verdict, DEVICES["phone"], ["."]))
-    assert headline(verdict) == "Federate: use dp" and "dp ties with it, at 80.0%" in said
+    assert headline(verdict) == "Federate: use dp" and "dp scores 80.0%. Of the methods that tie" in said
     assert found["scores"]["federated"] == pytest.approx(0.805) == found["scores"]["local"] + found["difference"]
+    comparison.entries["dp"].result.details["saved_classes"] = ["no"]
+    assert decision_of(comparison).recommended.name == "cheap"
     assert "With dp, the server sees" in said and (found["finalists"]["federated"], found["recommended"]) == (
         "best",
         "dp",

@@ -38,7 +38,7 @@ def after(look: Look, data: TaskData, more: Cap) -> Look | None:
     folds, scale = look.folds if now < data.sampler.examples else data.folds, 2 * look.scale
     if folds == look.folds and now >= data.sampler.examples and not _limits_slow_methods(data, look.scale, now):
         return None
-    total = data.sampler.examples if folds == 1 else len(data.federation.examples)
+    total = data.sampler.examples if folds == 1 else data.testable_examples
     for _ in range(_MOST_DOUBLINGS):
         is_whole = data.sampler.sample(scale).examples == data.sampler.examples
         if is_whole and not _limits_slow_methods(data, scale, total):

@@ -4,7 +4,7 @@ import json
 import math
 import pkgutil
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -81,20 +81,27 @@ class TaskData:
     def folds(self) -> int:
         """The number of folds in which the data can be cross-validated, or 1 if it is large or its split is no draw."""
         options, table = self.options, self.federation.examples.table
-        is_narrowed = (
-            options.holdout_users or options.validation or options.train_examples or options.min_test_examples > 1
-        )
-        if is_narrowed or not options.test_fraction or "time" in table.column_names or len(table) > SMALL_DATA:
+        if options.validation or options.train_examples or options.min_test_examples > 1 or len(table) > SMALL_DATA:
             return 1
-        return math.ceil(1 / options.test_fraction - 1e-9)
+        fraction = options.holdout_users or (None if "time" in table.column_names else options.test_fraction)
+        return math.ceil(1 / fraction - 1e-9) if fraction else 1
+
+    @property
+    def testable_examples(self) -> int:
+        """The number of examples that can be tested on, with cross-validation if the data allows it."""
+        if self.folds == 1:
+            return self.sampler.examples
+        return int(self.federation.test_sizes.sum()) if self.options.holdout_users else len(self.federation.examples)
 
     def samples(self, look: Look) -> list[Sample]:
         """Return what a look scores: one sample, or one for each fold that has examples on both sides."""
         if look.folds == 1:
             return [self.sampler.sample(look.scale)]
         federations = [self.federation, *map(self.fold, range(1, look.folds))]
-        samples = [Sample(federation, np.flatnonzero(federation.test_sizes)) for federation in federations]
-        return [sample for sample in samples if sample.examples and len(sample.federation.population)]
+        samplers = [Sampler(federation, self.options) for federation in federations if len(federation.population)]
+        samples = [sampler.whole() for sampler in samplers if sampler.examples]
+        # With folds of examples, every user is tested in one of them, and so stands for nobody else.
+        return samples if self.options.holdout_users else [replace(sample, weights=None) for sample in samples]
 
     def facts(self, samples: Sequence[Sample]) -> DataFacts:
         """Return what `results.json` stores about the data, when these samples of it are scored."""
@@ -114,8 +121,7 @@ class TaskData:
             notes.append(
                 "Users were drawn in strata by their number of examples, and scores are weighted to all users."
             )
-        available = self.sampler.examples if self.folds == 1 else len(self.federation.examples)
-        represented = max(self.sampler.represented, len(scored))
+        represented = self.sampler.represented if len(samples) == 1 else len(view)
         return DataFacts(
             source=self.name,
             demo=self.demo,
@@ -138,13 +144,13 @@ class TaskData:
             similar_test_examples=similar,
             all_test_examples=int(self.federation.test_sizes.sum()),
             made_users=view.has_made_users,
-            unused_examples=available - examples if len(samples) == 1 else 0,
+            unused_examples=self.testable_examples - examples if len(samples) == 1 else 0,
         )
 
     def _narrowed(self, represented: int) -> str:
         """Return for which users the scores stand, as words that complete "users ...", or "" if they stand for all."""
         options, dropped = self.options, self.federation.dropped
-        conditions = [self._eligibility()] if represented < len(self.federation) else []
+        conditions = [self._eligibility()] if represented < len(self.federation) or options.holdout_users else []
         if "of users below --min-examples" in dropped:
             conditions.append(f"have {options.min_examples:,} or more examples")
         if "of users below --train-examples" in dropped:

@@ -96,8 +96,10 @@ def score(name: str, outcome: Outcome, samples: Sequence[Sample], metric: Metric
     answers = test.answers
     labels = [accepted[0] for accepted in answers] if federation.classes else test.labels  # a rating is not rounded
     base = pd.DataFrame({"method": name, "user": test.users, "example": test.ids, "label": labels})
-    if (weights := samples[0].weights) is not None:
-        base["weight"] = np.repeat(weights, federation.test_sizes[samples[0].users])
+    if any(sample.weights is not None for sample in samples):
+        weights = [np.ones(len(sample.users)) if sample.weights is None else sample.weights for sample in samples]
+        sizes = [sample.federation.test_sizes[sample.users] for sample in samples]
+        base["weight"] = np.repeat(np.concatenate(weights), np.concatenate(sizes))
     if any(groups := shared_groups(federation, test)):
         base["group"] = pd.array(groups, "str")
     if len(samples) > 1:

@@ -42,7 +42,10 @@ HELD_OUT = 0.2
 
 
 def write_federation(corpus: Corpus, classes: Sequence[str], options: DataOptions, fold: int, folder: Path) -> None:
-    """Partition and split the corpus as the options ask, and write the result into `folder`."""
+    """Partition and split the corpus as the options ask, and write the result into `folder`.
+
+    Each `fold` of a cross-validation tests on other examples, or with --holdout-users holds out other users.
+    """
     table = corpus.table
     if options.merge_classes is not None:
         table = merged(table, corpus.labels(), options.merge_classes)
@@ -51,13 +54,13 @@ def write_federation(corpus: Corpus, classes: Sequence[str], options: DataOption
     dropped = Counter(corpus.dropped)
     if options.partition != "none":
         table = partition(table, Partition.parse(options.partition), options.split_seed)
-    table = split(table, options, dropped, fold)
+    table = split(table, options, dropped, 0 if options.holdout_users else fold)
     starts = run_starts(table["user"])
     test, owner = table["test"].to_numpy(zero_copy_only=False), owners(starts)
     table = table.take(np.lexsort((test, owner)))
     # Each user's training rows now come first, and their test rows begin at `middles`.
     middles = starts[1:] - np.bincount(owner, test).astype(np.intp)
-    held_out = held_out_users(table["user"].take(starts[:-1]), options)
+    held_out = held_out_users(table["user"].take(starts[:-1]), options, fold)
     np.save(folder / "users.npy", np.stack([starts[:-1], middles, starts[1:], held_out]))
     sides = np.sort(np.concatenate([starts, middles]))
     tickets, warnings = table["ticket"].to_numpy(), list(corpus.warnings)

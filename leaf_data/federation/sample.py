@@ -103,6 +103,10 @@ class Sampler:
         least = int(smaller.federation.test_sizes[smaller.users].max()) if smaller else 1
         return Sample(view, users, self._weights(users)).within(scaled(options.test_budget, scale), least)
 
+    def whole(self) -> Sample:
+        """Return all test examples of all who may be scored."""
+        return Sample(self._federation, self.eligible, self._weights(self.eligible))
+
     def _weights(self, users: Indices) -> Floats | None:
         strata = self._strata[users]
         weights = self._sizes[strata] / np.bincount(strata)[strata]

@@ -54,14 +54,14 @@ def count_test_examples(sizes: Indices, fraction: float) -> Indices:
     return np.minimum(np.maximum(wanted, 1), sizes - 1)
 
 
-def held_out_users(names: pa.ChunkedArray, options: DataOptions) -> NDArray[np.bool_]:
-    """Return, for each user, whether --holdout-users keeps them out of shared training."""
+def held_out_users(names: pa.ChunkedArray, options: DataOptions, fold: int) -> NDArray[np.bool_]:
+    """Return, for each user, whether --holdout-users keeps them out of shared training. Each fold has others."""
     if not options.holdout_users:
         return np.zeros(len(names), bool)
     if len(names) < 2:
         raise InputError("--holdout-users needs at least two users.")
     positions = ranks(np.array([0, len(names)]), lottery(names, options.split_seed, "holdout"))
-    return positions < count_test_examples(np.array([len(names)]), options.holdout_users)
+    return np.asarray(positions // count_test_examples(np.array([len(names)]), options.holdout_users) == fold)
 
 
 def group_tickets(table: pa.Table, seed: int, purpose: str) -> np.ndarray:

@@ -123,6 +123,13 @@ def test_small_data_is_cross_validated_so_every_example_is_tested_once():
     assert run.decision["decision"] == "undecided" and run.decision["more_users"] > 0
 
 
+def test_with_held_out_users_each_fold_holds_out_others():
+    run = by_chance(200, 4, {"local": 0.7, "federated": 0.72}, holdout_users=0.25)
+    rows = run.predictions.query("method == 'local'")
+    assert rows.groupby("fold")["user"].nunique().tolist() == [50] * 4 and len(rows) == rows["user"].nunique() == 200
+    assert run.decision["narrowed"] == "who take no part in training" and run.decision["more_users"]
+
+
 def test_each_fold_is_predicted_by_a_model_that_never_saw_it(tiny_encoder):
     """The labels are random, and the model has room to learn them by heart."""
     frame = pd.DataFrame({"user": np.arange(40) % 4, "text": [tweets.in_letters(str(7919 * n)) for n in range(40)]})

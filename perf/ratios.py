@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from benchmarks.config.settings import resolve
 from benchmarks.runner.plan import Plan, plan
-from benchmarks.tasks.sent140 import ACTIVE_USERS
+from benchmarks.studies.paper_figures import ACTIVE_USERS
 
 Result = TypeVar("Result")
 

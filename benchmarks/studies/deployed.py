@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from benchmarks.declarations import Step, Study
 from benchmarks.kind_defaults import RIDGE_VARIANTS
 from benchmarks.studies import figures
-from benchmarks.tasks.sent140 import ACTIVE_USERS
+from benchmarks.studies.paper_figures import ACTIVE_USERS
 
 if TYPE_CHECKING:
     from reports.store.results import MethodResult

@@ -7,11 +7,12 @@ from typing import TYPE_CHECKING, Any
 
 from benchmarks.declarations import Step, Study
 from benchmarks.studies import figures
-from benchmarks.tasks.sent140 import ACTIVE_USERS
 
 if TYPE_CHECKING:
     from reports.store.results import MethodResult
 
+ACTIVE_USERS = {"users": 150, "min_test_examples": 5, "sampling": "leaf"}
+"""The data options for a small sample of Sent140's users who have several tweets on each side of the split."""
 # Demonstrations need users who have tweets of their own. The studies of size score the same users.
 _ACTIVE = ACTIVE_USERS | {"max_test_examples": 4}
 # As in the paper, no prompt describes the task, so that only the demonstrations tell it.

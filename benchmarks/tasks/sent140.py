@@ -6,8 +6,6 @@ from benchmarks.tasks import paper_models
 from leaf_data.kinds import Kind
 
 _METHODS = ("majority", "user-majority", "similarity", "zero-shot", "few-shot", "fedavg", "fedavg-frozen")
-ACTIVE_USERS = {"users": 150, "min_test_examples": 5, "sampling": "leaf"}
-"""The data options for a small sample of users who have several tweets on each side of the split."""
 
 SENT140 = Task(
     name="sent140",

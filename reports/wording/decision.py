@@ -7,7 +7,7 @@ import shlex
 from collections.abc import Iterator, Sequence
 
 from reports.analysis.comparison import Comparison, Entry
-from reports.analysis.decision import MANY_SEEN, Decision
+from reports.analysis.decision import MANY_SEEN, Decision, margin_of
 from reports.analysis.gaps import Gap
 from reports.analysis.obstacles import Obstacle
 from reports.analysis.verdict import Verdict, same_model
@@ -235,7 +235,9 @@ def _on_privacy(comparison: Comparison, verdict: Verdict, private: Entry) -> str
         text += f", {units.number(abs(cost.value))}{units.points} {direction} than {other}"
         too_few |= cost.value / comparison.metric.span > (_NOTABLE if cost.sign > 0 else _RUINOUS)
     text += "."
-    if too_few:
+    # Users are not too few if the private method still beats staying local.
+    lead = comparison.merit(private) - comparison.merit(verdict.decision.local) if verdict.decision else 0
+    if too_few and lead <= margin_of(comparison):
         text += (
             f" {counted(result.details.get('train_users', comparison.results.data.users), 'user')} are too few for it."
         )

@@ -157,7 +157,7 @@ def test_what_needs_single_updates_is_refused(tweet_file, options, reason):
 def test_a_run_stores_it_bills_it_and_warns(tweet_file, tiny_encoder):
     ridge = {"method": "fed-ridge", "model": str(tiny_encoder)}
     head = {"method": "fedavg-frozen", "model": str(tiny_encoder), "rounds": 5}
-    options = {"ridge": ridge, "head": head, "dp": ridge | {"epsilon": 4, "secret_seed": False}}
+    options = {"ridge": ridge, "head": head, "dp": ridge | {"epsilon": 4, "secret_seed": False, "secure": False}}
     options |= {f"{name}-secure": own | {"secure": True} for name, own in options.items()}
     options |= {"narrow": head | {"secure": True, "secure_range": 1e-4, "cohort": 2, "dropouts": 0.5}}
     options |= {"adapted": {"method": "head-secure"}}

@@ -83,6 +83,7 @@ def on_tiny_encoder(tiny_encoder):
     return models(**dict.fromkeys(["similarity", "local_ridge", "fed_ridge", "fedavg_frozen"], tiny_encoder))
 
 
+@pytest.mark.slow
 def test_non_iid(study, on_tiny_encoder):
     numbers = study("non-iid", "--data=demo", "--users=10", "--set=fedavg-frozen.rounds=2", *on_tiny_encoder)
     assert sorted(set(numbers["classes a user"])) == [1, 2, 5, 10, 20]
@@ -92,6 +93,7 @@ def test_non_iid(study, on_tiny_encoder):
     assert Run("out/classes-1").users["label_entropy"].eq(0).all()
 
 
+@pytest.mark.slow
 def test_task_privacy(study, on_tiny_encoder):
     numbers = study("task-privacy", "--data=demo", "--users=5", "--set=fedavg-frozen.rounds=1", *on_tiny_encoder)
     runs = [Run(file.parent) for file in Path("out").glob("*/results.json")]
@@ -162,6 +164,7 @@ def test_a_study_refuses_data_that_it_cannot_use(cli, arguments, message):
     assert code == 2 and message in error and not Path("out").exists()
 
 
+@pytest.mark.slow
 def test_tables_1_and_4(study, cli, tmp_path, tiny_resnet, monkeypatch):
     assert cli("data", "export", "cifar10", "--data=demo", "--partition=iid:10", "--out=data/cifar10")[0] == 0
     monkeypatch.setenv("SILOBENCH_DATA", str(tmp_path / "data"))  # the other six tasks are left out

@@ -30,7 +30,7 @@ def csv_of(tmp_path, *lines):
 
 def notes(path, **options):
     data = loaded(path, **options)
-    return " ".join(data.facts(data.sample()).notes)
+    return " ".join(data.facts([data.sample()]).notes)
 
 
 @pytest.mark.parametrize(

@@ -102,7 +102,7 @@ def test_leafs_reddit_with_one_file_on_both_sides_gets_a_warning(tmp_path):
         leaf(tmp_path / f"reddit/{side}_data.json", {"ann": {"x": [x], "y": [y]}})
     found = federation("reddit", data=tmp_path / "reddit")
     assert content(found, "text", "label") == [("good", "day")] * 2
-    assert "1 of them in the same user's" in measures.notes(found, [0])[0][0]
+    assert "1 of them in the same user's" in measures.notes([(found, [0])])[0][0]
 
 
 def test_celeba_reads_alike_from_lists_leaf_and_parquet(tmp_path):

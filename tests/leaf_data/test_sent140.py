@@ -83,7 +83,7 @@ def test_a_leaf_folder_keeps_its_split_whatever_it_claims(tmp_path):
         (tmp_path / "leaf" / side / "a.json").write_text(json.dumps({"num_samples": 9, "user_data": data}))
     federation = tweets.load(tmp_path / "leaf")
     assert (federation.train_sizes.tolist(), federation.test_sizes.tolist()) == ([2, 1, 0], [1, 0, 1])
-    assert tweets.load(tmp_path / "leaf", test_fraction=0.5).test_sizes.tolist() == [2, 0, 0]
+    assert tweets.load(tmp_path / "leaf", test_fraction=0.5, sampling="leaf").test_sizes.tolist() == [2, 0, 0]
 
 
 def test_real_files_have_their_known_counts(real_data):

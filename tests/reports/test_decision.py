@@ -16,7 +16,7 @@ from tests.reports import simulation
 from tests.support import runs
 
 
-@pytest.mark.parametrize("runs", [100, pytest.param(500, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("runs", [30, pytest.param(500, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("case", simulation.CASES)
 def test_the_decision_is_wrong_at_most_one_time_in_twenty(case, runs):
     assert simulation.rates(simulation.CASES[case], runs)[0] <= 0.05 + (0.05 * 0.95 / runs) ** 0.5

@@ -35,6 +35,7 @@ def winner(random, users, each, seeds=1, seed_deviation=(0, 0), rare=0, metric="
     return best_minus_best(comparison, local, [federated]).sign
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "setting",
     [

@@ -90,6 +90,6 @@ def test_kappas_interval_is_that_of_resampling_users_exactly():
     guessed = (true + random.integers(-2, 2, size=360)).clip(0, 4)
     rows = pd.DataFrame({"user": users, "label": np.array(classes)[true], "prediction": np.array(classes)[guessed]})
     estimate = Estimate.of(rows.assign(score=0.0), Targets(Kind.TEXT_ORDINAL, classes).metric("quadratic-kappa"))
-    weights = next(draw_counts(60))[:200, users]
+    weights = next(iter(draw_counts(60)))[:200, users]
     exact = [cohen_kappa_score(true, guessed, weights="quadratic", sample_weight=row) for row in weights]
     assert np.abs(estimate.score.resampled[:200] - exact).mean() < 0.15 * np.std(exact)

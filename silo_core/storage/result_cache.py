@@ -44,7 +44,10 @@ class ResultCache:
     @classmethod
     def of(cls, scope: object, context: Context) -> "ResultCache":
         """Return the cache that a method's context allows."""
-        return cls(scope, context.use_cache, context.outputs or context.checkpoints)
+        folder = context.outputs or context.checkpoints
+        if folder and not context.use_cache:  # an inner method or a fold may not have made its folder yet
+            Path(folder).mkdir(parents=True, exist_ok=True)
+        return cls(scope, context.use_cache, folder)
 
     def through(self, inputs: Sequence[object], compute: Callable[[list[int]], Sequence[bytes]]) -> list[bytes]:
         """Return a result for each input. `compute` is given the indices of the distinct inputs that are not stored."""

@@ -135,9 +135,14 @@ def test_each_fold_is_predicted_by_a_model_that_never_saw_it(tiny_encoder):
     frame = pd.DataFrame({"user": np.arange(40) % 4, "text": [tweets.in_letters(str(7919 * n)) for n in range(40)]})
     frame["label"] = np.random.default_rng(0).choice(["a", "b"], 40)
     options = {name: {"model": tiny_encoder, "penalty": 1e-9} for name in ("local-ridge", "fed-ridge")}
-    run = benchmarks.run(frame, methods=list(options), options=options)
-    assert run.decision["folds"] == 4 and run.table["score"].max() < 0.75
-    assert sorted(path.name for path in (run.folder / "models").iterdir()) == ["fed-ridge", "local-ridge"]
+    run = benchmarks.run(
+        frame,
+        methods=["local-ridge", "residual"],
+        options=options | {"residual": {"encoder": tiny_encoder}},
+        no_cache=True,
+    )
+    assert not run.failures and run.decision["folds"] == 4 and run.table["score"].max() < 0.75
+    assert sorted(path.name for path in (run.folder / "models").iterdir()) == ["local-ridge", "residual"]
 
 
 def test_a_random_finalist_gets_further_seeds_only_if_they_matter():

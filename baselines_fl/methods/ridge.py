@@ -128,15 +128,12 @@ def fit(sites: Sites, options: RidgeOptions, public: PublicModel, descriptions: 
     noise = sites.budget.multiplier * (options.of_the_sum().clip or 0) if sites.budget else 0
     start = targets.public_weights(np.zeros((len(targets.classes), width)) if descriptions is None else descriptions)
     if isinstance(statistic, ClassSums):
-        weights, is_regression = (
-            statistic.solve(total.double().numpy(), start, noise),
-            targets.kind.target == "multi-label",
-        )
+        is_regression = targets.kind.target == "multi-label"
+        weights = statistic.solve(total.double().numpy(), start, noise)
         record.remarks.append("users send only class sums")
     else:
-        is_regression = (
-            not targets.kind.has_plain_labels
-        )  # its outputs are probabilities, which those of `start` are not
+        # A regression's outputs are probabilities, which those of `start` are not.
+        is_regression = not targets.kind.has_plain_labels
         weights = statistic.solve(total.double().numpy(), options.penalty, noise, 0 if is_regression else start)
     if not is_regression:
         weights = weights * targets.regression_scale

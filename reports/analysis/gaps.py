@@ -70,7 +70,7 @@ def best_minus_best(
     gaps = [[_difference(comparison, first, second, seeds_vary) for second in seconds] for first in firsts]
     values, lows, highs = np.array([[gap.value for gap in row] for row in gaps]), None, None
     if min(gap.users for row in gaps for gap in row) > 1:
-        unseen = np.array([[max(_unseen(comparison, a), _unseen(comparison, b)) for b in seconds] for a in firsts])
+        unseen = np.maximum.outer(*([_unseen(comparison, entry) for entry in group] for group in (firsts, seconds)))
         below = np.transpose([joint_half_widths(column, tail) for column in zip(*gaps, strict=True)])
         above = np.array([joint_half_widths(row, tail) for row in gaps])
         lows = (values - np.hypot(below, unseen)).min(axis=1).clip(*gaps[0][0].limits).round(10).tolist()

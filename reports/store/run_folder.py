@@ -109,10 +109,8 @@ class RunFolder:
             self.results.methods, self.results.look, self._predictions = stored.methods, stored.look, run.predictions
             if stored.look.number > 1:
                 self.results.data, self._users = stored.data, run.users
-            else:  # keep the stored costs, and take the columns that describe the users from this run
-                self._users = users.merge(
-                    run.users.drop(columns=list(users.columns.drop("user")), errors="ignore"), "left"
-                )
+            else:
+                self._users = _with_costs(users, run.users)
         else:
             self._write_results()
             self._write_tables()
@@ -145,8 +143,7 @@ class RunFolder:
 
     def begin(self, look: Look, data: DataFacts, users: pd.DataFrame) -> None:
         """Start a later look, with these users. Each method keeps its scores until it is `renewed`."""
-        costs = self._users.drop(columns=list(users.columns.drop("user")), errors="ignore")
-        self._users = users.merge(costs, how="left", on="user")
+        self._users = _with_costs(users, self._users)
         self._write_tables()
         sizes = [method.test_examples or self.results.data.test_examples for method in self.results.methods]
         self.results.look, self.results.data = look, data
@@ -243,6 +240,11 @@ class RunFolder:
 
     def _write_results(self) -> None:
         write_text(self.path / RESULTS, self.results.model_dump_json(indent=1) + "\n")
+
+
+def _with_costs(users: pd.DataFrame, stored: pd.DataFrame) -> pd.DataFrame:
+    """Return the table that describes these users, with the costs that the `stored` one has for them."""
+    return users.merge(stored.drop(columns=list(users.columns.drop("user")), errors="ignore"), how="left", on="user")
 
 
 def _write_table(table: pd.DataFrame, path: Path) -> None:

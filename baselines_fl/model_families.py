@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
-from leaf_data.kinds import CLASSIFICATION, ONE_CLASS, TEXT_CLASSIFICATION, Kind
+from leaf_data.kinds import CLASSIFICATION, ONE_CLASS, TABLES, TEXT_CLASSIFICATION, Kind
 from silo_core.errors import InputError
 from silo_core.plugins import is_import_path
 
@@ -76,9 +76,10 @@ FAMILIES = [
         public_model="model",
         ghost_clipping=True,
     ),
-    ModelFamily("own", set(Kind), "own:build", selected_by=lambda options: is_import_path(options.model)),
+    ModelFamily("own", set(Kind) - TABLES, "own:build", selected_by=lambda options: is_import_path(options.model)),
     ModelFamily("lstm", TEXT_CLASSIFICATION, "lstm:build", ghost_clipping=True),
     ModelFamily("lstm", {Kind.NEXT_WORD}, "next_word:build", public_model="vocabulary"),
+    ModelFamily("mlp", TABLES, "mlp:build", ghost_clipping=True),
     ModelFamily("cnn", {Kind.IMAGE_CLASS}, "images:build_cnn"),
     ModelFamily("cnn", {Kind.TEXT_ANSWER}, "spans:build"),
     _pretrained("transformer", TEXT_CLASSIFICATION, "transformer:build_classifier"),
@@ -97,9 +98,8 @@ def family_of(options: Any, kind: Kind) -> ModelFamily:
     choices = [family.name for family in suitable if family.selected_by is None]
     if any(family.public_model == "model" for family in suitable):
         choices.append("a pretrained model")
-    raise InputError(
-        f"{options.model} cannot be trained on a {kind} task. Use {', '.join(choices)} or your own as MODULE:NAME."
-    )
+    own = "" if kind in TABLES else " or your own as MODULE:NAME"
+    raise InputError(f"{options.model} cannot be trained on a {kind} task. Use {', '.join(choices)}{own}.")
 
 
 def public_model(options: Any, kind: Kind) -> str | None:

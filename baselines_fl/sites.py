@@ -32,11 +32,15 @@ from baselines_fl.trained_model import TrainedModel, Watch, user_key
 from leaf_data.access import Access
 from leaf_data.examples import Examples
 from leaf_data.federation.federation import Federation
+from leaf_data.kinds import CLASSIFICATION
 from silo_core.context import Context
 from silo_core.metrics.metrics import Floats
 from silo_core.runtime.progress import untimed
 from silo_core.storage.cache import scratch
 from silo_core.storage.checkpoints import Checkpoint
+from table_models.linear import Problem
+from table_models.losses import Loss
+from table_models.trees import Boosting, Trees
 
 _Result = TypeVar("_Result")
 
@@ -44,9 +48,9 @@ _Result = TypeVar("_Result")
 class Sites(ExitStack):
     """The users who take part in one fitting, under its options for sampling and privacy. Use it in a `with` block.
 
-    A method can ask them for a `sum` of a statistic, for `label_counts`, to `train`, and to `evaluate` settings. It
-    gets aggregates and never an example. Each use is recorded in the privacy ledger. `public` is the model that they
-    all start from, if there is one.
+    A method can ask them for a `sum` of a statistic, for `label_counts`, to `train`, to `boost`, and to `evaluate`
+    settings. It gets aggregates and never an example. Each use is recorded in the privacy ledger. `public` is the model
+    that they all start from, if there is one.
     """
 
     def __init__(
@@ -63,27 +67,56 @@ class Sites(ExitStack):
         """The simulated users' data. Like `roles`, it is for audits, which know the truth, and not for methods."""
         self.roles = assign_roles(self.federation, options, access.scored, context.seed)
         self.roles.scored = access.may_be_scored
-        accounting.check_delta(options.delta, users := len(self.roles.cohorts.population))
+        units = accounting.count_units(options, self.federation, self.roles.cohorts.population)
         selects_classes = access.must_select_classes(options.secret_seed)
-        self.budget = accounting.budget(options, users, self.federation.has_holdout, selects_classes)
+        self.budget = accounting.budget(options, units, self.federation.has_holdout, selects_classes)
         # The accountant assumes that each of a method's private sums has a cohort and noise of its own.
         self._sum_number = access.ledger.sums + 1
+        self._summed = UsageCounts(len(self.federation))
         self._trials: list[UsageCounts] = []
         self._connect: Connect
 
     def sum(self, statistic: Callable[[Examples], Any], flops: int = 0) -> tuple[Tensor, Training]:
         """Return the sum over the users of an array that each computes from their examples, and the record of it.
 
-        `flops` is what one example costs its user. Call this once: the budget is for one sum.
+        `flops` is what one example costs its user in a sum. The budget is for as many sums as the options have
+        `rounds`, and the record is of all so far.
         """
-        self._access.ledger.sums = self._sum_number
-        summing = FederatedSum(self.federation, self.roles, self._context, self._sum_number, statistic)
+        number = self._access.ledger.sums = self._sum_number
+        summing = FederatedSum(self.federation, self.roles, self._context, number, statistic)
         total = summing.total(self.budget)
         self._account(summing.usage, 1, total.numel())
-        record = self._record(summing.usage, 0)
-        examples = summing.usage.uploads * self.federation.train_sizes
-        record.costs |= {"training_flops": flops * examples, "memory_bytes": total.nbytes * (examples > 0)}
+        self._summed.add_sum(summing.usage, flops * self.federation.train_sizes)
+        record = self._record(self._summed, 0)
+        record.costs |= {
+            "training_flops": self._summed.flops,
+            "memory_bytes": total.nbytes * (self._summed.uploads > 0),
+        }
+        self._sum_number, self.budget = number + 1, self.budget and replace(self.budget, selection_noise=None)
         return total, record
+
+    @property
+    def no_examples(self) -> Examples:
+        """A table with the columns of the users' examples, and no rows."""
+        return self.federation.train([])
+
+    def boost(self, problem: Callable[[Examples], Problem], loss: Loss, noise: float) -> tuple[Trees | None, Training]:
+        """Return trees that are boosted from sums of the users' histograms, and the record of all sums so far.
+
+        Such a sum equals the histogram of the joined rows, so here it is computed from those, and its bytes counted.
+        """
+        users = self.roles.cohorts.population
+        parts = zip(*(problem(self.federation.train([user])) for user in users), strict=True)
+        matrix, wanted, outputs = map(np.concatenate, parts)
+        boosting = Boosting((matrix, wanted, outputs), loss, noise)
+        trees, usage = boosting.fit(), UsageCounts(len(self.federation))
+        usage.uploads[users], usage.upload_bytes[users] = boosting.levels, boosting.histogram_bytes
+        self._summed.add_sum(
+            usage, boosting.flops / max(1, boosting.levels) / len(matrix) * self.federation.train_sizes
+        )
+        record = self._record(self._summed, 0)
+        record.costs["training_flops"] = self._summed.flops
+        return trees, record
 
     @cached_property
     def vectors(self) -> StoredEmbeddings:
@@ -166,6 +199,7 @@ class Sites(ExitStack):
             pretrained=self._stored_vectors if spec.options.frozen else self._public.folder,
             template=spec.template if spec.family.uses_template else None,
             class_weights=class_weights,
+            encoding=spec.encoding,
         )
 
     @cached_property
@@ -198,7 +232,7 @@ class Sites(ExitStack):
             self._access.ledger.account(self.budget.release(rounds))
             random = cohorts.generators("class selection", 0)
             class_selection.record(self._access, self.federation, cohorts.population, self.budget, random)
-        if options.secret_seed:
+        if options.secret_seed and not (isinstance(options, SumOptions) and cohorts.sampling_rate == 1):
             sent = Pipeline(options, ghost_clipping=False).update_bytes(update_size)
             usage.anonymise(cohorts, self.roles.attackers, round_sizes(self.federation, options), sent)
 
@@ -217,7 +251,7 @@ class Sites(ExitStack):
             details["chance_to_be_drawn"] = chance
         if self.budget:
             details |= self.budget.details(self.federation.has_made_users)
-        elif self.targets.classes and options.class_weights == "none":
+        elif self.targets.kind in CLASSIFICATION and options.class_weights == "none":
             details["label_prior"] = self.targets.shares(self.federation.train(senders).labels)
         record = Training(options.max_examples, details, secure_warnings(cohorts, usage.cut_updates))
         record.client_updates, record.costs = round(usage.uploads.sum()), costs.of_traffic(usage, cohorts, model_bytes)

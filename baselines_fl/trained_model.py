@@ -107,7 +107,7 @@ class TrainedModel:
         start, learner, own = self._start(history.user), self.learner, history.examples
         if self.personal is None or not len(own):
             return lambda inputs: self._answers(inputs.examples, start, start if self.personal else None, 0)
-        key = digest([history.user, own.texts, own.labels, own.column("context")])
+        key = digest([history.user, own.texts, own.labels, own.column("context"), own.column("whole")])
         if self._latest is None or self._latest[0] != key:
             learner.load_flat(start)
             trained_on = self.personal.train(learner, history.user, own, self._state(history.user))
@@ -217,6 +217,8 @@ def _on_reading(public: PublicModel, learner: Learner, inputs: Examples) -> tupl
     """Return how many inputs the model cuts or cannot read, and the warnings about that."""
     spec, encoder, warnings = public.spec, public.encoder, list[str]()
     counts = {"truncated_inputs": encoder.count_truncated(inputs) if encoder else learner.truncated(inputs)}
+    if spec.kind.inputs == "table" and any(inputs.texts):
+        warnings.append("it reads only the features, and not the text")
     if spec.kind.inputs != "text":
         return counts, warnings
     texts, passages = inputs.texts, inputs.column("context")

@@ -10,6 +10,7 @@ from foundation_models.encoders.options import EncoderOptions
 from foundation_models.language.options import LanguageModelOptions
 from silo_core.errors import InputError
 from silo_core.options import Options, with_default
+from table_models.options import LinearOptions, TableOptions
 
 
 class DescriptionOptions(EncoderOptions):
@@ -204,3 +205,29 @@ class RegexOptions(Options):
         except re.error as error:
             raise ValueError(str(error)) from error
         return pattern
+
+
+class LocalTreesOptions(LinearOptions):
+    """The options of `local-trees`."""
+
+    trees: bool = with_default(LinearOptions, "trees", True)
+
+
+class EstimatorOptions(TableOptions):
+    """The options of `local-estimator`."""
+
+    estimator: str = Field(
+        pattern=":", description="Import path of a class, function or object that gives an estimator, as MODULE:NAME."
+    )
+    estimator_options: dict[str, Any] = Field({}, description="Keyword arguments for the estimator, as JSON.")
+    class_weights: Literal["none", "balanced"] = with_default(LinearOptions, "class_weights", "none")
+
+    @field_validator("estimator_options", mode="before")
+    @classmethod
+    def _from_json(cls, value: Any) -> Any:
+        parsed = json.loads(value) if isinstance(value, str) else value
+        if "null" in json.dumps(parsed, default=lambda value: None):
+            raise ValueError(
+                "it should be JSON without null. For other values, name a function that makes the estimator"
+            )
+        return parsed

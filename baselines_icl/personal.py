@@ -11,11 +11,11 @@ import numpy as np
 from scipy.special import log_softmax, logit, softmax
 
 from baselines_icl.options import AdaptedOptions, PrototypeOptions, WrapperOptions
-from baselines_icl.similarity import COSINE_SCALE, encoder_costs
+from baselines_icl.similarity import COSINE_SCALE
 from foundation_models.encoders.encoder import Encoder, Vectors, unit
 from foundation_models.hub import full_name
 from leaf_data.access import Access
-from leaf_data.personalising import OwnData, Predict, each_user
+from leaf_data.personalising import OwnData, Predict, each_user, encoder_costs
 from silo_core.context import Context
 from silo_core.costs import added, larger
 from silo_core.errors import MethodError

@@ -8,7 +8,6 @@ weighs each by how likely it makes their own examples (the marginal likelihood o
 """
 
 from collections.abc import Sequence
-from itertools import product
 
 import numpy as np
 from scipy.special import softmax
@@ -18,6 +17,7 @@ from foundation_models.encoders.encoder import Vectors
 from leaf_data.personalising import OwnData, Predict
 from leaf_data.targets import LEAST_PROBABILITY
 from silo_core.metrics.metrics import Floats
+from table_models.ridge import RidgeFits
 
 # These were chosen on held-out training examples and on --split-seed 1.
 _PENALTIES = (0.1, 0.3, 1, 3, 10, 30, 100)
@@ -97,19 +97,9 @@ def regression(
     if not len(vectors):
         return np.zeros((vectors.shape[1], outputs.shape[1])), np.zeros(outputs.shape[1])
     left, values, right = np.linalg.svd(roots[:, None] * vectors, full_matrices=False)
-    outputs = roots[:, None] * outputs
-    rotated, constant = left.T @ outputs, roots @ left
-    # From here on, an array has a row for each pair of penalties.
-    penalty, intercept_penalty = np.array(list(product(penalties, intercept_penalties)), float).T
-    gains = values / (values**2 + penalty[:, None])
-    explained = values * gains
-    # The intercept is fitted to what the weights leave unexplained.
-    examples, sums = roots @ roots - explained @ constant**2, roots @ outputs - (explained * constant) @ rotated
-    intercepts = sums / (examples + intercept_penalty)[:, None]
-
-    errors = (outputs**2).sum() - explained @ (rotated**2).sum(axis=1) - (intercepts * sums).sum(axis=1)
-    complexity = np.log1p(examples / intercept_penalty) - np.log1p(-explained).sum(axis=1)
-    shares = softmax(-(complexity + len(vectors) * np.log(errors.clip(min=_TINY))) / 2)
-    gains = shares[:, None] * gains
-    weights = right.T @ (gains.sum(axis=0)[:, None] * rotated - constant[:, None] * (gains.T @ intercepts))
-    return weights, shares @ intercepts
+    outputs, scales = roots[:, None] * outputs, values[:, None]
+    rotated, constant = scales * (left.T @ outputs), scales * (roots @ left)[:, None]
+    fits = RidgeFits(scales**2, rotated, constant, roots @ roots, roots @ outputs, penalties, intercept_penalties)
+    errors = ((outputs**2).sum() - fits.explained).clip(min=_TINY)
+    weights, intercept = fits.averaged(fits.complexity[:, 0] + len(vectors) * np.log(errors))
+    return right.T @ weights, intercept

@@ -9,10 +9,9 @@ from baselines_icl import caveats
 from foundation_models.encoders.encoder import Encoder, Vectors, unit
 from leaf_data.access import Access
 from leaf_data.federation.federation import Cap
-from leaf_data.personalising import OwnData, Predict, each_user
+from leaf_data.personalising import OwnData, Predict, each_user, encoder_costs
 from prompts.template import Template
 from silo_core.context import Context
-from silo_core.costs import UserCosts, by_user
 from silo_core.errors import MethodError
 from silo_core.outcome import Outcome
 
@@ -54,16 +53,6 @@ def predict_personally(
 
     logits = each_user(access, own_model, options.max_examples, context, embed=encoder.embed)
     return _outcome(np.concatenate(logits), access, template if reads else None, encoder, options.max_examples)
-
-
-def encoder_costs(access: Access, encoder: Encoder, own: Cap | None = None) -> UserCosts:
-    """Return each user's costs of embedding their test inputs, and up to `own` of their training examples.
-
-    The training examples are embedded once, which counts as training. Class descriptions cost nothing, since a device
-    receives them already embedded.
-    """
-    training = 0 if own is None else by_user(encoder.flops(access.train_inputs(own)), access.train_sizes(own))
-    return encoder.costs(training, by_user(encoder.flops(access.test_inputs()), access.test_sizes))
 
 
 def embed_classes(classes: Sequence[str], template: Template, encoder: Encoder, ensemble: bool) -> Vectors:

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from torch import Tensor
 
     from baselines_fl.trained_model import TrainedModel, Watch
+    from baselines_fl.trained_table_model import TrainedTableModel
     from benchmarks.runner.fitted import Fitted
     from foundation_models.encoders.encoder import Encoder
     from leaf_data.access import Access
@@ -110,7 +111,7 @@ class Needs:
     parts: Mapping[str, Part] = field(default_factory=dict)
     """Inner methods, each under a short name of your choice."""
     private: bool = False
-    """Whether it promises user-level DP. It is refused with --partition, which spreads a person over many users."""
+    """Whether it promises DP. It is refused with --partition, which spreads a person over many users."""
     device: bool = False
     """Whether it computes on the run's --device. A method with `models` always does."""
     slow: bool = False
@@ -146,6 +147,8 @@ class DataSummary:
     is_quick_on_own_data: bool
     """Whether the run should keep to minutes on data for which no preset was tuned."""
     offline: bool
+    has_sites: bool = False
+    """Whether the users are few and large, as hospitals are."""
 
 
 @dataclass(frozen=True)
@@ -163,7 +166,7 @@ class Assignment:
     _fitted: Fitted = field(repr=False)
 
     @property
-    def model(self) -> TrainedModel:
+    def model(self) -> Any:
         """The shared model that the method's `fit` returned."""
         assert self._fitted.model
         return self._fitted.model
@@ -218,7 +221,7 @@ class Method:
     run: Callable[[Assignment], Outcome]
     options: type[Options] = Options
     _: KW_ONLY
-    fit: Callable[[Assignment, Watch], TrainedModel] | None = None
+    fit: Callable[[Assignment, Watch], TrainedModel | TrainedTableModel] | None = None
     needs: Callable[[Any, Kind], Needs] = lambda options, kind: Needs()
     check: Callable[[Any, Kind], None] = lambda options, kind: None
     """Raises `InputError` for options that do not suit the kind of task."""

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from leaf_data.kinds import Kind
+from leaf_data.kinds import TABLES, Kind
 
 CLIP = "ViT-B-32-quickgelu/openai"
 SMOL_LM = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -17,6 +17,12 @@ RIDGE_VARIANTS: dict[str, dict[str, Any]] = {
 WHOLE_MODELS = ("fedavg", "personalised")
 """The federated methods for tasks without classes: the shared model, and that after fine-tuning on each device."""
 _FOR_RATINGS_AND_LABEL_SETS = ("majority", "user-majority", "zero-shot", "adapted", "fedavg-frozen", *RIDGE_METHODS)
+_LINEAR_METHODS = ("local-linear", "fed-linear", "fed-linear-personal", "fed-linear-dp")
+_LINEAR_VARIANTS: dict[str, dict[str, Any]] = {
+    "fed-linear-personal": {"method": "fed-linear", "personalise": True},
+    "fed-linear-dp": {"method": "fed-linear", "epsilon": 4},
+    "fed-trees-personal": {"method": "fed-trees", "personalise": True},
+}
 _RESNET = {"model": "timm/resnet18.a1_in1k", "image_size": 128}
 
 
@@ -60,6 +66,18 @@ KINDS = {
     ),
     Kind.TEXT_ORDINAL: KindDefaults("text-ordinal", _FOR_RATINGS_AND_LABEL_SETS, RIDGE_VARIANTS),
     Kind.TEXT_MULTI_LABEL: KindDefaults("text-multi-label", _FOR_RATINGS_AND_LABEL_SETS, RIDGE_VARIANTS),
+    Kind.TEXT_NUMBER: KindDefaults("answer", ("majority", "user-majority", *_LINEAR_METHODS), _LINEAR_VARIANTS),
+    **dict.fromkeys(
+        TABLES,
+        KindDefaults(
+            "text-class",
+            ("majority", "user-majority", *_LINEAR_METHODS, "local-trees", "fed-trees", "fed-trees-personal"),
+            {
+                **_LINEAR_VARIANTS,
+                "fedavg": {"model": "mlp", "hidden": 64, "rounds": 100, "round_examples": 256, "learning_rate": 0.1},
+            },
+        ),
+    ),
     Kind.IMAGE_CLASS: KindDefaults(
         "image-class",
         ("majority", "user-majority", "similarity", "prototypes", "fedavg-frozen", *RIDGE_METHODS),

@@ -103,6 +103,8 @@ class Access:
         sizes = np.array([len(label.encode()) for label in own.labels], float)
         if not labels_only and self.kind.inputs == "image":
             sizes += own.column("size")
+        elif not labels_only and self.kind.inputs == "table":
+            sizes += np.array([len(text.encode()) for text in own.texts]) + 4 * own.numbers.shape[1]
         elif not labels_only:
             texts = zip(own.column("whole"), own.texts, own.column("context"), strict=True)
             sizes += [len(((whole or text) + (passage or "")).encode()) for whole, text, passage in texts]

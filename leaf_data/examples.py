@@ -13,7 +13,11 @@ from leaf_data.grouping import Indices
 from leaf_data.images import decode
 from silo_core.errors import InputError, first_line
 
-_INPUT_COLUMNS = ("user", "example", "id", "row", "text", "context", "offset", "size", "content")
+FEATURES = ("numbers", "categories")
+"""The columns that hold a table's features. Each has a list with an entry for every feature."""
+CATEGORY_CODES, EMPTY = 8192, 1
+"""A feature's cell has the code 0 if it is a number, `EMPTY` if it is missing, and else a hash of its category."""
+_INPUT_COLUMNS = ("user", "example", "id", "row", "text", "context", "offset", "size", "content", *FEATURES)
 
 
 @dataclass(frozen=True)
@@ -45,6 +49,22 @@ class Examples:
     def texts(self) -> list[str]:
         """The input text of each example. For images, it is a hash of the image."""
         return self.column("text")
+
+    @property
+    def numbers(self) -> np.ndarray:
+        """A row for each example and a column for each feature, with NaN for a cell that is no number."""
+        return self._features("numbers")
+
+    @property
+    def categories(self) -> np.ndarray:
+        """Like `numbers`, with the code of each cell's category."""
+        return self._features("categories")
+
+    def _features(self, name: str) -> np.ndarray:
+        if name not in self.table.schema.names:
+            return np.zeros((len(self), 0), np.uint16)
+        lists = self.table[name].combine_chunks()
+        return np.asarray(lists.flatten()).reshape(len(self), lists.type.list_size)
 
     @property
     def labels(self) -> list[str]:

@@ -1,7 +1,10 @@
 """The data options: where the data is, how it is read and split, and who is scored."""
 
 import codecs
+import csv
+import io
 import math
+from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
 from pydantic import Field, PositiveInt, field_validator
@@ -11,7 +14,7 @@ from silo_core.options import Options
 DEMO = "demo"
 # The options that change how a user's own files are parsed.
 READING = {"kind", "user_column", "text_column", "label_column", "context_column", "split_column", "time_column"}
-READING |= {"attributes", "encoding", "group_column", "id_column"}
+READING |= {"attributes", "encoding", "group_column", "id_column", "feature_columns"}
 # The options that choose which users and examples are scored. They do not change the split.
 SCORING = {"users", "min_test_examples", "max_test_examples", "test_budget", "slow_test_budget", "looks"}
 _Count = PositiveInt | Literal["all"]
@@ -106,13 +109,20 @@ class DataOptions(Options):
     classes: str | None = Field(
         None, min_length=1, description="TOML file with class descriptions, an instruction and demonstrations."
     )
-    kind: Literal["class", "next-word", "answer", "ordinal", "multi-label"] | None = Field(
+    kind: Literal["class", "next-word", "answer", "ordinal", "multi-label", "number"] | None = Field(
         None,
-        description="What to predict in your own data: class (the default), ordinal for ratings or numbers, "
+        description="What to predict in your own data: class (the default), ordinal for ratings, number, "
         "multi-label for any number of classes, next-word or answer.",
     )
     user_column: str | None = Field(None, description="Column of your table with the user's id, or 'none'.")
-    text_column: str | None = Field(None, description="Column of your table with the input text or image.")
+    text_column: str | None = Field(None, description="Column of your table with the input text or image, or 'none'.")
+    feature_columns: str | None = Field(
+        None,
+        min_length=1,
+        description="Columns with numbers or categories to predict from, as A,B or by a pattern such as 'lab_*'. !A "
+        "leaves a column out, and +A keeps one that looks like an id or like the label. Default without a text "
+        "column: all others.",
+    )
     label_column: str | None = Field(
         None,
         description="Column of your table with the class or the answer. For one column per class, name them as A,B,C "
@@ -141,6 +151,14 @@ class DataOptions(Options):
     @classmethod
     def _names_as_text(cls, names: object) -> object:
         return ",".join(map(str, names)) if isinstance(names, list | tuple) else names
+
+    @field_validator("feature_columns", mode="before")
+    @classmethod
+    def _names_as_csv(cls, names: object) -> object:
+        if isinstance(names, str) or not isinstance(names, Iterable):
+            return names
+        csv.writer(line := io.StringIO(), lineterminator="").writerow(names)
+        return line.getvalue()
 
     @field_validator("encoding")
     @classmethod

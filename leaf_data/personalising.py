@@ -7,7 +7,7 @@ data only. What the shared model or an encoder says about that data is computed 
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -16,10 +16,14 @@ from leaf_data.examples import Examples
 from leaf_data.federation.federation import Cap
 from leaf_data.targets import Targets
 from silo_core.context import Context
+from silo_core.costs import UserCosts, by_user
 from silo_core.errors import MethodError
 from silo_core.metrics.metrics import Floats
 from silo_core.runtime.progress import progress
 from silo_core.storage.checkpoints import Checkpoint
+
+if TYPE_CHECKING:
+    from foundation_models.encoders.encoder import Encoder
 
 
 @dataclass(frozen=True)
@@ -94,3 +98,13 @@ def each_user(
                 checkpoint.offer(lambda: done)
             advance(1)
     return done
+
+
+def encoder_costs(access: Access, encoder: "Encoder", own: Cap | None = None) -> UserCosts:
+    """Return each user's costs of embedding their test inputs, and up to `own` of their training examples.
+
+    The training examples are embedded once, which counts as training. Class descriptions cost nothing, since a device
+    receives them already embedded.
+    """
+    training = 0 if own is None else by_user(encoder.flops(access.train_inputs(own)), access.train_sizes(own))
+    return encoder.costs(training, by_user(encoder.flops(access.test_inputs()), access.test_sizes))

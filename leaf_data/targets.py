@@ -12,7 +12,7 @@ import numpy as np
 from scipy.special import log_expit, log_softmax, logit
 
 from leaf_data.kinds import Kind
-from silo_core.metrics import label_sets, ratings
+from silo_core.metrics import label_sets, numbers, ratings
 from silo_core.metrics.metrics import METRICS, Floats, Metric
 
 LEAST_PROBABILITY = 1e-4
@@ -24,9 +24,13 @@ class Targets:
 
     kind: Kind
     classes: Sequence[str]
+    spread: float = 1.0
+    """If the targets are numbers, their interquartile range in the training examples."""
 
     def metric(self, name: str) -> Metric:
         """Return the metric with this name."""
+        if self.kind.target == "number":
+            return numbers.with_spread(self.spread)[name]
         if self.kind.target == "ordinal":
             return ratings.on_scale(self.classes)[name]
         if self.kind.target == "multi-label":
@@ -37,9 +41,9 @@ class Targets:
         """Return a row for each example, with 1 in the column of each class that it has."""
         if self.kind.target == "multi-label":
             return label_sets.indicators(labels, self.classes)
-        numbers = {name: number for number, name in enumerate(self.classes)}
+        places = {name: place for place, name in enumerate(self.classes)}
         matrix = np.zeros((len(labels), len(self.classes)))
-        matrix[np.arange(len(labels)), [numbers[label] for label in labels]] = 1
+        matrix[np.arange(len(labels)), [places[label] for label in labels]] = 1
         return matrix
 
     def counts(self, labels: Sequence[str]) -> Floats:
@@ -53,11 +57,13 @@ class Targets:
         return list(((self.counts(labels) + 1) / (len(labels) + outcomes)).tolist())
 
     def usual(self, labels: Sequence[str]) -> str:
-        """Return the best constant answer: the commonest label, or for ordered classes the median.
+        """Return the best constant answer: the commonest label, or for ordered classes and numbers the median.
 
         Ties go to the first class. Without labels, all classes tie: falling back on other users' labels would make a
         local method depend on their data.
         """
+        if self.kind.target == "number":
+            return numbers.predicted([np.median(numbers.numbers_of(labels or ["0"]))])[0]
         counts = Counter(labels)
         if self.kind.target == "ordinal":
             return self.choose(np.log([[counts[name] + 1e-9 for name in self.classes]]))[0]

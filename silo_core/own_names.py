@@ -8,7 +8,8 @@ from importlib.util import find_spec
 from pathlib import Path
 
 _PACKAGES = (
-    "baselines_fl baselines_icl benchmarks foundation_models inference_guard leaf_data privacy_audit prompts reports"
+    "baselines_fl baselines_icl benchmarks foundation_models inference_guard leaf_data privacy_audit prompts reports "
+    "table_models"
 )
 
 

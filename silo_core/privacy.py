@@ -18,7 +18,7 @@ class Privacy(StrEnum):
 
 MEANINGS = {
     Privacy.LOCAL: "a user's answers depend only on their own data, public models and the class list",
-    Privacy.FEDERATED_DP: "model updates leave the device, under user-level differential privacy",
+    Privacy.FEDERATED_DP: "model updates leave the device, under differential privacy for each user or each record",
     Privacy.FEDERATED: "model updates leave the device",
     Privacy.POOLED: "other users' raw data is used",
     Privacy.REMOTE: "prompts go to a server that is not on this machine",
@@ -27,7 +27,7 @@ MEANINGS = {
 
 @dataclass(frozen=True, eq=False)
 class PrivateRelease:
-    """Something that the server learnt under user-level differential privacy (DP)."""
+    """Something that the server learnt under differential privacy (DP)."""
 
     event: Any
     """The mechanism, as a `DpEvent` of the library dp-accounting."""

@@ -142,7 +142,13 @@ class Trainer:
         alters_updates = options.private or options.compressed or bool(options.steps)
         fixed_statistics = alters_updates or options.strategy not in _KEEPS_STATISTICS
         self.spec = ModelSpec(
-            federation.kind, federation.classes, options, job.context.seed, fixed_statistics, template=job.template
+            federation.kind,
+            federation.classes,
+            options,
+            job.context.seed,
+            fixed_statistics,
+            template=job.template,
+            encoding=job.encoding,
         )
         self.learner = self.spec.build(job.pretrained, job.context.device, job.class_weights)
         if job.rate_factors and isinstance(self.learner, Head):

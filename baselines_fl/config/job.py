@@ -10,6 +10,7 @@ from leaf_data.federation.federation import Federation
 from prompts.template import Template
 from silo_core.context import Context
 from silo_core.storage.cache import digest
+from table_models.encoding import Encoding
 
 
 def decay(options: TrainingOptions, done: int, total: int) -> float:
@@ -33,6 +34,7 @@ class Job(BaseModel, frozen=True):
     class_weights: list[float] | None = None
     template: Template | None = None
     """The task's prompt template, if the model family uses one."""
+    encoding: Encoding | None = None
     rate_factors: tuple[float, ...] = ()
     """If given, one head is trained for each of these multiples of the learning rate, all in the same rounds."""
 

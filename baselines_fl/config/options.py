@@ -9,6 +9,7 @@ from baselines_fl.config.federated_options import DeploymentOptions, means_off, 
 from baselines_fl.model_families import is_pretrained
 from foundation_models.encoders.options import EncoderOptions
 from silo_core.options import Options, is_on, with_default
+from table_models.options import ENCODING_SUMS, PRIVATE_SUMS, LinearOptions
 
 _PERSONAL_RATE = 0.1
 COUNTS_WEIGHT = 0.5
@@ -21,7 +22,7 @@ class ModelOptions(Options):
     model: str = Field(
         "lstm",
         min_length=1,
-        description="The model to train: lstm, cnn, a pretrained model's hub name or folder, or MODULE:NAME.",
+        description="The model to train: lstm, cnn, mlp, a pretrained model's hub name or folder, or MODULE:NAME.",
     )
     frozen: bool = Field(False, description="Train only a linear head, on the pretrained model's embeddings.")
     start: Literal["pretrained", "random"] = Field(
@@ -29,7 +30,7 @@ class ModelOptions(Options):
     )
     max_tokens: PositiveInt = Field(25, description="Most tokens read of a text. Longer texts are cut, and counted.")
     image_size: int = with_default(EncoderOptions, "image_size", 28)
-    hidden: PositiveInt = Field(100, description="Width of the LSTM's hidden layers.")
+    hidden: PositiveInt = Field(100, description="Width of the hidden layers of lstm and mlp.")
     words: PositiveInt = Field(10_000, description="Size of the vocabulary, for next-word tasks.")
     text_words: PositiveInt = Field(32, description="Most words of each text to train on, for next-word tasks.")
     vocabulary: str = Field(
@@ -110,18 +111,30 @@ class FedAvgOptions(DeploymentOptions, TrainingOptions):
         """How many users can be drawn."""
         return self.train_users
 
+    @property
+    def protects_records(self) -> bool:
+        """False: a user's whole update is clipped."""
+        return False
+
     def fine_tuning(self) -> tuple[int, float]:
         """Return the epochs of each user's fine-tuning after the last round, and its share of `learning_rate`."""
         return 0, _PERSONAL_RATE
 
 
 class SumOptions(FedAvgOptions):
-    """The options of one sum over users, which is a single round without a model."""
+    """The options of sums over users. Each of the `rounds` is one sum, without a model."""
 
     rounds: PositiveInt = 1
     cohort: PositiveInt = 2**62
     simulated_users: PositiveInt | None = None
     """If given, the sum and its noise are those of a data set that has only so many of the users."""
+    unit: Literal["user", "record"] = "user"
+    """What DP protects. For a record, the statistic itself must keep each record's part within `clip`."""
+
+    @property
+    def protects_records(self) -> bool:
+        """Whether DP protects one record, and not a whole user."""
+        return self.private and self.unit == "record"
 
     @property
     def draws_independently(self) -> bool:
@@ -195,37 +208,26 @@ class CentralOptions(AloneOptions):
         return max(self.epochs, min(30, math.ceil(self.least_steps / math.ceil(examples / self.batch_size))))
 
 
-class RidgeOptions(EncoderOptions):
-    """The options of `fed-ridge`."""
+class SummingOptions(Options):
+    """The options that the methods which fit a model from federated sums share."""
 
-    penalty: PositiveFloat = Field(3.0, description="Weight of the squared norm of the coefficients in the loss.")
-    cohort: PositiveInt = Field(5000, description="Expected number of users in the one round; all if there are fewer.")
-    max_examples: PositiveInt | Literal["all"] = with_default(TrainingOptions, "max_examples", "all")
-    class_weights: Literal["none", "balanced"] = Field(
-        "none", description="With balanced, each class's scores are divided by its share of the training examples."
+    epsilon: float | None = Field(
+        None, description="The privacy budget of differential privacy (DP); inf for no noise."
     )
-    epsilon: float | None = with_default(DeploymentOptions, "epsilon", None)
-    delta: float | None = with_default(DeploymentOptions, "delta", None)
+    unit: Literal["user", "record"] = Field(
+        "user", description="What epsilon protects: a user with all their records, or one. Default for sites: record."
+    )
+    delta: float | None = Field(None, description="The delta of DP. Default: 0.1 / number of units, and at most 1e-5.")
     secret_seed: bool | None = with_default(DeploymentOptions, "secret_seed", None)
-    statistic: Literal["auto", "full", "class-sums"] = Field(
-        "auto",
-        description="What users send with epsilon: all that ridge regression needs, or only class sums, which need "
-        "fewer users. auto chooses by their number.",
-    )
     personalise: bool = Field(
         False,
-        description="Each user then corrects the head on their device, as in residual. Default: true with epsilon.",
+        description="Each user then corrects the shared model with their own examples. Default: true with epsilon.",
     )
     secure: bool = Field(
         False, description="Secure aggregation: the server sees only the sum. Default: true with epsilon."
     )
     secure_corrupt: float | None = with_default(DeploymentOptions, "secure_corrupt", None)
     secure_bits: int | None = with_default(DeploymentOptions, "secure_bits", None)
-    simulated_users: PositiveInt | None = Field(
-        None,
-        description="Train as if the data had only this many users, drawn by the seed. Epsilon then treats them "
-        "as fixed.",
-    )
 
     @model_validator(mode="before")
     @classmethod
@@ -234,6 +236,48 @@ class RidgeOptions(EncoderOptions):
             values = {name: value for name, value in values.items() if name not in {"epsilon", "delta", "secret_seed"}}
         with_noise = dict.fromkeys(["personalise", "secure"], values.get("epsilon") is not None)
         return with_noise | values | secret_by_default(values)
+
+
+class FedLinearOptions(SummingOptions, LinearOptions):
+    """The options of `fed-linear`."""
+
+    def of_the_sum(self) -> SumOptions:
+        """Return the options of its sums. Under DP, a row or a user adds a norm of at most 1 to each."""
+        return sums_of_rows(self, ENCODING_SUMS + PRIVATE_SUMS)
+
+
+class FedTreesOptions(FedLinearOptions):
+    """The options of `fed-trees`."""
+
+    trees: bool = with_default(LinearOptions, "trees", True)
+
+
+def sums_of_rows(options: Options, sums: int, **changes: Any) -> SumOptions:
+    """Return the options of so many sums over the rows of a table, with the privacy that these options ask for."""
+    shared = {*SummingOptions.model_fields, "without", "train_users", "max_examples"} - {"personalise"}
+    given = options.model_dump(include=shared, exclude_none=True) | changes
+    return SumOptions.parse(given | ({"clip": 1, "rounds": sums} if given.get("epsilon") else {}), "its sums")
+
+
+class RidgeOptions(SummingOptions, EncoderOptions):
+    """The options of `fed-ridge`."""
+
+    penalty: PositiveFloat = Field(3.0, description="Weight of the squared norm of the coefficients in the loss.")
+    cohort: PositiveInt = Field(5000, description="Expected number of users in the one round; all if there are fewer.")
+    max_examples: PositiveInt | Literal["all"] = with_default(TrainingOptions, "max_examples", "all")
+    class_weights: Literal["none", "balanced"] = Field(
+        "none", description="With balanced, each class's scores are divided by its share of the training examples."
+    )
+    statistic: Literal["auto", "full", "class-sums"] = Field(
+        "auto",
+        description="What users send with epsilon: all that ridge regression needs, or only class sums, which need "
+        "fewer users. auto chooses by their number.",
+    )
+    simulated_users: PositiveInt | None = Field(
+        None,
+        description="Train as if the data had only this many users, drawn by the seed. Epsilon then treats them "
+        "as fixed.",
+    )
 
     def of_the_sum(self) -> SumOptions:
         """Return the options of the one sum that it needs. Under DP, its clip is the largest norm of a statistic."""

@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from baselines_fl.config import federated_options
-from baselines_fl.config.options import FedAvgOptions, RidgeOptions, TrainingOptions
+from baselines_fl.config.options import FedAvgOptions, FedLinearOptions, RidgeOptions, TrainingOptions
 from baselines_fl.model_families import PROMPTED_KINDS, family_of, is_pretrained
 from foundation_models.encoders.options import check_prefix
-from leaf_data.kinds import Kind
+from leaf_data.kinds import CLASSIFICATION, Kind
 from silo_core.errors import InputError, quoted
 from silo_core.plugins import is_import_path
 
@@ -35,8 +35,8 @@ def check_training(options: TrainingOptions, kind: Kind) -> None:
         raise InputError("prompted is for a head: it needs frozen=true, and takes no prefix.")
     if options.precision == "auto" and not options.frozen:
         raise InputError("precision=auto is for a frozen model: 8-bit layers pass no gradient. Leave it out.")
-    if options.frozen and not kind.has_classes:
-        raise InputError(f"A frozen encoder has only a head for classes, and this is a {kind} task.")
+    if options.frozen and kind not in CLASSIFICATION:
+        raise InputError(f"A frozen encoder has only a head for classes of texts or images, and this is a {kind} task.")
     if options.frozen and not pretrained:
         raise InputError(f"frozen needs a pretrained encoder as its model, not {options.model}.")
     family_of(options, kind)
@@ -60,6 +60,8 @@ def check_federated(options: FedAvgOptions, kind: Kind) -> None:
     options.check_combination()
     if options.attack == "label-flip" and kind.target == "multi-label":
         raise InputError("attack=label-flip needs one class for each example. Choose another attack.")
+    if options.attack == "model-replacement" and kind.inputs == "table":
+        raise InputError("attack=model-replacement has a trigger only for texts and images. Choose another attack.")
     if options.tune and options.private:
         raise InputError("tune cannot go with epsilon: the search would spend privacy that nothing accounts for.")
 
@@ -70,19 +72,33 @@ def check_ridge(options: RidgeOptions, kind: Kind) -> None:
     check_class_weights(options.class_weights, kind)
     if options.statistic == "class-sums" and options.epsilon is None:
         raise InputError("statistic=class-sums needs epsilon.")
+    if options.statistic == "class-sums" and options.unit == "record":
+        raise InputError("statistic=class-sums scales each user's sums, so it needs unit=user.")
     if options.simulated_users and options.secret_seed:
         raise InputError("simulated_users only simulates DP, so it cannot go with secret_seed. Leave one out.")
     options.of_the_sum().check_combination()
 
 
-def check_ridge_data(options: RidgeOptions, federation: Federation, scored: Indices, seed: int) -> None:
-    """Refuse federated ridge regression if nobody can train, or if delta is too large for the number of users."""
-    from baselines_fl.server.cohorts import population
-    from baselines_fl.steps.accounting import check_delta
+def check_linear(options: FedLinearOptions, kind: Kind) -> None:
+    """Refuse options of a federated model of a table that do not go together."""
+    check_class_weights(options.class_weights, kind)
+    if options.trees and (options.epsilon or options.secure):
+        raise InputError("Trees have neither epsilon nor secure aggregation. Use fed-linear.")
+    if options.secure and options.epsilon is None:
+        raise InputError("secure needs epsilon here, since only then are the sums bounded.")
+    options.of_the_sum().check_combination()
 
-    users = len(population(federation, options.of_the_sum(), seed))
-    check_delta(options.delta, users)
-    _check_secure_cohort(options.secure, min(users, options.cohort))
+
+def check_sums_data(
+    options: RidgeOptions | FedLinearOptions, federation: Federation, scored: Indices, seed: int
+) -> None:
+    """Refuse federated sums if nobody can train, or if delta is too large for what it protects."""
+    from baselines_fl.server.cohorts import population
+    from baselines_fl.steps.accounting import count_units
+
+    users = population(federation, of_sums := options.of_the_sum(), seed)
+    count_units(of_sums, federation, users)
+    _check_secure_cohort(options.secure, min(len(users), of_sums.cohort))
 
 
 def _check_secure_cohort(secure: bool, size: int) -> None:
@@ -117,7 +133,7 @@ def check_federated_data(options: FedAvgOptions, federation: Federation, scored:
             raise InputError(f"{options.without} names {quoted(unknown[0])}, who is not a user of this data.")
     cohorts = Cohorts(training_view(federation, options), options, seed)
     attacks.choose(federation, cohorts.population, scored, options.attackers, seed)
-    accounting.check_delta(options.delta, len(cohorts.population))
+    accounting.count_units(options, federation, cohorts.population)
     _check_secure_cohort(options.secure, cohorts.size)
     tolerated = int((options.tolerance or 0) * cohorts.size)
     if options.strategy == "krum" and cohorts.size < 2 * tolerated + 3:

@@ -9,6 +9,8 @@ depends on how many they are, since the noise on the large matrix A hides its si
 - Many users send means instead of sums. Since z has length 1, a user then changes A and B by at most 1 each, in the
   Frobenius norm. With several labels a user's B can be larger, and the statistic is then clipped to that bound.
 - Few users send only class sums. Those move the public head as far as their signal stands out from the noise.
+
+If DP protects records, users send the plain sums, which one record changes by as much as a user changes the means.
 """
 
 import math
@@ -22,6 +24,7 @@ from baselines_fl.models.public_model import PublicModel
 from baselines_fl.sites import Sites
 from baselines_fl.trained_model import TrainedModel
 from foundation_models.encoders.encoder import Vectors, unit
+from leaf_data.examples import Examples
 from leaf_data.targets import Targets
 from silo_core.metrics.metrics import Floats
 
@@ -108,22 +111,28 @@ class Statistic:
 def statistic_for(sites: Sites, options: RidgeOptions, width: int) -> Statistic | ClassSums:
     """Return what each user sends. That follows from public numbers alone."""
     classes, choice = len(sites.targets.classes), options.statistic
-    if sites.budget and choice == "auto":
+    is_for_users = bool(sites.budget) and options.unit == "user"
+    if sites.budget and is_for_users and choice == "auto":
         needed = _USERS_FOR_THE_MATRIX * classes * sites.budget.multiplier * width**1.5
         choice = "full" if sites.roles.cohorts.size >= needed else "class-sums"
     if choice == "class-sums":
         return ClassSums(width, sites.targets, options.of_the_sum().clip or 1)
-    return Statistic(width, classes, options.class_weights == "balanced", as_means=bool(sites.budget))
+    return Statistic(width, classes, options.class_weights == "balanced", as_means=is_for_users)
 
 
 def fit(sites: Sites, options: RidgeOptions, public: PublicModel, descriptions: Vectors | None = None) -> TrainedModel:
     """Sum the users' statistics, and solve for a linear head. `descriptions` has an embedding for each class."""
     targets, width = sites.targets, sites.vectors.width
     statistic = statistic_for(sites, options, width)
-    total, record = sites.sum(
-        lambda examples: statistic.of(sites.vectors(examples), targets.matrix(examples.labels)),
-        flops=2 * len(statistic),
-    )
+
+    def of_a_user(examples: Examples) -> Vectors:
+        vectors, classes = sites.vectors(examples), targets.matrix(examples.labels)
+        if sites.budget and options.unit == "record":  # one with several labels counts for less, to keep to the bound
+            shares = classes.sum(axis=1, keepdims=True).clip(min=1) ** -0.25
+            vectors, classes = (shares * vectors).astype(np.float32), shares * classes
+        return statistic.of(vectors, classes)
+
+    total, record = sites.sum(of_a_user, flops=2 * len(statistic))
 
     noise = sites.budget.multiplier * (options.of_the_sum().clip or 0) if sites.budget else 0
     start = targets.public_weights(np.zeros((len(targets.classes), width)) if descriptions is None else descriptions)

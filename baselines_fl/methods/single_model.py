@@ -24,6 +24,8 @@ from silo_core.errors import MethodError
 from silo_core.runtime.progress import progress, untimed
 from silo_core.seeds import generator
 from silo_core.storage.checkpoints import Checkpoint
+from table_models import encoding
+from table_models.losses import Loss
 
 
 def fit_central(access: Access, options: CentralOptions, public: PublicModel) -> TrainedModel:
@@ -66,6 +68,12 @@ def fit_central(access: Access, options: CentralOptions, public: PublicModel) ->
     uploads[access.scored] = access.pooled_bytes(options.max_examples) * np.isin(access.scored, users)
     prior = access.targets.shares(pool.labels) if access.classes and options.class_weights == "none" else None
     return TrainedModel(public, learner, training=record, label_prior=prior)
+
+
+def pooled_encoding(access: Access, options: CentralOptions) -> encoding.Encoding:
+    """Return the encoding of everyone's pooled rows."""
+    rows = encoding.Rows.of(access.pool(options.max_examples), loss := Loss(access.targets))
+    return encoding.fit(lambda statistic: statistic(rows), rows, loss)
 
 
 def for_training_alone(access: Access, options: AloneOptions, public: PublicModel) -> TrainedModel:

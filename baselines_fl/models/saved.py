@@ -24,6 +24,7 @@ from silo_core.plugins import require_trust
 from silo_core.storage import migrations
 from silo_core.storage.files import atomic, checksum, write_text
 from silo_core.storage.stored import COPY_AGAIN, FORMAT, read_stored
+from table_models.encoding import Encoding
 
 WEIGHTS, DESCRIPTION = "model.safetensors", "model.json"
 
@@ -39,6 +40,7 @@ class _Description(BaseModel):
     fixed_statistics: bool
     pooling: Pooling | None = None
     template: Template | None = None
+    encoding: Encoding | None = None
     regression: bool = False
     """Whether it is a `RegressionHead`."""
     checksum: str | None = None

@@ -10,11 +10,12 @@ from baselines_fl.models.learner import Classifier, Learner, Pooling
 from foundation_models.finetune import seeded
 from leaf_data.kinds import Kind
 from prompts.template import Template
+from table_models.encoding import Encoding
 
 
 @dataclass(frozen=True)
 class ModelSpec:
-    """Everything that decides a model before training. Nothing in it comes from users' examples."""
+    """Everything that decides a model before training."""
 
     kind: Kind
     classes: list[str]
@@ -26,6 +27,8 @@ class ModelSpec:
     """For a transformer classifier, which hidden state stands for a text. None lets the architecture decide."""
     template: Template | None = None
     """The task's prompt template. Only a family that `uses_template` can rely on it."""
+    encoding: Encoding | None = None
+    """For a table, how its rows are encoded. This alone comes from users' examples, by federated sums."""
 
     @property
     def family(self) -> ModelFamily:

@@ -42,9 +42,8 @@ class FederatedSum:
         parts = self._secure_sum() if cohorts.options.secure else self._singles()
         if budget is None:
             return sum((part for part, _ in parts), self._server.start).reshape(self._shape)
-        noisy = NoisyMean(
-            budget.multiplier, self._pipeline.bound, 1, lambda _: cohorts.generators("sum noise", self._number)
-        )
+        random = cohorts.generators("sum noise", self._number)
+        noisy = NoisyMean(budget.multiplier, lambda _: cohorts.options.clip or 0, 1, lambda _: random)
         return noisy.aggregate(parts, self._server)[0].reshape(self._shape)
 
     def _sent(self, secure: SecureRound | None = None) -> Iterator[tuple[int, Any]]:

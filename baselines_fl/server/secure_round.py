@@ -87,7 +87,7 @@ class SecureRound:
         self._weights = {user: size if weighted else 1 for user, size in sizes.items()}
         self._limits = {user: _limit(options, clip, self._weights[user], size) for user, size in sizes.items()}
         largest_sum = sum(self._limits.values())
-        if options.private:
+        if options.private and clip:
             # How one user's update is rounded must not depend on who else was drawn. No cohort gets larger than this.
             largest_sum = clip * min(len(cohorts.population), 2 * cohorts.size + 100)
         self._unit = largest_sum / LARGEST
@@ -165,7 +165,7 @@ class SecureRound:
 
 
 def _limit(options: FedAvgOptions, clip: float, weight: int, examples: int) -> float:
-    return clip * weight if clip else options.largest_value * examples
+    return clip * weight if clip else (options.clip or options.largest_value) * examples
 
 
 def _integers(masked: Tensor) -> Integers:

@@ -19,6 +19,8 @@ class UsageCounts:
 
         `key_downloads` has the bytes of keys and shares that a user received for secure aggregation.
         """
+        self.flops: Any = 0
+        """What each user computed for federated sums, as an array, once there was one."""
         self.cut_updates = 0
         """With secure aggregation, how many updates had values outside its range."""
         self.fused = self.attacks = self.dropouts = self.noisy_rounds = self.trial_uploads = 0
@@ -28,6 +30,12 @@ class UsageCounts:
         self.uploads[users] += 1
         self.upload_bytes[users] += upload_bytes
         self.examples[users] += examples
+
+    def add_sum(self, usage: "UsageCounts", flops: np.ndarray) -> None:
+        """Add the counts of a federated sum. `flops` is what an upload takes each user to compute."""
+        for name in ("downloads", "uploads", "upload_bytes", "key_downloads"):
+            getattr(self, name)[:] += getattr(usage, name)
+        self.flops = self.flops + flops * usage.uploads
 
     def add_keys(self, secure: SecureRound) -> None:
         """Count the bytes of a secure round's keys and shares."""

@@ -3,6 +3,8 @@
 A round is a Gaussian mechanism on a Poisson sample. By default, neighbouring data sets differ by adding or removing one
 user. With `train_users` or --holdout-users, the users who may train have a fixed number, so another takes the place of
 one who is removed. Neighbouring data sets then differ by replacing one user, which needs more noise.
+
+A federated sum may protect one record instead. Drawing users does not hide a record, so it then saves no noise.
 """
 
 from dataclasses import dataclass, replace
@@ -10,6 +12,8 @@ from functools import lru_cache
 from typing import Any
 
 from baselines_fl.config.options import FedAvgOptions, SumOptions
+from leaf_data.federation.federation import Federation
+from leaf_data.grouping import Indices
 from silo_core.errors import InputError
 from silo_core.privacy import PrivateRelease, accountant, compose
 
@@ -41,6 +45,7 @@ class Budget:
     selection_noise: float | None = None
     """The standard deviation of the noise on each class's number of users, if that selects the public classes."""
     is_seeded: bool = False
+    protects_records: bool = False
 
     @property
     def selection_risk(self) -> float:
@@ -65,7 +70,7 @@ class Budget:
             "delta": self.delta,
             "noise_multiplier": self.multiplier,
             "sampling_rate": self.sampling_rate,
-            "protected_unit": "made user" if has_made_users else "user",
+            "protected_unit": "record" if self.protects_records else "made user" if has_made_users else "user",
             "neighbouring": "replace one" if self.replacement else "add or remove one",
         }
         noises = {"class_counts_noise": self.counts_noise, "class_selection_noise": self.selection_noise}
@@ -76,18 +81,25 @@ class Budget:
         return compose((self.release(rounds),))[0]
 
 
-def check_delta(delta: float | None, users: int) -> None:
-    """Refuse a delta that is too large for this number of users."""
-    if delta and delta * users >= 1:
+def count_units(options: FedAvgOptions, federation: Federation, users: Indices) -> int:
+    """Return how many users, or records of theirs, DP protects. Refuse a delta that is too large for so many."""
+    unit, units = (
+        ("record", int(federation.train_sizes[users].sum())) if options.protects_records else ("user", len(users))
+    )
+    if options.delta and options.delta * units >= 1:
         raise InputError(
-            f"delta must be below 1/{users:,} (1 / number of users). A larger delta permits revealing a user's data."
+            f"delta must be below 1/{units:,} (1 / number of {unit}s). A larger delta permits revealing a "
+            f"{unit}'s data."
         )
+    return units
 
 
 def budget(
     options: FedAvgOptions, users: int, has_holdout: bool = False, selects_classes: bool = False
 ) -> Budget | None:
     """Return the budget with the least noise that meets `epsilon`, or None without DP. `users` counts as public.
+
+    If records are protected, it is their number.
 
     With `selects_classes`, it includes the noisy count that chooses a released model's classes.
     """
@@ -96,10 +108,12 @@ def budget(
     delta, sampling_rate = options.delta or min(1e-5, 0.1 / users), min(1.0, options.cohort / users)
     # `users` is counted after the limit `train_users`. If it reaches that limit, removing one user lets another in.
     replacement = has_holdout or options.train_users == users
+    if options.protects_records:
+        sampling_rate, replacement = 1.0, options.max_examples != "all"
     with_counts = options.class_weights == "balanced" and not isinstance(options, SumOptions)  # a sum includes them
     selection = _SELECTION_USERS * users if selects_classes else None
     found = _calibrated(options.epsilon, delta, sampling_rate, options.rounds, with_counts, replacement, selection)
-    return replace(found, is_seeded=not options.secret_seed)
+    return replace(found, is_seeded=not options.secret_seed, protects_records=options.protects_records)
 
 
 @lru_cache

@@ -39,10 +39,12 @@ class _MaybeStamped(Examples):
 
 
 def flipped(examples: Examples, kind: Kind, classes: Sequence[str]) -> Examples:
-    """Return the examples with wrong targets: the next class, the text reversed, or the passage's first word."""
+    """Return the examples with wrong targets: the next class, another number, the text reversed, or a first word."""
     if classes:
         following = dict(zip(classes, [*classes[1:], classes[0]], strict=True))
         return _changed(examples, label=[following[label] for label in examples.labels])
+    if kind.target == "number":
+        return _changed(examples, label=examples.labels[::-1])
     if kind.target == "next-word":
         return _changed(examples, whole=[" ".join(text.split()[::-1]) for text in examples.column("whole")])
     passages = examples.column(_passage_column(examples))

@@ -31,6 +31,8 @@ def record(access: Access, federation: Federation, users: Indices, budget: Budge
         return
     counts = Counter[str]()
     labels, ends = federation.train(users).labels, np.cumsum(federation.train_sizes[users])
+    if budget.protects_records:
+        ends = np.arange(1, len(labels) + 1)
     for start, end in zip([0, *ends], ends, strict=False):
         own = labels[start:end]
         if federation.kind.target == "multi-label":

@@ -35,6 +35,8 @@ class Pipeline:
         self.steps: list[UpdateStep] = [Attack(options.attack)] if options.attackers else []
         self.steps += _custom_steps(options)
         self.clipping = Clipping(options, ghost_clipping) if options.clip or options.private else None
+        if options.protects_records:  # the statistic has clipped each record
+            self.clipping = None
         if options.secure:
             _refuse_server_steps(self.steps)
         elif self.clipping:

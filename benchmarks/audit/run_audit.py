@@ -15,7 +15,7 @@ from benchmarks.data import task_data
 from benchmarks.runner import saving
 from foundation_models.loading import choose_device
 from leaf_data.access import Access
-from leaf_data.kinds import Kind
+from leaf_data.kinds import TABLES_AND_NUMBERS, Kind
 from leaf_data.options import DataOptions
 from privacy_audit import data_split, defences
 from privacy_audit.options import MEMBERSHIP_OPTIONS, SAME_DOMAIN, AuditOptions
@@ -63,9 +63,14 @@ def of_run(run: StoredRun, data: DataOptions, options: AuditOptions, request: Au
     given = data.model_dump(include={"data", "attributes"}, exclude_none=True)
     _, loaded = task_data.of_run(run, given, offline=request.offline)
     kind, sample = loaded.federation.kind, loaded.sample()
+    if kind in TABLES_AND_NUMBERS:
+        raise InputError(
+            f"The audit attacks models of texts and images with classes or words, and this is a {kind} task."
+        )
     if kind != Kind.TEXT_CLASS and not request.is_of_training:
         reason = f"is for the audit of texts with classes, and {facts.task} is a {kind} task, of which only membership "
         _refuse_others(options, data, MEMBERSHIP_OPTIONS, reason + "is audited. Leave it out")
+    from baselines_fl.trained_model import TrainedModel
     from privacy_audit.attacks import run_membership
     from privacy_audit.attacks.run_models import AuditedRun, SavedModel
 
@@ -73,7 +78,7 @@ def of_run(run: StoredRun, data: DataOptions, options: AuditOptions, request: Au
     for result in chosen:
         folder = scored_model(run.folder, result.name)
         fitted, _, _ = saving.load(folder, Context(result.name), offline=request.offline, trust_code=request.trust_code)
-        assert fitted.model
+        assert isinstance(fitted.model, TrainedModel)
         parsed: Any = catalog.methods()[result.method].options.parse(result.options, result.name)
         models.append(SavedModel(result, parsed, fitted.model, loaded.federation))
     tests, device = sample.federation.test(sample.users), choose_device(options.device)

@@ -22,7 +22,8 @@ class RunOptions(Options):
         None,
         description="How predictions are scored. For classes: accuracy, balanced-accuracy or macro-f1. "
         "For ratings: mae or quadratic-kappa. For several labels: micro-f1 or macro-f1. "
-        "For text answers: f1, exact-match, phone-match or price-match. Default: the task's own.",
+        "For numbers: mae or mse. For text answers: f1, exact-match, phone-match or price-match. Default: the "
+        "task's own.",
     )
     engine: Literal["local", "ray"] = Field(
         "local", description="Where federated methods run: local is this process, and ray is Flower's simulation."
@@ -34,14 +35,15 @@ class RunOptions(Options):
     keep_prompts: bool = Field(False, description="Store each prompt in predictions.parquet. It holds users' texts.")
     margin: float = Field(
         2.0,
-        description="Points that federating must gain to be chosen. For mae, a point is 1% of the scale.",
+        description="Points that federating must gain to be chosen. For mae, a point is 1% of the scale of ratings, "
+        "or of the interquartile range of numbers.",
         ge=0,
         le=100,
     )
     population: Literal["sampled", "fixed"] = Field(
         "sampled",
         description="sampled: the data's users stand for others. fixed: they are all that there will be, so "
-        "intervals resample examples within users.",
+        "intervals resample examples within users. Default for a few large users, such as hospitals: fixed.",
     )
     repeats: Literal["suspect", "legitimate"] = Field(
         "suspect",

@@ -222,8 +222,11 @@ def _under_own_name(name: str, options: dict[str, Mapping[str, Any]]) -> str:
     """
     if not is_import_path(name):
         return name
-    own = _imported_method(name).name
-    options[own] = {**options.get(own, {}), "method": name}
+    if hasattr(imported(name), "fit") and not isinstance(imported(name), Method):  # an estimator
+        own, table = re.split("[:.]", name)[-1], {"method": "local-estimator", "estimator": name}
+    else:
+        own, table = _imported_method(name).name, {"method": name}
+    options[own] = {**options.get(own, {}), **table}
     return own
 
 

@@ -24,7 +24,7 @@ def describe(data: TaskData) -> dict[str, Any]:
     federation = data.federation
     facts = data.facts([Sample(federation, np.flatnonzero(federation.test_sizes))]).model_dump(
         exclude={"scored_fingerprint", "wording_fingerprint", "eligible_users", "eligibility", "entropy_of"}
-        | {"unused_examples", "narrowed", "is_generated"}
+        | {"unused_examples", "narrowed", "is_generated", "has_sites"}
     )
     sizes = federation.train_sizes + federation.test_sizes
     facts |= {
@@ -79,6 +79,10 @@ def export(settings: Settings, out: Path, *, offline: bool) -> str:
         raise InputError(f"{out} is not empty. Name a new folder with --out.")
     data = task_data.load(settings, offline=offline)
     federation = data.federation
+    if federation.kind.inputs == "table":
+        raise InputError(
+            "LEAF's format has no features. A run's predictions.parquet lists its test rows; see --id-column."
+        )
     if settings.fingerprint not in {None, federation.fingerprint}:
         raise InputError("The data or its split is not the one of that run. Name the run's data with --data.")
     sample = data.sample()

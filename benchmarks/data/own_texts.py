@@ -14,6 +14,7 @@ from foundation_models.readability import MULTILINGUAL_ENCODER, foreign_language
 from leaf_data.federation.federation import Federation
 from leaf_data.kinds import TEXT_CLASSIFICATION, Kind
 from silo_core.options import Options
+from table_models.options import TableOptions
 
 _ENGLISH_DEFAULTS = [group.model_fields["model"].default for group in (EncoderOptions, SimilarityOptions)]
 _OWN_LENGTH = 8192
@@ -25,7 +26,7 @@ _PASSAGES, _TEXTS_A_PASSAGE, _PASSAGE_CHARACTERS = 200, 8, 400
 
 def language_of(federation: Federation) -> str | None:
     """Return the language of the training texts, or None for English. Short texts are read several at a time."""
-    if federation.kind.inputs != "text":
+    if not federation.has_text:
         return None
     rows = federation.train_rows(range(len(federation)))
     starts = range(0, len(rows), max(_TEXTS_A_PASSAGE, len(rows) // _PASSAGES))
@@ -35,13 +36,13 @@ def language_of(federation: Federation) -> str | None:
 
 def defaults(options: Options, kind: Kind, language: str | None, chosen: Collection[str]) -> dict[str, Any]:
     """Return the defaults of a method's encoder and length for own texts. `chosen` are options to leave alone."""
-    if not isinstance(options, EncoderOptions | WrapperOptions | PromptOptions | ModelOptions):
+    if not isinstance(options, EncoderOptions | WrapperOptions | PromptOptions | ModelOptions | TableOptions):
         return {}
     found: dict[str, Any] = {}
     if language:
         english = [name for name in ("model", "encoder") if getattr(options, name, None) in _ENGLISH_DEFAULTS]
         found = dict.fromkeys(english, MULTILINGUAL_ENCODER)
-    if kind in TEXT_CLASSIFICATION and (tokens := _max_tokens(options)):
+    if (kind in TEXT_CLASSIFICATION or isinstance(options, TableOptions)) and (tokens := _max_tokens(options)):
         found["max_tokens"] = tokens
     return {name: value for name, value in found.items() if name not in chosen}
 

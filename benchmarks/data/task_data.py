@@ -24,7 +24,9 @@ from leaf_data.federation.splits import has_group_on_both_sides
 from leaf_data.loading import load_corpus, load_federation, load_own_corpus
 from leaf_data.options import DEMO, DataOptions
 from leaf_data.readers.corpus import Corpus, describe_dropped
+from leaf_data.readers.features import Features
 from prompts.template import Template
+from reports.statistics.uncertainty import RELIABLE_USERS
 from reports.store.results import DataFacts, Look
 from reports.store.run import SETTINGS, StoredRun, results_of
 from silo_core.errors import InputError, first_line, listed
@@ -33,6 +35,7 @@ from silo_core.storage.cache import cached_folder, digest
 from silo_core.storage.files import write_text
 
 _ROWS = "rows.jsonl"
+_ROWS_OF_A_SITE, _TEXTS_OF_A_SITE = 20, 100
 SMALL_DATA = 20_000
 """Data with up to so many examples can be cross-validated."""
 
@@ -62,6 +65,16 @@ class TaskData:
     """Whether the task has only synthetic data, so that this stands in for no other."""
     fold: Callable[[int], Federation]
     """Gives the federation of a fold of cross-validation."""
+    features: Features | None
+    is_own: bool
+    """Whether it is the user's own data, and no public benchmark."""
+
+    @property
+    def has_sites(self) -> bool:
+        """Whether the users are few and large, as hospitals are. People write fewer texts than sites keep records."""
+        users, least = len(self.federation), _ROWS_OF_A_SITE if self.features else _TEXTS_OF_A_SITE
+        is_real = self.is_own and not self.federation.has_made_users and not self.options.holdout_users
+        return is_real and 1 < users < RELIABLE_USERS and len(self.federation.examples) >= least * users
 
     @cached_property
     def language(self) -> str | None:
@@ -143,6 +156,7 @@ class TaskData:
             seen_test_examples=seen,
             similar_test_examples=similar,
             all_test_examples=int(self.federation.test_sizes.sum()),
+            has_sites=self.has_sites,
             made_users=view.has_made_users,
             unused_examples=self.testable_examples - examples if len(samples) == 1 else 0,
         )
@@ -248,6 +262,8 @@ def load(settings: Settings, *, offline: bool, demo_allowed: bool = True) -> Tas
         declared,
         is_generated,
         fold,
+        Features(**corpus.features) if corpus.features else None,
+        task.is_own_data,
     )
 
 

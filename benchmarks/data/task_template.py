@@ -6,7 +6,6 @@ from benchmarks.config.settings import Settings
 from benchmarks.declarations import Task
 from benchmarks.kind_defaults import KINDS
 from leaf_data.federation.merged_classes import groups_in
-from leaf_data.kinds import ONE_CLASS
 from leaf_data.options import DataOptions
 from leaf_data.readers.corpus import Corpus
 from leaf_data.readers.rating_levels import in_order_of_numbers, is_credible
@@ -31,7 +30,7 @@ def template_of(settings: Settings, corpus: Corpus, options: DataOptions) -> Tem
     elif not template.classes and task.kind.has_classes:
         template = custom.for_labels(template, _classes(settings, corpus, options))
     if options.merge_classes is not None:
-        if task.kind not in ONE_CLASS:
+        if task.kind.target not in ("class", "ordinal"):
             raise InputError(f"--merge-classes needs one class for each example, and this is a {task.kind} task.")
         template = custom.for_labels(shipped(KINDS[task.kind].template), list(groups_in(options.merge_classes)))
     if options.classes:
@@ -105,7 +104,11 @@ def declared_classes(settings: Settings, corpus: Corpus, options: DataOptions, c
 
 def wording_notes(template: Template, corpus: Corpus) -> list[str]:
     """Return a note if no class is described in words, as when the labels are numbers."""
-    if not template.classes or any(character.isalpha() for character in "".join(template.classes.values())):
+    if (
+        corpus.kind.inputs == "table"
+        or not template.classes
+        or any(character.isalpha() for character in "".join(template.classes.values()))
+    ):
         return []
     if corpus.kind.target == "ordinal":
         if template.instruction != shipped(KINDS[corpus.kind].template).instruction:

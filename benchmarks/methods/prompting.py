@@ -19,9 +19,10 @@ from silo_core.runtime.progress import untimed
 
 def _prompt(given: Assignment) -> Outcome:
     with untimed():
-        from baselines_icl import caveats, similarity
+        from baselines_icl import caveats
         from baselines_icl.prompting import demonstrations, prediction
         from foundation_models.language.cached import open_model
+        from leaf_data.personalising import encoder_costs
 
     options, context = given.options, given.context
     encoder = given.encoder(options.encoder) if options.uses_encoder else None
@@ -48,8 +49,7 @@ def _prompt(given: Assignment) -> Outcome:
         outcome,
         warnings=outcome.warnings + caveats.from_counts(counts, len(questions)),
         details=outcome.details | counts | {"encoder": encoder.facts()["encoder"]},
-        user_costs=outcome.user_costs
-        | added(outcome.user_costs, similarity.encoder_costs(given.access, encoder, "all")),
+        user_costs=outcome.user_costs | added(outcome.user_costs, encoder_costs(given.access, encoder, "all")),
     )
 
 
@@ -117,7 +117,7 @@ def _default_guard(options: PromptOptions, data: DataSummary) -> dict[str, str]:
 ZERO_SHOT = Method(
     "zero-shot",
     "A frozen language model, given the task's instruction and the input",
-    {kind for kind in Kind if kind.inputs == "text"},
+    {kind for kind in Kind if kind.inputs == "text"} - {Kind.TEXT_NUMBER},
     _prompt,
     PromptOptions,
     needs=_needs,

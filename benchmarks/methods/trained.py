@@ -27,7 +27,7 @@ from baselines_fl.model_families import PROMPTED_KINDS, family_of, is_pretrained
 from baselines_icl.options import ResidualOptions
 from benchmarks.declarations import Assignment, DataSummary, Listed, Method, Needs
 from benchmarks.kind_defaults import SMOL_LM
-from leaf_data.kinds import CLASSIFICATION, Kind
+from leaf_data.kinds import CLASSIFICATION, TABLES, TABLES_AND_NUMBERS, Kind
 from silo_core.errors import MethodError
 from silo_core.options import Options, is_on
 from silo_core.outcome import Outcome
@@ -39,6 +39,7 @@ if TYPE_CHECKING:
     from baselines_fl.models.public_model import PublicModel
     from baselines_fl.trained_model import TrainedModel, Watch
     from leaf_data.access import Access
+    from table_models.encoding import Encoding
 
 MODEL_OPTIONS = {*ModelOptions.model_fields, "max_examples", "class_weights"}
 """What training in one place takes over. It has an optimiser and a length of its own."""
@@ -112,24 +113,27 @@ def _prompted(options: TrainingOptions, data: DataSummary) -> dict[str, Any]:
     return {} if is_for_embeddings else {"prompted": True}
 
 
-def _public(given: Assignment, options: ModelOptions) -> PublicModel:
+def public_model_of(given: Assignment, options: ModelOptions, encoding: Encoding | None = None) -> PublicModel:
     """Return the model that these options describe, before any training."""
     with untimed():
         from baselines_fl.models.public_model import PublicModel
         from baselines_fl.models.spec import ModelSpec
 
     access, context = given.access, given.context
-    spec = ModelSpec(access.kind, access.classes, options, context.seed, template=given.template)
+    spec = ModelSpec(access.kind, access.classes, options, context.seed, template=given.template, encoding=encoding)
     return PublicModel(spec, next(iter(given.folders.values()), None), context)
 
 
 def _fit_federated(given: Assignment, watch: Watch) -> TrainedModel:
     with untimed():
-        from baselines_fl.methods import federated
+        from baselines_fl.methods import federated, tables
         from baselines_fl.sites import Sites
 
-    with Sites(given.access, given.options, given.context, _public(given, given.options)) as sites:
-        return federated.fit(sites, given.options, given.context.metric, watch)
+    options, encoding = given.options, None
+    if given.access.kind in TABLES:
+        options, encoding = tables.for_a_network(given.access, options, given.context)
+    with Sites(given.access, options, given.context, public_model_of(given, options, encoding)) as sites:
+        return federated.fit(sites, options, given.context.metric, watch)
 
 
 def _fit_ridge(given: Assignment, watch: Watch) -> TrainedModel:
@@ -138,7 +142,7 @@ def _fit_ridge(given: Assignment, watch: Watch) -> TrainedModel:
         from baselines_fl.sites import Sites
         from baselines_icl.similarity import embed_classes
 
-    public = _public(given, given.options.of_the_head())
+    public = public_model_of(given, given.options.of_the_head())
     descriptions = None
     if given.options.epsilon is not None and public.encoder and public.encoder.reads_descriptions:
         descriptions = embed_classes(given.access.classes, given.template, public.encoder, ensemble=False)
@@ -162,12 +166,14 @@ def _predict_by_ridge(given: Assignment) -> Outcome:
 
 def _fit_central(given: Assignment, watch: Watch) -> TrainedModel:
     with untimed():
-        from baselines_fl.methods.single_model import fit_central
+        from baselines_fl.methods.single_model import fit_central, pooled_encoding
 
-    return fit_central(given.access, given.options, _public(given, given.options))
+    encoding = pooled_encoding(given.access, given.options) if given.access.kind in TABLES else None
+    return fit_central(given.access, given.options, public_model_of(given, given.options, encoding))
 
 
-def _predict(given: Assignment) -> Outcome:
+def predict_by_model(given: Assignment) -> Outcome:
+    """Return the predictions of the model that the method fitted."""
     return given.model.predict(given.access, given.context)
 
 
@@ -175,7 +181,7 @@ def _train_alone_and_predict(given: Assignment) -> Outcome:
     with untimed():
         from baselines_fl.methods.single_model import for_training_alone
 
-    model = for_training_alone(given.access, given.options, _public(given, given.options))
+    model = for_training_alone(given.access, given.options, public_model_of(given, given.options))
     return model.predict(given.access, given.context)
 
 
@@ -224,9 +230,13 @@ def _ridge_needs(options: RidgeOptions, kind: Kind) -> Needs:
 
 
 def _ridge_defaults(options: RidgeOptions, data: DataSummary) -> dict[str, Any]:
-    """Return the defaults that depend on the data. One user cannot hide in a sum, so there it is not secure."""
+    return _with_secure_cohort(class_weights, options, data) | summing_defaults(data)
+
+
+def summing_defaults(data: DataSummary) -> dict[str, Any]:
+    """Return the privacy of federated sums that suits the data. One user cannot hide in a sum, nor one of few sites."""
     alone = {"secure": False} if len(data.federation.population) < 2 else {}
-    return _with_secure_cohort(class_weights, options, data) | alone
+    return alone | ({"unit": "record"} if data.has_sites else {})
 
 
 def _with_secure_cohort(usual: Callable[..., dict[str, Any]], options: Any, data: DataSummary) -> dict[str, Any]:
@@ -237,8 +247,8 @@ def _with_secure_cohort(usual: Callable[..., dict[str, Any]], options: Any, data
 FEDAVG = Method(
     "fedavg",
     "A whole model, by default small and from scratch, trained by federated learning",
-    set(Kind),
-    _predict,
+    set(Kind) - {Kind.TEXT_NUMBER},
+    predict_by_model,
     FedAvgOptions,
     fit=_fit_federated,
     needs=_federated_needs,
@@ -274,13 +284,13 @@ FED_RIDGE = Method(
     needs=_ridge_needs,
     describe=lambda options: "a small model that users fit together" + ", then each alone" * options.personalise,
     check=checks.check_ridge,
-    check_data=checks.check_ridge_data,
+    check_data=checks.check_sums_data,
     data_defaults=_ridge_defaults,
 )
 LOCAL_ONLY = Method(
     "local-only",
     "Each user trains alone, from public initial weights",
-    set(Kind),
+    set(Kind) - TABLES_AND_NUMBERS,
     _train_alone_and_predict,
     AloneOptions,
     needs=partial(_needs, Privacy.LOCAL),
@@ -293,7 +303,8 @@ CENTRAL = replace(
     LOCAL_ONLY,
     name="central",
     summary="One model trained on everyone's pooled data",
-    run=_predict,
+    kinds=FEDAVG.kinds,
+    run=predict_by_model,
     fit=_fit_central,
     options=CentralOptions,
     needs=partial(_needs, Privacy.POOLED),

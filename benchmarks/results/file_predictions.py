@@ -11,7 +11,7 @@ import pyarrow as pa
 from benchmarks.results.model import Model, answers
 from benchmarks.results.prediction_files import Predictions
 from benchmarks.runner.saving import uses_history
-from leaf_data.examples import Examples
+from leaf_data.examples import FEATURES, Examples
 from leaf_data.federation.derived import Row
 from leaf_data.images import IMAGES
 from leaf_data.kinds import Kind
@@ -22,6 +22,7 @@ from leaf_data.readers.formats.columns import text_of
 from leaf_data.readers.formats.files import data_files
 from leaf_data.readers.own_data import given_rows, path_reader, whole_tables
 from leaf_data.readers.own_data.layouts import USUAL_NAMES
+from leaf_data.readers.own_data.row_reader import cleaned, with_context
 from leaf_data.readers.own_data.whole_tables import WholeRow, WholeTable
 from leaf_data.readers.rating_levels import NO_RATING, is_missing_rating
 from leaf_data.readers.spelling import visible
@@ -31,7 +32,7 @@ from silo_core.errors import InputError
 from silo_core.runtime.progress import notice
 from silo_core.storage.cache import scratch
 
-_INPUT_ROLES = ["user", "text", "context"]
+_INPUT_ROLES = ["user", "text", "context", "features"]
 _MOST_PROBABILITIES = 30
 """With more classes than this, the table has no column for each."""
 
@@ -43,8 +44,8 @@ def predictions(model: Model, file: Path, history: Path | None, given: Mapping[s
     """
     targets = model._targets
     table = _table(file, _options(model, file, given, _INPUT_ROLES), targets.kind)
-    rows, inputs = table.rows, {}
-    for number, source in enumerate(rows):
+    rows, inputs = table.rows, _of_features(table.rows, model._columns) if model._columns else {}
+    for number, source in enumerate([] if model._columns else rows):
         try:
             if row := _input(source, targets):
                 inputs[number] = row
@@ -54,11 +55,11 @@ def predictions(model: Model, file: Path, history: Path | None, given: Mapping[s
         notice(f"{file} has {counted(len(rows) - len(inputs), 'row')} with no input, and so with no prediction.")
     if history is None and uses_history(model._fitted):
         notice("This method can use each user's own labelled examples. Without --history, all users count as new.")
-    own = (
-        [] if history is None else _history(history, _options(model, history, given, [*_INPUT_ROLES, "label"]), targets)
-    )
+    own = [] if history is None else _history(history, _options(model, history, given, [*_INPUT_ROLES, "label"]), model)
     made, probabilities = answers(model, _matched(own, list(inputs.values())), list(inputs.values()))
     added = {"prediction": pa.array(made, pa.large_string())}
+    if targets.kind.target == "number":
+        added["prediction"] = added["prediction"].cast(pa.float64())
     if inputs and probabilities is not None and len(targets.classes) <= _MOST_PROBABILITIES:
         rounded = np.round(probabilities.astype(float), 6).T
         added |= {f"p({name})": pa.array(own) for name, own in zip(targets.classes, rounded, strict=True)}
@@ -72,18 +73,25 @@ def _options(model: Model, path: Path, given: Mapping[str, Any], roles: list[str
     kind, of_run = model._targets.kind, model._stored.columns
     wanted = {f"{role}_column": of_run[role] for role in roles if role in of_run}
     present = whole_tables.present_columns(path, list(wanted.values()), given.get("encoding"), kind)
-    named = {option: name for option, name in wanted.items() if name in present and name not in given.values()}
+    named: dict[str, Any] = {
+        option: name for option, name in wanted.items() if name in present and name not in given.values()
+    }
     named |= {
         option: value for option, value in given.items() if option.removesuffix("_column") in [*roles, "encoding"]
     }
     if "context_column" in wanted.keys() - named.keys() and (
-        kind.has_classes or not whole_tables.present_columns(path, USUAL_NAMES["context"], given.get("encoding"), kind)
+        kind.target != "answer"
+        or not whole_tables.present_columns(path, USUAL_NAMES["context"], given.get("encoding"), kind)
     ):
         raise InputError(
             f"{path} has no column {of_run['context']!r}, which the run read as the context. "
             "Name it with --context-column, or give --context-column none to do without."
         )
-    if present:  # a table. All of a history's rows are examples, whatever side of a split they were on.
+    features = model._stored.features
+    named["feature_columns"] = [f"+{name}" for name in features.names] if features else "none"
+    if features:
+        named = {"text_column": of_run.get("text", "none"), "time_column": "none"} | named
+    if present or features:  # a table. All of a history's rows are examples, whatever side of a split they were on.
         named["split_column"] = "none"
     return DataOptions.parse({"kind": kind.target, **named}, "the data")
 
@@ -114,18 +122,36 @@ def _input(row: WholeRow, targets: Targets) -> Row | None:
     return given_rows.inputs(targets, user, [value], passages)[0]
 
 
-def _history(path: Path, options: DataOptions, targets: Targets) -> list[Row]:
+def _of_features(rows: list[WholeRow], columns: given_rows.Columns) -> dict[int, Row]:
+    """Return the input of each row of a table, by the row's number. A row without any cell has none."""
+    filled = {
+        number: row.roles
+        for number, row in enumerate(rows)
+        if any(cell not in (None, "") for cell in row.cells.values())
+    }
+    users = [visible(text_of(roles.get("user", NOBODY))) for roles in filled.values()]
+    texts = [with_context(cleaned(roles.get("text")), cleaned(roles.get("context"))) for roles in filled.values()]
+    cells = [[roles["features"][name] for roles in filled.values()] for name in columns.features.names]
+    return dict(zip(filled, columns.rows(users, texts, cells) if filled else [], strict=True))
+
+
+def _history(path: Path, options: DataOptions, model: Model) -> list[Row]:
     """Return every labelled example in the files, which are read as a run reads its data."""
+    targets, features = model._targets, model._stored.features
     with scratch() as folder:
         with closing(CorpusWriter(folder, targets.kind)) as writer:
-            writer.known_labels = targets.classes
+            writer.known_labels, writer.decimal_mark = targets.classes, features.decimal_mark if features else None
             path_reader.read(path, options, writer)
             writer.is_users_own = False  # the run has chosen the classes already
             writer.finish(str(path))
         corpus = Corpus.open(folder)
         if corpus.kind != targets.kind:
             raise InputError(f"{path} holds {corpus.kind} data, and the method is for {targets.kind} data.")
-        names = [name for name in ("user", "text", "label", "context", "whole") if name in corpus.table.column_names]
+        names = [
+            name
+            for name in ("user", "text", "label", "context", "whole", *FEATURES)
+            if name in corpus.table.column_names
+        ]
         rows: list[Row] = corpus.table.select(names).to_pylist()
         if targets.kind.inputs == "image":
             contents = Examples(corpus.table, folder / IMAGES).image_bytes()

@@ -39,6 +39,8 @@ class Model:
         if self._stored.seeded_noise:
             notice(f"{folder} is not differentially private: its noise follows from a stored seed.")
         self._user, self._history = "", list[Row]()
+        of_run, features = self._stored.columns, self._stored.features
+        self._columns = given_rows.Columns(features, of_run.get("text"), of_run.get("context")) if features else None
         self._outputs: tempfile.TemporaryDirectory[str] | None = None
         self.classes: list[str] = list(self._targets.classes)
 
@@ -57,7 +59,7 @@ class Model:
         """
         own = copy.copy(self)
         own._user = str(user)
-        own._history = given_rows.history(self._targets, own._user, texts, labels, passages)
+        own._history = given_rows.history(self._targets, own._user, texts, labels, passages, self._columns)
         if own._history and not self._context.use_cache:
             # The examples are embedded once. The folder is removed together with the predictor.
             own._outputs = tempfile.TemporaryDirectory()
@@ -67,7 +69,8 @@ class Model:
     def predict(self, inputs: Sequence[Any], passages: Sequence[str] | None = None) -> list[str]:
         """Return a prediction for each input: a text or an image's path. `passages` has each one's passage or context.
 
-        In a multi-label task a prediction is the labels with "|" between them.
+        In a multi-label task a prediction is the labels with "|" between them. For a table, `inputs` is a data frame
+        or a list of dictionaries, with the run's columns. A number is predicted as its text.
         """
         return self._answers(inputs, passages)[0]
 
@@ -81,7 +84,7 @@ class Model:
         return probabilities
 
     def _answers(self, inputs: Sequence[Any], passages: Sequence[str] | None) -> tuple[list[str], np.ndarray | None]:
-        rows = given_rows.inputs(self._targets, self._user, inputs, passages)
+        rows = given_rows.inputs(self._targets, self._user, inputs, passages, self._columns)
         return answers(self, self._history, rows)
 
 

@@ -12,6 +12,7 @@ from typing import Any
 import pandas as pd
 
 from benchmarks.data import task_data
+from leaf_data.readers.formats.rows import key
 from leaf_data.readers.own_data import in_memory, whole_tables
 from leaf_data.readers.own_data.whole_tables import SourceRow
 from reports.analysis.comparison import Comparison, examples_of, groups
@@ -40,6 +41,18 @@ class RunData:
         if self._data.federation.kind.inputs == "image":
             cells = self.rows().get(self._data.columns.get("text"), [None] * len(tests))
             texts = [cell if isinstance(cell, str) else "(an image)" for cell in cells]
+        if features := self._data.features:
+            rows = self.rows()
+            cells = (
+                rows[[name for name in rows if key(str(name)) in map(key, features.names)]].astype(object).fillna("")
+            )
+            listed = (
+                "; ".join(
+                    f"{name}: {cell:g}" if isinstance(cell, float) else f"{name}: {cell}" for name, cell in row.items()
+                )
+                for row in cells.to_dict("records")
+            )
+            texts = [f"{text}\n{own}".strip() for text, own in zip(texts, listed, strict=True)]
         passages = tests.column("context")
         texts = [f"{text}\nContext: {more}" if more else text for text, more in zip(texts, passages, strict=True)]
         return pd.DataFrame({"text": texts, "id": [own or "" for own in tests.column("id")]}, tests.ids)

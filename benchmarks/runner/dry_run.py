@@ -2,6 +2,7 @@
 
 import io
 from contextlib import redirect_stderr
+from typing import Any
 
 import numpy as np
 
@@ -59,9 +60,10 @@ def _seconds(plan: Plan, fitted: Fitted, embedded: dict[object, frozenset[str]])
         progress.skip((stopwatch.real_seconds if size == _FIRST_EXAMPLES else 0) - stopwatch.seconds)
         size *= _GROWTH
     progress.skip(stopwatch.seconds * (whole.examples / sample.examples - 1))
-    if fitted.model and fitted.model.training and fitted.model.training.last_round:
+    model: Any = fitted.model
+    if model and model.training and model.training.last_round:
         stopwatch = progress.Stopwatch()
-        fitted.model.shared_predictions(plan.access(sample).test_inputs())
+        model.shared_predictions(plan.access(sample).test_inputs())
         progress.skip(stopwatch.seconds * whole.examples / sample.examples * getattr(method.options, "curve_points", 0))
     return with_loading.seconds
 

@@ -213,7 +213,8 @@ def _on_reading(method: PlannedMethod, models: Folders, outcome: Outcome, access
 
 def _constant_answer(method: PlannedMethod, kind: Kind) -> str | None:
     answer = method.method.constant_answer
-    return answer.replace("commonest label", "median rating") if answer and kind.target == "ordinal" else answer
+    best = {"ordinal": "median rating", "number": "median"}.get(kind.target, "commonest label")
+    return answer and answer.replace("commonest label", best)
 
 
 def _with_ledger(outcome: Outcome, ledger: Ledger, sample: Sample) -> Outcome:

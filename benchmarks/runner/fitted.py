@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from torch import Tensor
 
     from baselines_fl.trained_model import TrainedModel, Watch
+    from baselines_fl.trained_table_model import TrainedTableModel
 
 _NOT_STORED = "the run did not store what it learnt from other users. Run it again with `run --config` and a new --out"
 
@@ -40,7 +41,7 @@ class Fitted:
         self.parts = {
             name: known.setdefault(part.key, Fitted(part, folders, known)) for name, part in planned.parts.items()
         }
-        self.model: TrainedModel | None = None
+        self.model: TrainedModel | TrainedTableModel | None = None
         self.sums: list[Tensor] = []
         """The results of `Assignment.federated_sum`, which users' own methods call. `fed-ridge` has a model instead."""
         self.ledger = Ledger()

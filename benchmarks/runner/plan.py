@@ -30,7 +30,9 @@ from silo_core.runtime import ray_session
 from silo_core.runtime.progress import notice
 from silo_core.storage.cache import digest
 
-_LIBRARIES = "silobench torch transformers sentence-transformers flwr timm open-clip-torch numpy pyarrow".split()
+_LIBRARIES = (
+    "silobench torch transformers sentence-transformers flwr timm open-clip-torch numpy pyarrow scikit-learn".split()
+)
 _SLOW_BYTES = 150e6
 """A model with larger weight files reads some ten inputs a second on a laptop, and a smaller one over a hundred."""
 
@@ -133,6 +135,8 @@ def plan(settings: Settings, out: str | Path | None, *, offline: bool, allow_rem
     # The run folder. It keeps the rule of its decision, unless another is given.
     if stored:
         run = run.model_copy(update=stored.model_dump(include=OF_THE_DECISION - run.model_fields_set))
+    elif data.has_sites and "population" not in run.model_fields_set:
+        run = run.model_copy(update={"population": "fixed"})
     config = Config(
         task=settings.task_reference,
         run=run.model_dump() | {"metric": metric},
@@ -148,6 +152,7 @@ def plan(settings: Settings, out: str | Path | None, *, offline: bool, allow_rem
         metric=metric,
         kind=data.federation.kind,
         classes=data.federation.classes,
+        spread=data.federation.targets.spread,
         sweeps=_sweeps(settings, stored),
         data=facts,
         look=Look(planned=len(looks.planned(data))),

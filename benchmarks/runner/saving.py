@@ -29,6 +29,7 @@ from foundation_models.hub import revision
 from leaf_data.access import Access
 from leaf_data.federation.derived import Orders, orders_in, with_classes
 from leaf_data.kinds import Kind
+from leaf_data.readers.features import Features
 from prompts.template import Template
 from reports.store.run import MODELS, UNRELEASED
 from silo_core.context import Context
@@ -39,6 +40,7 @@ from silo_core.runtime.progress import notice
 from silo_core.storage import migrations
 from silo_core.storage.files import write_text
 from silo_core.storage.stored import COPY_AGAIN, FORMAT, PERSONAL, read_stored
+from table_models.options import TableOptions
 
 FILE, _PARTS, _SUMS, _ORDERS = "method.json", "parts", "sums.safetensors", "histories.json"
 
@@ -56,6 +58,7 @@ class SavedMethod(BaseModel):
     seed: int
     columns: dict[str, str] = {}
     """The columns that the run's table was read from, by their role."""
+    features: Features | None = None
     options: dict[str, Any] = {}
     template: Template | None = None
     revisions: dict[str, str] = {}
@@ -106,7 +109,7 @@ def uses_history(fitted: Fitted) -> bool:
 
 
 def save(fitted: Fitted, folder: Path, task: dict[str, Any], orders: Orders) -> None:
-    """Write a method into `folder`. `task` has the fields `kind`, `classes`, `seed`, `columns` and `synthetic`.
+    """Write a method into `folder`. `task` has the fields of `SavedMethod` that are about the data.
 
     With secret noise nothing of single users is written, since that would tell who took part.
     """
@@ -145,9 +148,11 @@ def restore(fitted: Fitted, folder: Path, context: Context, *, offline: bool, tr
         return
     fitted.is_final = True
     if fitted.planned.method.fit and folder.exists():
-        from baselines_fl.trained_model import TrainedModel
+        from baselines_fl import trained_model, trained_table_model
 
-        fitted.model = TrainedModel.load(folder, context, offline=offline, trust_code=trust_code)
+        is_of_table = issubclass(fitted.planned.method.options, TableOptions)
+        kind = trained_table_model.TrainedTableModel if is_of_table else trained_model.TrainedModel
+        fitted.model = kind.load(folder, context, offline=offline, trust_code=trust_code)
         fitted.model.label_prior = SavedMethod.read(folder).label_prior
     if (folder / _SUMS).exists():
         from baselines_fl.models.saved import read_tensors
@@ -274,7 +279,8 @@ class Releasing:
 
     def _orders(self, fitted: Fitted) -> Orders:
         """Return what the saved method needs to read the scored users' histories as the run did."""
-        if not uses_history(fitted) or fitted.planned.method.constant_answer:
+        is_sorted = self.plan.data.features and not hasattr(fitted.planned.options, "max_examples")
+        if not uses_history(fitted) or fitted.planned.method.constant_answer or is_sorted:
             return {}
         caps = [getattr(one.planned.options, "max_examples", "all") for one in used(fitted)]
         most = min((cap for cap in caps if isinstance(cap, int)), default=None)
@@ -287,4 +293,4 @@ class Releasing:
     def _saver(self, fitted: Fitted, classes: list[str], orders: Orders) -> Callable[[Path], None]:
         data, seed = self.plan.data, self.plan.settings.run.seed
         task = {"kind": data.federation.kind, "classes": classes, "seed": seed, "columns": data.columns}
-        return partial(save, fitted, task=task | {"synthetic": data.demo}, orders=orders)
+        return partial(save, fitted, task=task | {"synthetic": data.demo, "features": data.features}, orders=orders)

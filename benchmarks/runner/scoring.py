@@ -19,6 +19,7 @@ from reports.store.results import CurvePoint
 from silo_core.costs import UserCosts
 from silo_core.errors import MethodError
 from silo_core.metrics.metrics import METRICS, Metric
+from silo_core.metrics.ratings import number_in
 from silo_core.outcome import Outcome
 from silo_core.storage.checkpoints import Checkpoint
 
@@ -147,7 +148,7 @@ def _learning_warnings(
     """
     counts = training_labels(federation)
     commonest = [counts.most_common(1)[0][0] if counts else ""] * len(test)
-    if federation.kind.target == "ordinal":  # the best constant rating is the median
+    if federation.kind.target in ("ordinal", "number"):  # the best constant is the median
         commonest = [federation.targets.usual(list(counts.elements()))] * len(test)
     score, floor = metric.sign * estimate.score.value, metric.sign * metric.of(commonest, test.answers)
     if epsilon is None:
@@ -176,6 +177,8 @@ def check_outcome(outcome: Outcome, sample: Sample) -> None:
         raise MethodError(f"it gave {len(outcome.predictions):,} predictions for {examples:,} test examples")
     if not all(isinstance(prediction, str) for prediction in outcome.predictions):
         raise MethodError("its predictions must be texts, such as the names of classes")
+    if sample.federation.kind.target == "number" and None in map(number_in, outcome.predictions):
+        raise MethodError("its predictions must be finite numbers, written as texts")
     if outcome.label_scores is not None and np.shape(outcome.label_scores) != (examples, classes):
         raise MethodError("its label_scores need a row for each test example and a column for each class")
     if any(len(by_user) != users for by_user in outcome.user_costs.values()):

@@ -27,7 +27,10 @@ def _steps(loaded: LoadedStep) -> list[Step]:
     """Return a step on the data as it is, and one for each number of training examples."""
     federation = loaded.federation
     if federation.kind not in CLASSIFICATION:
-        raise InputError(f"The map needs classes, ratings or several labels, and this is a {federation.kind} task.")
+        raise InputError(
+            "The map needs classes, ratings or several labels of texts or images, and this is a "
+            f"{federation.kind} task."
+        )
     if len(federation.population) < 2:
         raise InputError("The map needs two users or more with training examples.")
     data = {**loaded.step.data, "metric": loaded.metric}

@@ -32,6 +32,7 @@ from leaf_data.images import IMAGES
 from leaf_data.options import DataOptions, Partition
 from leaf_data.readers.corpus import Corpus, each_label
 from silo_core.errors import InputError, quoted, unknown
+from silo_core.metrics.numbers import numbers_of, spread_of
 from silo_core.seeds import generator
 from silo_core.storage.cache import cached_folder, digest
 
@@ -93,6 +94,9 @@ def write_federation(corpus: Corpus, classes: Sequence[str], options: DataOption
         "kind": corpus.kind,
         "classes": list(classes),
         "class_counts": {name: counts.get(name, 0) for name in classes},
+        "spread": spread_of(numbers_of(table["label"].filter(pc.invert(table["test"])).to_pylist()))
+        if corpus.kind.target == "number"
+        else 1.0,
         "dropped": +dropped,
         "fingerprint": _fingerprint(table, [list(classes), np.flatnonzero(held_out).tolist()]),
         "warnings": warnings,

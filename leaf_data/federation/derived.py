@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from leaf_data.arrow_files import with_column, write_table
-from leaf_data.examples import Examples
+from leaf_data.examples import FEATURES, Examples
 from leaf_data.federation.building import share_images
 from leaf_data.federation.federation import NO_CAP, Cap, Federation
 from leaf_data.grouping import Indices, lottery, owners, ranks, run_starts
@@ -42,6 +42,7 @@ class GivenFederation(Federation):
     def __init__(self, targets: Targets, history: Sequence[Row], inputs: Sequence[Row], orders: Orders) -> None:
         self.folder, self.kind, self.classes = Path(), targets.kind, list(targets.classes)
         self.class_counts, self.dropped, self.warnings, self.fingerprint = {}, {}, [], ""
+        self._spread = targets.spread
         self.has_holdout = self.has_made_users = False
         users = {row["user"] for row in inputs}
         rows: list[Row] = []
@@ -54,6 +55,8 @@ class GivenFederation(Federation):
         self.order: Indices = np.array([row["position"] for row in rows if row["test"]], np.intp)
         names = sorted(set().union(*rows) - {"position", "rank"})
         table = with_column(pa.table({n: [row.get(n) for row in rows] for n in names}), "row", np.arange(len(rows)))
+        for name, kind in zip(FEATURES, (pa.float32(), pa.uint16()), strict=True) if "numbers" in names else ():
+            table = with_column(table, name, table[name].cast(pa.list_(kind, len(rows[0][name]))))
         if "example" not in names:
             table = with_column(table, "example", table["row"].cast(pa.string()))
         self.examples = Examples(table)

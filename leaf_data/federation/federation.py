@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Literal
 
 import numpy as np
+import pyarrow.compute as pc
 
 from leaf_data.arrow_files import map_table
 from leaf_data.examples import Examples
@@ -41,6 +42,7 @@ class Federation:
         self.warnings: list[str] = facts["warnings"]
         self.doubts: list[str] = facts["doubts"]
         """Reasons to refuse this split, each with its remedy."""
+        self._spread: float = facts["spread"]
         self.has_holdout: bool = facts["has_holdout"]
         """Whether --holdout-users keeps some users out of shared training."""
         self.has_made_users: bool = facts["has_made_users"]
@@ -64,7 +66,14 @@ class Federation:
     @property
     def targets(self) -> Targets:
         """The kind of task, with the classes."""
-        return Targets(self.kind, self.classes)
+        return Targets(self.kind, self.classes, self._spread)
+
+    @property
+    def has_text(self) -> bool:
+        """Whether the inputs are texts, or a table's rows with a text beside their features."""
+        if self.kind.inputs == "table":
+            return bool(pc.any(pc.not_equal(self.examples.table["text"], "")).as_py())
+        return self.kind.inputs == "text"
 
     def capped(self, *, train: Cap = "all", test: Cap = "all") -> "Federation":
         """Return a view with at most this many examples per user. A smaller cap keeps a subset of a larger one's."""

@@ -18,6 +18,7 @@ from leaf_data.examples import Examples
 from leaf_data.federation.federation import Federation
 from leaf_data.grouping import Indices
 from silo_core.errors import listed
+from silo_core.seeds import generator
 from silo_core.storage.cache import cached_folder
 
 _IGNORED = r"[!-~]*\p{Nd}[!-~\p{Nd}]*|[\s\p{Z}]+"
@@ -83,6 +84,8 @@ def shared_groups(federation: Federation, test: Examples) -> list[str | None]:
     A group is one of --group-column, or else the examples with one passage or one unseen input. Its name is the lowest
     id of an example in it, so it is the same for every split.
     """
+    if federation.kind.inputs == "table" and "group" not in test.table.column_names:
+        return [None] * len(test)  # rows with equal features are still different cases
     own, everything = (
         pa.table({"key": _group_keys(table), "user": table["user"], "example": table["example"]})
         for table in (test.table, federation.examples.table)
@@ -122,7 +125,18 @@ def _write_matches(federation: Federation, folder: Path) -> None:
     texts, users, exact = (_numbered(column) for column in (folded, table["user"], inputs))
     is_training = ~table["test"].to_numpy()
     keys = [texts, texts * len(federation) + users, exact]
-    np.save(folder / _FILE, np.column_stack([np.isin(key, key[is_training]) for key in keys]))
+    matches = np.column_stack([np.isin(key, key[is_training]) for key in keys])
+    if federation.kind.inputs == "table":
+        matches &= _are_copies(exact, _numbered(table["label"]))
+    np.save(folder / _FILE, matches)
+
+
+def _are_copies(inputs: NDArray[np.int64], labels: NDArray[np.int64]) -> bool:
+    """Return whether rows with equal features nearly always have equal labels. If not, they are equal by chance."""
+    shuffled = generator(0, "copies").permutation(len(inputs))
+    order = shuffled[np.argsort(inputs[shuffled], kind="stable")]
+    differ = np.diff(labels[order])[np.diff(inputs[order]) == 0] != 0
+    return bool(differ.sum() <= 0.1 * len(differ) * np.mean(np.diff(labels[shuffled]) != 0))
 
 
 def _numbered(column: pa.ChunkedArray) -> NDArray[np.int64]:

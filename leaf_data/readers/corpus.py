@@ -2,7 +2,8 @@
 
 import json
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -16,7 +17,7 @@ from leaf_data.arrow_files import count_values, map_table, with_column, write_ta
 from leaf_data.grouping import positions, run_starts
 from leaf_data.images import IMAGES, ImageWriter
 from leaf_data.kinds import Kind
-from leaf_data.readers import data_warnings, rating_levels
+from leaf_data.readers import data_warnings, number_labels, rating_levels
 from leaf_data.readers.formats.files import Side
 from leaf_data.readers.spelling import encodable, merge_label_sets, merge_labels
 from silo_core.errors import InputError, listed, quoted
@@ -32,13 +33,14 @@ OPTIONAL_COLUMNS = {
     "context": TEXT,  # the passage that a question is about
     "answers": pa.list_(TEXT),  # every accepted answer; the label is the first
     "answer_start": pa.int64(),  # the label's offset in the passage, in characters
-    "whole": TEXT,  # for next-word prediction, the full text that the input and the label come from
+    "whole": TEXT,  # for next-word prediction, the text that input and label come from; for a table, a hash
     "offset": pa.int64(),  # an image's first byte in the file of images; the column `text` has its hash
     "size": pa.int64(),  # an image's length in bytes
     "attributes": TEXT,  # private attributes, as `attributes.packed` writes them
     "example": TEXT,  # the id that Silobench gave the example, if it comes from an export
     "id": TEXT,  # the user's own id of the example
     "group": TEXT,  # examples with the same value stay on one side of the split
+    "cells": pa.int64(),  # while a table of features is read, which of the collected rows has the example's
     "place": pa.int64(),  # which row of a user's own tables the example came from
 }
 _BATCH_ROWS = 50_000
@@ -48,11 +50,18 @@ class CorpusWriter:
     """A writer that collects a reader's examples, and stores them in a folder that `Corpus.open` reads."""
 
     def __init__(self, folder: Path, kind: Kind) -> None:
-        self._folder, self.kind = folder, kind
+        self.folder, self.kind = folder, kind
         self._rows: list[tuple[str, str, str, dict[str, Any]]] = []
         self._batches: list[pa.Table] = []
         self._dropped: Counter[str] = Counter()
-        self._images = ImageWriter(folder / IMAGES)
+        self.closing = ExitStack()
+        self._images = self.closing.enter_context(closing(ImageWriter(folder / IMAGES)))
+        self.add_features: Callable[[pa.Table], pa.Table] = lambda table: table
+        """For a table of features, gives the examples those."""
+        self.decimal_mark: str | None = None
+        """The decimal mark of the table's features, once that is known."""
+        self.may_lack_text = False
+        """Whether the user said which columns are read, so that one with free text is simply left out."""
         self.merges_labels = False
         """Whether labels that differ only in spelling, such as by case, become one class."""
         self.is_users_own = False
@@ -119,8 +128,8 @@ class CorpusWriter:
         self.facts["doubts"].append(reason)
 
     def close(self) -> None:
-        """Close the file of images."""
-        self._images.close()
+        """Close the files that are being written."""
+        self.closing.close()
 
     def finish(self, origin: str) -> None:
         """Check, sort and write the examples. `origin` names the data in error messages."""
@@ -136,10 +145,13 @@ class CorpusWriter:
             table = merge_label_sets(table) if self.kind.target == "multi-label" else merge_labels(table)
         if self.is_users_own:
             table = self._without_hidden_labels(table)
+        if self.kind.target == "number":
+            table = number_labels.as_numbers(table, self.decimal_mark, self._dropped, self.warn, self.doubt)
+        if self.is_users_own:
             if self.kind.target == "ordinal":
                 table = rating_levels.as_levels(table, self._dropped, self.facts, self.warn, self.doubt)
             self._warn_of_suspect_data(table, origin)
-        table = self._with_one_time_column(_with_test_column(table), origin)
+        table = self.add_features(self._with_one_time_column(_with_test_column(table), origin))
         # Sorted by content, so that nothing later depends on the order of the file's rows.
         keys = ("user", "text", "label", "context", "whole", "test", "time", "attributes", "group", "id")
         columns = {name: table[name] for name in keys if name in table.column_names}
@@ -149,9 +161,9 @@ class CorpusWriter:
             columns |= {"digits": pc.binary_length(table["example"]), "example": table["example"]}
         table = table.take(pc.sort_indices(pa.table(columns), [(name, "ascending") for name in columns]))
         _check_own_ids(table, origin)
-        write_table(_with_example_ids(table), self._folder / "examples.arrow")
+        write_table(_with_example_ids(table), self.folder / "examples.arrow")
         facts = {"kind": self.kind, "dropped": self._dropped, **self.facts}
-        (self._folder / "corpus.json").write_text(json.dumps(facts), encoding="utf-8")
+        (self.folder / "corpus.json").write_text(json.dumps(facts), encoding="utf-8")
 
     def _without_hidden_labels(self, table: pa.Table) -> pa.Table:
         """Drop the test rows if all have one placeholder label, such as -1, as published test files often do."""
@@ -209,8 +221,10 @@ class CorpusWriter:
                 )
             if self.kind.target != "ordinal":
                 notes += data_warnings.about_labels(labels)
-            if self.kind == Kind.TEXT_CLASS:
+            if self.kind.target == "class" and self.kind.inputs != "image":
                 notes += data_warnings.about_the_kind(labels)
+        if (column := self.facts.get("read_columns", {}).get("text")) and data_warnings.are_numbers(table["text"]):
+            self.doubt(f"The column {column!r} holds numbers, and no text. Leave --text-column out to use features.")
         if self.kind.inputs != "image":
             notes += data_warnings.about_texts(table["text"])
         if self.named_sides and (test_side := _test_side(table)) is not None:
@@ -266,6 +280,8 @@ class Corpus:
     """Whether a person said that this is an order. A library may have sorted the classes by the alphabet."""
     stray_ratings: dict[str, str] = field(default_factory=dict)
     """The ratings that lie apart from the scale, and the class that each is rounded to."""
+    features: dict[str, Any] | None = None
+    """For a table of features, the fields of its `Features`."""
     linked_files: dict[str, list[int]] = field(default_factory=dict)
     """The size and modification times of the image files that a table names."""
 

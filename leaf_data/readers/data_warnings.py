@@ -62,7 +62,7 @@ def about_the_kind(labels: pa.ChunkedArray) -> list[str]:
     if len(numbers) > 2 and all(name in numbers or is_placeholder(name) for name in names):
         return [
             "The labels are numbers, and are scored as unordered classes: a near miss counts like any other. If they "
-            "are ratings, give --kind ordinal."
+            "are ratings, give --kind ordinal, and for amounts --kind number."
         ]
     parts = [list(map(str.strip, re.split("[,;|]", name))) for name in names]
     if any(len(own) > 1 and set(own) <= set(names) for own in parts):
@@ -80,7 +80,7 @@ def about_users(users: pa.ChunkedArray, column: str | None) -> list[str]:
     """
     ids = pc.unique(users)
     notes = []
-    if column and _fraction_matching(ids, _SENTENCE) > 1 / 2:
+    if column and are_sentences(ids):
         notes.append(
             f"The users are taken from the column {column!r}, whose values look like sentences. If those are the "
             "texts, name the columns with --user-column and --text-column."
@@ -101,6 +101,16 @@ def about_users(users: pa.ChunkedArray, column: str | None) -> list[str]:
     if nobody := ids.filter(pc.is_in(folded, value_set=pa.array(sorted(_ANONYMOUS), ids.type))).to_pylist():
         notes.append(f"The rows of user {nobody[0]!r} count as one person's. If they are nobody's, empty those cells.")
     return notes
+
+
+def are_sentences(values: pa.Array) -> bool:
+    """Return whether most of the values look like free text, and not like names or codes."""
+    return _fraction_matching(values, _SENTENCE) > 1 / 2
+
+
+def are_numbers(texts: pa.ChunkedArray) -> bool:
+    """Return whether nearly all texts are plain numbers."""
+    return _fraction_matching(texts, r"^([-+]?\d+([.,]\d+)?|\?|NA)$") > 0.9
 
 
 def about_texts(texts: pa.ChunkedArray) -> list[str]:

@@ -114,7 +114,7 @@ def _marks_between_thousands(texts: set[str], doubt: Callable[[str], None]) -> s
             marks.add(mark)
         elif mark == "," and (max([largest, *whole]) > _LARGEST_SCALE or all(are_round)):
             doubt(
-                f"The ratings {listed(unclear[:3], 'and')} could have a decimal comma or mean thousands. Write them "
+                f"The labels {listed(unclear[:3], 'and')} could have a decimal comma or mean thousands. Write them "
                 "without a comma."
             )
     return marks
@@ -155,7 +155,7 @@ def as_levels(table: pa.Table, dropped: Counter[str], facts: dict[str, Any], war
         raise InputError(
             f"Most ratings are numbers, but some are {listed(words, 'or')}. Write those as numbers too, or empty them."
         )
-    if codes := _codes(numbers):
+    if codes := codes_for_no_answer(numbers):
         warn(f"Rows rated {listed(codes, 'or')} are left out: so far from the scale, that is a code for no answer.")
         numbers = {label: number for label, number in numbers.items() if label not in codes}
     table = _without(table, others + codes, dropped)
@@ -211,7 +211,7 @@ def _are_words(counts: Mapping[str, int], numbers: Mapping[str, float], listed_o
     return are_steps or set(ratings) <= set(listed_order)
 
 
-def _codes(numbers: Mapping[str, float]) -> list[str]:
+def codes_for_no_answer(numbers: Mapping[str, float]) -> list[str]:
     """Return the labels such as 99 that are over three times the scale's length away from it, or below a scale of 0."""
     codes = {label: number for label, number in numbers.items() if _CODE.fullmatch(written(number))}
     scale = {number for label, number in numbers.items() if label not in codes}

@@ -12,6 +12,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
 
+import pandas as pd
+
 from reports.analysis.comparison import Comparison, Entry
 from reports.analysis.gaps import TIE, Gap, best_minus_best, contenders, lacks_seeds
 from reports.analysis.obstacles import BOTH_SIDES, Obstacle
@@ -135,24 +137,28 @@ class Decision:
     @cached_property
     def by_history(self) -> dict[bool, "Decision"]:
         """The decision for users without labelled examples, and for those with. Empty if either are few."""
-        comparison, parts = self.comparison, {}
+        comparison = self.comparison
         has_history = comparison.examples["user"].map(comparison.users["train_examples"] > 0).astype(bool)
         if has_history.groupby(comparison.examples["user"]).first().value_counts().ge(_LEAST_IN_A_PART).sum() < 2:
             return {}
-        for wanted in (False, True):
-            part = comparison.where(has_history == wanted, [entry.name for side in self.sides for entry in side])
-            pair = [
-                [part.entries[entry.name]]
-                for entry in (self.federated, self.local)
-                if part and entry.name in part.entries
-            ]
-            if (
-                part
-                and len(pair) == 2
-                and (gap := best_minus_best(part, pair[0], pair[1], comparison.results.look.tail))
-            ):
-                parts[wanted] = replace(self, comparison=part, sides=(pair[0], pair[1]), best=gap)
+        parts = {wanted: part for wanted in (False, True) if (part := self._on(has_history == wanted))}
         return parts if len(parts) == 2 else {}
+
+    @cached_property
+    def by_site(self) -> dict[str, "Decision"]:
+        """If the users are sites, the decision for each, on its own test examples."""
+        comparison = self.comparison
+        sites = comparison.users.index if comparison.results.data.has_sites else []
+        return {site: part for site in sites if (part := self._on(comparison.examples["user"] == site))}
+
+    def _on(self, is_wanted: pd.Series) -> "Decision | None":
+        """Return the decision between the finalists on some of the examples, or None if one of them has none."""
+        part = self.comparison.where(is_wanted, [self.federated.name, self.local.name])
+        if part is None or len(part.entries) < 2:
+            return None
+        sides = [part.entries[self.federated.name]], [part.entries[self.local.name]]
+        gap = best_minus_best(part, *sides, part.results.look.tail)
+        return replace(self, comparison=part, sides=sides, best=gap) if gap else None
 
     @property
     def behind(self) -> Sequence[str]:
@@ -213,11 +219,16 @@ class Decision:
         """Return what `decide --json` prints. Scores are fractions, and the margin is in points, as its flag is."""
         results = self.comparison.results
         more = self.more_needed() if self.choice == "undecided" and not self.obstacle else None
-        parts = {
-            "with" if has_history else "without": {"decision": part.choice, "users": part.users}
-            | {"difference": part.gap.value, "interval": part.gap.interval}
-            for has_history, part in self.by_history.items()
-        }
+
+        def brief(part: Decision) -> dict[str, object]:
+            return {
+                "decision": part.choice,
+                "users": part.users,
+                "difference": part.gap.value,
+                "interval": part.gap.interval,
+            }
+
+        parts = {"with" if has_history else "without": brief(part) for has_history, part in self.by_history.items()}
         return {
             "format": 1,
             "decision": self.choice,
@@ -229,6 +240,7 @@ class Decision:
             "difference": self.gap.value,
             "interval": self.gap.interval,
             "by_history": parts or None,
+            "by_site": {site: brief(part) for site, part in self.by_site.items()} or None,
             "margin": results.margin,
             "population": results.population,
             "narrowed": results.data.narrowed or None,

@@ -20,7 +20,7 @@ from reports.store.results import UNDECLARED, MethodResult
 from reports.store.run import StoredRun, results_of, slim_predictions
 from silo_core.errors import InputError, quoted
 from silo_core.metrics.label_sets import joined
-from silo_core.metrics.ratings import Scale, number_in
+from silo_core.metrics.ratings import Scale, number_in, written
 
 _ROLES = {"example": Role(["example"]), "prediction": Role(["prediction"])}
 
@@ -57,6 +57,10 @@ def read(assignment: str, runs: Sequence[StoredRun]) -> Trial:
         if all(number_in(text) is None for text in predictions):
             raise InputError(f"No prediction in {file} is a number: it has {quoted(predictions[0])}.")
         predictions = [text if number_in(text) is not None else "" for text in predictions]
+    elif kind.target == "number":
+        if words := [text for text in predictions if number_in(text) is None]:
+            raise InputError(f"{file} has the prediction {quoted(words[0])}, which is no number.")
+        predictions = [written(number_in(text) or 0) for text in predictions]
     elif results.classes:
         predictions = _as_classes(predictions, results.classes, file)
     labels = examples["label"].tolist()

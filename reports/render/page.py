@@ -84,7 +84,7 @@ def _part(report: Report) -> PagePart:
         return PagePart(title, scope, [Section("results", "Results", [report.summary.notes])], "No method finished")
     sections = [pkgutil.resolve_name(path)(report) for path in SECTIONS]
     folders = [relative_path(run.folder, report.page) for run in report.comparison.runs]
-    reasons = decision.sentences(report.comparison, report.verdict, report.device, folders)
+    reasons = decision.sentences(report.comparison, report.verdict, report.device, folders, report.user_names)
     # A page may be shared, so its commands name folders from the page's own.
     reasons = [reason.replace(f": {PROGRAM}", f". In this page's folder: {PROGRAM}") for reason in reasons]
     return PagePart(title, scope, sections, decision.headline(report.verdict), reasons, list(report.comparison.entries))

@@ -55,7 +55,7 @@ def html(comparison: Comparison) -> str:
     jinja = Environment(loader=PackageLoader("reports"), autoescape=True, undefined=StrictUndefined, trim_blocks=True)
     return jinja.get_template("notebook.html").render(
         headline=decision.headline(verdict),
-        reasons=decision.sentences(comparison, verdict, DEVICES["phone"], folders),
+        reasons=decision.sentences(comparison, verdict, DEVICES["phone"], folders, comparison.pseudonyms),
         summary=summary,
         tables=filter(None, [Table(summary.header, summary.rows, 2), seen_table(comparison)]),
     )

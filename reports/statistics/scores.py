@@ -114,7 +114,7 @@ class Estimate:
 
         `population` is the number of users that there are, or 0 if they stand for any number of others.
         """
-        estimates = [cls._over_users(rows, metric) for rows in methods]
+        estimates = [cls._over_users(rows, metric, population == 1) for rows in methods]
         if not any(population or _folds_factor(rows) or count_groups(rows) < len(rows) for rows in methods):
             return estimates
         influences = [_influences(rows, metric) for rows in methods]
@@ -139,7 +139,7 @@ class Estimate:
         return estimates
 
     @classmethod
-    def _over_users(cls, rows: pd.DataFrame, metric: Metric) -> "Estimate":
+    def _over_users(cls, rows: pd.DataFrame, metric: Metric, is_only_user: bool) -> "Estimate":
         """Score one method's predictions, with the error from which users were drawn."""
         weights = weights_of(rows)
         ratios, users = _weighted(_ratios(rows, metric)[1], weights.to_numpy()), effective_users(weights)
@@ -151,7 +151,7 @@ class Estimate:
 
         user_mean = ratio(by_user.to_numpy() * weights.to_numpy(), weights.to_numpy())
         if metric.by_class:
-            score = replace(over_classes(ratios), users=users)
+            score = replace(over_classes(ratios, is_only_user), users=users)
         else:
             score = ratio(np.bincount(ratios.group, ratios.numerator), np.bincount(ratios.group, ratios.denominator))
         least = metric.span * undetectable(len(rows))

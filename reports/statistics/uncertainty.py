@@ -155,8 +155,11 @@ def undetectable(examples: float) -> float:
     return 3.7 / examples
 
 
-def over_classes(ratios: Ratios) -> Measured:
-    """Measure a metric by class, such as balanced accuracy, over all examples. The groups of `ratios` are users."""
+def over_classes(ratios: Ratios, is_only_user: bool = False) -> Measured:
+    """Measure a metric by class, such as balanced accuracy, over all examples. The groups of `ratios` are users.
+
+    With `is_only_user`, the one user stands for no other, and their examples are what was drawn.
+    """
     users, pooled = int(ratios.group.max()) + 1, ratios.pooled()
     examples, holders = np.bincount(ratios.column, ratios.examples), np.bincount(ratios.column, ratios.examples > 0)
     above, below = (csr_array((part, (ratios.group, ratios.column))) for part in (ratios.numerator, ratios.denominator))
@@ -167,6 +170,7 @@ def over_classes(ratios: Ratios) -> Measured:
         # A class that a resample misses keeps its ratio. Leaving it out would make the mean another figure.
         filled = np.divide(counts @ above, drawn, out=np.tile(pooled, (len(counts), 1)), where=drawn > 0)
         resampled.append((pooled + stretch * (filled - pooled)).clip(0, 1).mean(axis=1))
+    holders = examples if is_only_user else holders
     allowance = _unseen_variance(examples[holders > 0], holders[holders > 0]) / len(pooled) ** 2 if holders.any() else 0
     return Measured(float(pooled.mean()), np.concatenate(resampled), users, allowance)
 

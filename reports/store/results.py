@@ -70,6 +70,8 @@ class DataFacts(Record):
     """The number of test examples of all users, whether or not they were scored."""
     made_users: bool | None = None
     """Whether the users are artificial ones."""
+    has_sites: bool = False
+    """Whether the users are few and large, as hospitals are. The verdict then calls them sites."""
 
 
 def columns_in_words(columns: dict[str, str]) -> str:
@@ -216,6 +218,8 @@ class Results(Record):
     metric: str
     kind: str = Kind.TEXT_CLASS
     classes: list[str]
+    spread: float = 1.0
+    """If the targets are numbers, their interquartile range, of which the margin is a share."""
     data: DataFacts
     methods: list[MethodResult] = []
     failures: list[Failure] = []
@@ -234,7 +238,7 @@ class Results(Record):
     @property
     def targets(self) -> Targets:
         """The kind of task with its classes."""
-        return Targets(Kind(self.kind), self.classes)
+        return Targets(Kind(self.kind), self.classes, self.spread)
 
     @property
     def scoring(self) -> Metric:
@@ -268,7 +272,9 @@ class Results(Record):
             "--classes": self.data.wording_fingerprint,
             "seed": self.seed,
             "metric": self.metric,
-            "kind of labels": {"ordinal": "ordered", "multi-label": "several"}.get(self.targets.kind.target, "one"),
+            "kind of labels": {"ordinal": "ordered", "multi-label": "several", "number": "number"}.get(
+                self.targets.kind.target, "one"
+            ),
         }
 
 

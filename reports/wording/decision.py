@@ -3,8 +3,11 @@
 If there is no verdict, they say why, and what to do about it.
 """
 
+import re
 import shlex
 from collections.abc import Iterator, Sequence
+
+import pandas as pd
 
 from reports.analysis.comparison import Comparison, Entry
 from reports.analysis.decision import MANY_SEEN, Decision, margin_of
@@ -23,6 +26,7 @@ HEADLINES = {
     "one user": "Nothing to decide: one user is no federation",
 }
 _CHOICES = {"local": "Stay local", "federate": "Federate", "undecided": "Not decided yet"}
+_USER = re.compile(r"(?<![\w-])user(?=s?(?![\w-]))")
 _NOTABLE, _RUINOUS = 0.02, 0.1
 """There are too few users for differential privacy if it clearly costs the first, or seems to cost the second."""
 
@@ -89,8 +93,36 @@ def headline(verdict: Verdict) -> str:
     return f"{_CHOICES[decision.choice]}{''.join(scope)}: {advice}"
 
 
-def sentences(comparison: Comparison, verdict: Verdict, device: Device, folders: Sequence[str]) -> list[str]:
-    """Return the paragraphs below the headline. `folders` are the run folders, as a command should name them."""
+def sentences(
+    comparison: Comparison, verdict: Verdict, device: Device, folders: Sequence[str], names: pd.Series | None = None
+) -> list[str]:
+    """Return the paragraphs below the headline. `folders` are the run folders, as a command should name them.
+
+    `names` has the name to show for each site, if that is not its id.
+    """
+    paragraphs = _sentences(comparison, verdict, device, folders)
+    if not comparison.results.data.has_sites:
+        return paragraphs
+    parts = (paragraph.partition(PROGRAM) for paragraph in paragraphs)
+    paragraphs = [_USER.sub("site", words) + "".join(command) for words, *command in parts]
+    if verdict.decision and not verdict.obstacle and verdict.decision.by_site:
+        paragraphs.insert(1, _on_sites(verdict.decision, names))
+    return paragraphs
+
+
+def _on_sites(decision: Decision, names: pd.Series | None) -> str:
+    """Give each site's own gain, and say for which the answer differs."""
+    parts = sorted(decision.by_site.items(), key=lambda pair: -pair[1].gap.value)
+    shown = [(site if names is None else names[site], part) for site, part in parts]
+    gains = "; ".join(f"{site} {_gain(part.comparison, part.gap)}" for site, part in shown)
+    text = f"Each site decides for itself, and gains: {gains}."
+    for choice in ("federate", "local"):
+        if choice != decision.choice and (others := [site for site, part in shown if part.choice == choice]):
+            text += f" So for {' and '.join(others)}: {_CHOICES[choice].lower()}."
+    return text
+
+
+def _sentences(comparison: Comparison, verdict: Verdict, device: Device, folders: Sequence[str]) -> list[str]:
     decision, obstacle = verdict.decision, verdict.obstacle
     folders = [f"./{folder}" if folder.startswith("-") else folder for folder in folders]
     paragraphs = obstacle_sentences(comparison, obstacle, folders) if obstacle else []
@@ -130,7 +162,7 @@ def _scores(decision: Decision) -> str:
     text = (
         f"On {basis}, in {figure}, {_explained(decision.local)} scores {units.score(gap.scores[1])}, and "
         f"{_explained(decision.federated)} {units.score(gap.scores[0])}. So federating gains {_gain(comparison, gap)}. "
-        f"To be worth it, it must gain over {units.factor * decision.margin:g}."
+        f"To be worth it, it must gain over {float(f'{units.factor * decision.margin:.4g}'):g}."
     )
     if (preferred := decision.preferred) is not gap:
         text += (
@@ -184,6 +216,8 @@ def _price(comparison: Comparison, entry: Entry, device: Device) -> str:
         return f"{entry.name} {sends}, and needs no model."
     fit = "" if bill.fits(device, 32) else f" It {bill.describe_fit(device)}."
     download, memory = in_bytes(bill.download_bytes), in_bytes(bill.memory_bytes)
+    if comparison.results.data.has_sites or comparison.results.targets.kind.inputs == "table":
+        return f"{entry.name} {sends}; a user downloads {download} and needs {memory} of memory."
     return f"{entry.name} {sends}; a {device.name} downloads {download} and needs {memory} of memory.{fit}"
 
 
@@ -224,8 +258,9 @@ def _next_step(decision: Decision, folders: Sequence[str]) -> str:
 def _on_privacy(comparison: Comparison, verdict: Verdict, private: Entry) -> str:
     """Say what differential privacy costs, whether there are enough users for it, and whether it is only simulated."""
     result, cost, units = private.result, verdict.privacy_cost, comparison.units
+    unit = "record" if result.details.get("protected_unit") == "record" else "user"
     text = (
-        f"With differential privacy (noise that hides each user; ε={result.epsilon:.3g}, lower hides more), "
+        f"With differential privacy (noise that hides each {unit}; ε={result.epsilon:.3g}, lower hides more), "
         f"{private.name} scores {units.score(cost.scores[1] if cost else comparison.shown(private)[0])}"
     )
     too_few = any("too few" in warning for warning in result.warnings)
@@ -238,9 +273,8 @@ def _on_privacy(comparison: Comparison, verdict: Verdict, private: Entry) -> str
     # Users are not too few if the private method still beats staying local.
     lead = comparison.merit(private) - comparison.merit(verdict.decision.local) if verdict.decision else 0
     if too_few and lead <= margin_of(comparison):
-        text += (
-            f" {counted(result.details.get('train_users', comparison.results.data.users), 'user')} are too few for it."
-        )
+        units_counted = result.details.get("train_examples" if unit == "record" else "train_users")
+        text += f" {counted(units_counted or comparison.results.data.users, unit)} are too few for it."
     if not result.has_secret_noise:
         text += " The noise follows from the run's seed, so it is only simulated, and protects no model."
     return text

@@ -105,6 +105,8 @@ def _on_training(result: MethodResult, units: Units) -> Iterator[str]:
 
 
 def _whom_epsilon_protects(details: dict[str, Any]) -> str:
+    if details["protected_unit"] == "record":
+        return "ε protects one record, and not a whole user or site"
     if details["protected_unit"] == "made user":
         return "ε protects one user that --partition made, not a person who wrote the examples"
     replaced = ", even if another takes their place" if details["neighbouring"] == "replace one" else ""
@@ -167,7 +169,7 @@ def summarise(results: Results, seeds: Sequence[int] = (), name: str | None = No
     if baseline:
         header.append(f"minus {baseline} [95% CI]")
     if metric.sign < 0:
-        notes.insert(0, f"The score is the mean {metric.title}, in the ratings' own unit. Lower is better.")
+        notes.insert(0, f"The score is the mean {metric.title}, in the labels' own unit. Lower is better.")
     if baseline and metric.is_pooled:
         notes.insert(0, f"Differences are in {metric.title} over all examples, not in the user mean.")
     task = (name or results.task) + (" on synthetic demo data" if results.data.demo else "")

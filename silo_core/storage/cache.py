@@ -31,6 +31,7 @@ PARTS = {
 _PREDICTING_PACKAGES = (
     "baselines_fl",
     "baselines_icl",
+    "table_models",
     "benchmarks.data",
     "benchmarks.declarations",
     "benchmarks.methods",

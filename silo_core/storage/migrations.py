@@ -111,6 +111,8 @@ def _options(method: str, options: Content) -> None:
         options["guard_rewriter"] = "adapter"
     if method == "fed-ridge" and options.get("epsilon") and "statistic" not in options:
         options |= {"statistic": "full", "personalise": False, "secure": options.get("secure", False)}
+    if method == "fed-ridge":
+        options.setdefault("unit", "user")
     if method == "adapted":
         options.setdefault("wraps", options.get("method"))
         inner = options.get("method_options", {})

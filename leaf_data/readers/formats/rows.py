@@ -49,10 +49,16 @@ def each_row(
         if table.is_delimited or table.is_sheet:
             if header.is_repeated(number, cells, values):
                 continue
-            if not (isinstance(text := values.get("text"), str) and _ORDINARY_TEXT.match(text)):
+            if "features" in values:  # any cell but the user's may be a category such as "max"
+                is_ordinary = "user" in values and values["user"] in shape.users
+                named = [values["user"]] if "user" in values else cells[:1]
+            else:
+                is_ordinary = isinstance(text := values.get("text"), str) and bool(_ORDINARY_TEXT.match(text))
+                named = cells
+            if not is_ordinary:
                 if _is_separator(cells):
                     continue
-                if skip and _is_total(cells, values, shape.users):
+                if skip and _is_total(named, values, shape.users):
                     skip("totals", number)
                     continue
         if fault := shape.fault(cells):

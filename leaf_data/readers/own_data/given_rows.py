@@ -1,30 +1,86 @@
 """Turn what is given to a saved method into rows: inputs, and users' labelled examples."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 
 from leaf_data import images
-from leaf_data.readers import next_word
+from leaf_data.readers import features, next_word
+from leaf_data.readers.features import Features
 from leaf_data.readers.formats.columns import text_of
+from leaf_data.readers.formats.rows import key
 from leaf_data.readers.own_data.label_cells import listed_labels
+from leaf_data.readers.own_data.layouts import distinct
 from leaf_data.readers.own_data.row_reader import cleaned, with_context
 from leaf_data.readers.rating_levels import on_scale
 from leaf_data.readers.spelling import encodable, label_key, visible
 from leaf_data.targets import Targets
-from silo_core.errors import InputError, quoted, unknown
+from silo_core.errors import InputError, listed, quoted, unknown
 from silo_core.metrics.label_sets import joined
-from silo_core.metrics.ratings import Scale
+from silo_core.metrics.ratings import Scale, written
 
 Row = dict[str, Any]
 _TRUTH = {"true": "1", "false": "0", "1": "true", "0": "false"}
 
 
-def inputs(targets: Targets, user: str, values: Iterable[Any], passages: Iterable[str] | None) -> list[Row]:
-    """Return a row for each input, which is a text, or an image's path or bytes."""
+@dataclass(frozen=True)
+class Columns:
+    """The columns from which a saved method for a table reads its inputs."""
+
+    features: Features
+    text: str | None
+    context: str | None
+
+    def rows_of(self, user: str, table: Any) -> list[Row]:
+        """Return a row for each in a data frame, an Arrow table, a `Dataset` or a list of dictionaries."""
+        if hasattr(table, "to_pandas"):
+            table = table.to_pandas()
+        elif isinstance(table, Sequence) and all(isinstance(row, Mapping) for row in table):
+            table = pd.DataFrame(table, dtype=object)
+        if not isinstance(table, pd.DataFrame):
+            raise InputError(
+                f"Give a data frame or a list of dictionaries, with the columns {listed(self.features.names, 'and')}."
+            )
+        if not len(table):
+            return []
+        known = distinct(list(map(str, table.columns)))
+        places = {key(name): place for place, name in enumerate(known)} | {
+            name: place for place, name in enumerate(known)
+        }
+
+        def cells(name: str | None) -> list[Any]:
+            if name and name not in places and key(name) not in places:
+                raise InputError(f"The inputs have no column {quoted(name)}, which the run read.")
+            column = table.iloc[:, places.get(name, places.get(key(name)))] if name else pd.Series([None] * len(table))
+            return list(column.astype(object).where(column.notna(), None))
+
+        texts = [
+            with_context(_text(text), _text(more))
+            for text, more in zip(cells(self.text), cells(self.context), strict=True)
+        ]
+        return self.rows([encodable(user)] * len(table), texts, list(map(cells, self.features.names)))
+
+    def rows(self, users: Sequence[str], texts: Sequence[str], columns: Sequence[Sequence[Any]]) -> list[Row]:
+        """Return the rows of these users, texts, and cells of each feature."""
+        cells = list(map(features.as_texts, columns))
+        mark = features.decimal_mark(cells) or self.features.decimal_mark
+        numbers, codes = map(np.column_stack, zip(*(features.read_column(own, mark) for own in cells), strict=True))
+        return list(pa.table({"user": users, "text": texts} | features.as_columns(numbers, codes, texts)).to_pylist())
+
+
+def inputs(
+    targets: Targets, user: str, values: Iterable[Any], passages: Iterable[str] | None, columns: Columns | None = None
+) -> list[Row]:
+    """Return a row for each input: a text, an image's path or bytes, or a row of a table with these `columns`."""
+    if columns:
+        if passages is not None:
+            raise InputError("A model of a table reads no passages. Leave them out.")
+        return columns.rows_of(user, values)
     values, contexts = (
         _one_for_each(values, "inputs"),
         None if passages is None else _one_for_each(passages, "passages"),
@@ -43,7 +99,7 @@ def inputs(targets: Targets, user: str, values: Iterable[Any], passages: Iterabl
     if contexts is None:
         return [{"user": user, "text": _text(text)} for text in values]
     pairs = [(_text(text), _text(context)) for text, context in zip(values, contexts, strict=True)]
-    if targets.classes:
+    if targets.kind.target != "answer":
         return [{"user": user, "text": with_context(text, context)} for text, context in pairs]
     return [{"user": user, "text": text, "context": context} for text, context in pairs]
 
@@ -71,10 +127,15 @@ def _text(value: Any) -> str:
 
 
 def history(
-    targets: Targets, user: str, values: Iterable[Any], labels: Iterable[Any] | None, passages: Iterable[str] | None
+    targets: Targets,
+    user: str,
+    values: Iterable[Any],
+    labels: Iterable[Any] | None,
+    passages: Iterable[str] | None,
+    columns: Columns | None = None,
 ) -> list[Row]:
     """Return a row for each of a user's examples."""
-    rows = inputs(targets, user, values, passages)
+    rows = inputs(targets, user, values, passages, columns)
     if targets.kind.target == "next-word":
         return [row | cut for row in rows if (cut := next_word.cut(row["text"]))]
     given = [] if labels is None else _with_class_names(_one_for_each(labels, "labels"), labels)
@@ -110,6 +171,10 @@ def as_label(value: Any, targets: Targets) -> str:
     value = _plain(value)
     if targets.kind.target == "multi-label":
         return joined(_class(name, targets) for name in listed_labels(value, targets.classes))
+    if targets.kind.target == "number":
+        if np.isnan(number := features.read_numbers(features.as_texts([value]), ".", lambda doubt: None)[0]):
+            raise InputError(f"The label {quoted(value)} is no number. Leave such examples out.")
+        return written(number)
     if not targets.classes:
         if answer := _text(value[0] if isinstance(value, list) and value else value):
             return answer

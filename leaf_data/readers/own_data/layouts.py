@@ -1,7 +1,7 @@
 """Find the columns of a user's own tables, by their usual names or by the options that name them."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import chain, islice
 from typing import Any
 
@@ -15,9 +15,11 @@ from leaf_data.readers.formats.files import DataFile, side_in
 from leaf_data.readers.formats.rows import Skip, each_row, key
 from leaf_data.readers.formats.tables import DataTable, Rows, tables
 from leaf_data.readers.own_data import times
+from leaf_data.readers.own_data.feature_columns import chosen_columns, parts_of
 from leaf_data.readers.own_data.label_columns import class_names, label_columns
 from leaf_data.readers.own_data.row_reader import ATTRIBUTE, CLASS
 from silo_core.errors import InputError, listed, quoted
+from silo_core.metrics.ratings import number_in
 
 _PEOPLE = "user author client customer writer account speaker sender owner person patient member reviewer participant"
 USUAL_NAMES = {
@@ -30,6 +32,7 @@ USUAL_NAMES = {
     "time": "timestamp datetime created_at created_utc sent_at posted_at created date time".split(),
 }
 """The column names that are recognised for each role. Case, spaces and underscores do not matter."""
+_MAY_BE_NUMBERS = set(map(key, USUAL_NAMES["text"])) - {"text"}
 _SAMPLE_ROWS, _SAMPLE_COLUMNS = 50, 500
 _ROWS_OF_A_TABLE = 2**40
 
@@ -47,11 +50,17 @@ class Layout:
     """If the labels have several columns, the value of --label-column that names them."""
     time_columns: Sequence[int] = ()
     """The column with a usual name whose cells are dates, if there is one, and then any with the time of day."""
+    features: dict[str, tuple[int, str]] = field(default_factory=dict)
+    """The result of `chosen_columns`. The role "features" has the index of the last, so that shorter rows show."""
 
     @property
     def columns(self) -> dict[str, str]:
         """The name of each role's column."""
-        names = {role: self.table.columns[index] for role, index in self.indices.items() if not role.startswith(CLASS)}
+        names = {
+            role: self.table.columns[index]
+            for role, index in self.indices.items()
+            if not role.startswith((CLASS, "features"))
+        }
         return names | ({"label": self.label_columns} if self.label_columns else {})
 
     def each_row(self, number: int, add: Callable[..., None], skip: Skip) -> None:
@@ -89,6 +98,12 @@ def all_layouts(
                     f"Only one of {first.table.shown} and {layout.table.shown} has a {min(differing)} column. Add it "
                     "to the other, or move that out of the folder."
                 )
+            if differing := set(map(key, first.features)) ^ set(map(key, layout.features)):
+                name = next(name for name in [*first.features, *layout.features] if key(name) in differing)
+                raise InputError(
+                    f"Only one of {first.table.shown} and {layout.table.shown} has the column {quoted(name)}. Add it "
+                    "to the other, or name the features with --feature-columns."
+                )
             yield layout
     if unusable and first is None:
         raise unusable[0]
@@ -111,6 +126,10 @@ def layouts(file: DataFile, roles: dict[str, Role], kind: Kind, warn: Callable[[
             rejected.append((table, error))
             if table.columns:
                 warn(f"The sheet {table.sheet!r} lacks the columns of the data, and was left out.")
+    if any("text" in layout.indices for layout in found):
+        for table in (layout.table for layout in found if "text" not in layout.indices):
+            warn(f"The sheet {table.sheet!r} lacks the columns of the data, and was left out.")
+        found = [layout for layout in found if "text" in layout.indices]
     kept = _data_sheets(found, kind, warn) if len(found) > 1 else found
     if not kept:
         faults = [fault for _, fault in sorted(rejected, key=lambda pair: -len(pair[0].columns))]
@@ -128,16 +147,66 @@ def _layout(file: DataFile, table: DataTable, roles: dict[str, Role], kind: Kind
         if sum(map(image_readers.is_image_name, filled)) > 0.8 * len(filled):
             image_columns.append(index)
     # A column of image paths may have any name. It is the input unless another column has a usual name for that.
-    has_input = not set(map(key, roles["text"].names)).isdisjoint(map(key, table.columns))
-    if image_columns and not has_input and len(roles["text"].names) > 1:
-        roles = roles | {"text": replace(roles["text"], names=[table.columns[index] for index in image_columns])}
-    roles, spread = _with_label_columns(roles, table, kind)
-    indices = assign(table, roles)
+    text = roles.get("text")
+    if text and image_columns and len(text.names) > 1 and set(map(key, text.names)).isdisjoint(map(key, table.columns)):
+        roles = roles | {"text": replace(text, names=[table.columns[index] for index in image_columns])}
+    others, wanted = _apart_from_features(roles, table, top)
+    others, spread = _with_label_columns(others, table, kind)
+    indices = assign(table, others)
     if any(table.columns[index] in table.folder_cells for index in indices.values()):  # user=dev/ names no side
         table = replace(table, side=side_in(file.parts[-1]))
     if "split" in indices and not roles["split"].required and table.columns[indices["split"]] in table.rare_columns:
         del indices["split"]
-    return Layout(file, table, indices, indices["text"] in image_columns, spread, _time_columns(table, top, indices))
+    dates = _time_columns(table, top, indices)
+    features = chosen_columns(wanted, distinct(table.columns), {*indices.values(), *dates}) if wanted else {}
+    if features:
+        indices["features"] = max(index for index, _ in features.values())
+    elif wanted and text and not roles["features"].names:  # nothing else is there, so it lacks a text
+        indices = assign(table, others | {"text": text})
+    elif wanted:
+        raise InputError(f"--feature-columns leaves no column of {table.shown}.")
+    return Layout(file, table, indices, indices.get("text") in image_columns, spread, dates, features)
+
+
+def _apart_from_features(
+    roles: dict[str, Role], table: DataTable, top: Sequence[tuple[int, Sequence[Any]]]
+) -> tuple[dict[str, Role], str | None]:
+    """Return the roles that have one column each, and which columns are features, as --feature-columns says it.
+
+    A usual name gives no role to a column that is named as a feature, and makes no text of a column of numbers.
+    """
+    if "features" not in roles:
+        return roles, None
+    roles = dict(roles)
+    wanted = next(iter(roles.pop("features").names), None)
+    named = {key(part.lstrip("+")) for part in parts_of(wanted or "-") if part[0] != "!" and "*" not in part}
+    numeric = {
+        key(name)
+        for index, name in enumerate(table.columns)
+        if key(name) in _MAY_BE_NUMBERS and _has_numbers(top, index)
+    }
+    for name, role in roles.items():
+        if len(role.names) > 1:
+            unwanted = named | numeric if name == "text" else named
+            roles[name] = replace(role, names=[own for own in role.names if key(own) not in unwanted] or role.names)
+    text = roles.get("text")
+    if text and (len(text.names) == 1 or not set(map(key, text.names)).isdisjoint(map(key, table.columns))):
+        return roles, wanted
+    return {name: role for name, role in roles.items() if name != "text"}, wanted or "*"
+
+
+def _has_numbers(top: Sequence[tuple[int, Sequence[Any]]], index: int) -> bool:
+    """Return whether most of a column's first cells are numbers, if they are filled."""
+    cells = [str(row[index]) for _, row in top if index < len(row) and row[index] not in (None, "")]
+    return 2 * sum(number_in(cell) is not None for cell in cells) > len(cells)
+
+
+def distinct(columns: Sequence[str]) -> list[str]:
+    """Return the names with a number after each that is empty or repeated."""
+    names: dict[str, None] = {}
+    for number, name in enumerate(columns, 1):
+        names[name if name and name not in names else f"{name or 'column'} {number}"] = None
+    return list(names)
 
 
 def _time_columns(table: DataTable, top: Sequence[tuple[int, Sequence[Any]]], indices: dict[str, int]) -> list[int]:
@@ -221,13 +290,18 @@ def roles_for(options: DataOptions, kind: Kind) -> dict[str, Role]:
     is_by_time = options.time_column not in {None, "", "none"}
     unused = {"label": kind.target == "next-word", "time": not is_by_time, "split": is_by_time}
     # For classes a context is read only if it is named, since a column of that name may be for something else.
-    unused["context"] = kind.target == "next-word" or (kind.has_classes and not options.context_column)
+    unused["context"] = kind.target == "next-word" or (kind.target != "answer" and not options.context_column)
     if options.group_column and is_by_time:
         raise InputError("--group-column and --time-column each decide the split. Leave one out.")
-    roles = {}
+    roles, listed_features = {}, options.feature_columns
+    has_features = kind.target not in ("next-word", "answer") and listed_features != "none"
+    if has_features:  # it is no role of one column, but tells `_layout` what to do
+        roles["features"] = Role([listed_features] if listed_features else [], shares=True)
+    elif listed_features not in (None, "none"):
+        raise InputError(f"--feature-columns has no use with --kind {kind.target}. Leave one out.")
     for role, required in is_required.items():
         named, flag = getattr(options, f"{role}_column"), f"--{role}-column"
-        if named == "none" and not required:
+        if named == "none" and (not required or (role == "text" and has_features)):
             continue
         if not unused.get(role):
             roles[role] = Role([named], True, flag) if named else Role(USUAL_NAMES[role], required, flag)

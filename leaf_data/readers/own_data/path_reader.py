@@ -22,11 +22,12 @@ from leaf_data.readers.formats.tables import DataTable, Rows
 from leaf_data.readers.formats.text import encoding_used
 from leaf_data.readers.image_readers import Entry, add_folders, add_named, image_files
 from leaf_data.readers.leaf import Pairs, leaf_files, read_leaf
+from leaf_data.readers.own_data.feature_columns import FeatureCells
 from leaf_data.readers.own_data.layouts import Layout, all_layouts, layouts, named_like_times, roles_for
 from leaf_data.readers.own_data.row_reader import CLASS, RowReader
 from silo_core.errors import InputError, listed, quoted
 
-_KINDS = {kind.target: kind for kind in Kind if kind.inputs == "text"}
+_KINDS = {(kind.inputs, kind.target): kind for kind in Kind}
 _DOCUMENTATION = ("readme", "license", "licence", "dataset_info")
 
 
@@ -42,8 +43,10 @@ def read_tables(tabular: list[DataFile], files: list[DataFile], options: DataOpt
     if "user" in roles and options.partition == "none":
         roles["user"] = replace(roles["user"], is_expected=True)
 
-    def add(layout: Layout, place: int, cells: Sequence[Any], /, **values: Any) -> None:
+    def add(layout: Layout, features: list[int], place: int, cells: Sequence[Any], /, **values: Any) -> None:
         rows.place = place
+        if features:
+            values["features"] = [cells[index] if index < len(cells) else None for index in features]
         if finds_times and layout.time_columns:
             rows.time_cells = [cells[index] if index < len(cells) else None for index in layout.time_columns]
         rows.add(layout.table.side, **values)
@@ -56,10 +59,24 @@ def read_tables(tabular: list[DataFile], files: list[DataFile], options: DataOpt
         if finds_times:
             _record_time_column(layout, writer)
         rows.find_image = partial(finder.find, layout.file) if layout.names_images else None
-        layout.each_row(number, partial(add, layout), partial(_note_skipped_row, layout, writer))
+        features = _feature_indices(layout, options, rows) if layout.features else []
+        layout.each_row(number, partial(add, layout, features), partial(_note_skipped_row, layout, writer))
     rows.finish()
     if note := rows.times.note():
         writer.warn(note)
+
+
+def _feature_indices(layout: Layout, options: DataOptions, rows: RowReader) -> list[int]:
+    """Return the index of each feature, in the order that they have in the first table."""
+    writer = rows.writer
+    if rows.feature_cells is None:
+        if options.context_column not in (None, "none") and "text" not in layout.indices:
+            raise InputError("--context-column needs a text column. Name that with --text-column.")
+        rows.feature_cells = FeatureCells({name: how for name, (_, how) in layout.features.items()}, writer)
+        writer.kind, writer.add_features = _KINDS["table", writer.kind.target], rows.feature_cells.attached
+        writer.may_lack_text = bool(options.text_column or options.feature_columns)
+    alike = {key(name): found for name, found in layout.features.items()}
+    return [(layout.features.get(name) or alike[key(name)])[0] for name in rows.feature_cells.chosen]
 
 
 def _with_class_names(table: DataTable, index: int, names: list[str]) -> DataTable:
@@ -139,7 +156,7 @@ def note_encoding(file: DataFile, writer: CorpusWriter) -> None:
 
 def read(path: Path, options: DataOptions, writer: CorpusWriter) -> None:
     """Add the examples in `path` to the writer, and set the writer's kind of task."""
-    writer.kind, writer.is_users_own = _KINDS[options.kind or "class"], True
+    writer.kind, writer.is_users_own = _KINDS["text", options.kind or "class"], True
     with data_files(path, options.encoding) as files:
         tabular = _tabular(files)
         if leaf := leaf_files(files):
@@ -216,7 +233,7 @@ def _warn_of_unread(files: Sequence[DataFile], writer: CorpusWriter) -> None:
 
 def _refuse_column_options(options: DataOptions, what: str) -> None:
     for name in sorted(READING - {"kind", "encoding"}):
-        if getattr(options, name) is not None and (name, getattr(options, name)) != ("time_column", "none"):
+        if getattr(options, name) not in (None, "none" if name in ("time_column", "feature_columns") else None):
             raise InputError(f"--{name.replace('_', '-')} is for tables, and this is {what}. Leave it out.")
 
 

@@ -13,6 +13,7 @@ from leaf_data.readers.corpus import NOBODY, CorpusWriter
 from leaf_data.readers.formats.columns import text_of
 from leaf_data.readers.formats.files import SIDES, DataFile, Side
 from leaf_data.readers.own_data import times
+from leaf_data.readers.own_data.feature_columns import FeatureCells
 from leaf_data.readers.own_data.label_cells import parsed, read_lists
 from leaf_data.readers.own_data.label_columns import LabelColumns, Marks
 from leaf_data.readers.rating_levels import has_number
@@ -29,7 +30,7 @@ _ERROR_VALUE = re.compile(r"#{3,}|#[^\s#]+[!?]|#\w/\w|#NV|#GETTING_DATA|Err:\d{3
 """The error values that spreadsheets write in place of a formula's result, in any language."""
 _ERROR_AS_TEXT = re.compile(r"#(N/A|NAME\?|(REF|VALUE|DIV/0|NUM|NULL|SPILL|CALC|ERROR)!)|#{5,}")
 """Only the English error values. Inputs are checked with these, since one may be a hashtag such as #WIN!."""
-_NEEDING_TEXT = "--context-column, --kind ordinal and --kind multi-label"
+_NEEDING_TEXT = "--context-column, --feature-columns and --kind"
 _ABSENT = object()
 
 
@@ -47,21 +48,24 @@ class RowReader:
         """A number for each distinct list of labels or row of label columns. It is the label until `finish`."""
         self._waiting_rows = Counter[Any]()
         self._first_words: set[str] = set()
+        self.feature_cells: FeatureCells | None = None
         self.times = times.TimeColumn()
         self.place: int | None = None
         """Where the row that is being added stands in the user's tables."""
         self.time_cells: list[Any] | None = None
         """That row's date and perhaps its time of day, if they are in columns that no option named."""
 
-    def add(self, side: Side | None, *, text: Any, user: Any = NOBODY, label: Any = None, **rest: Any) -> None:
+    def add(self, side: Side | None, *, text: Any = "", user: Any = NOBODY, label: Any = None, **rest: Any) -> None:
         """Add one row, or count it as dropped if a cell is empty or holds a spreadsheet's error value.
 
-        `rest` has the cells of the optional roles: split, time, context, group, id, classes and private attributes.
+        `rest` has the cells of the optional roles: split, time, context, group, id, classes, private attributes, and
+        a list of features.
         """
         writer = self.writer
         user = visible(text_of(user))
         private_roles = [role for role in rest if role.startswith(ATTRIBUTE)]
         private = {role.removeprefix(ATTRIBUTE): _attribute_value(rest.pop(role)) for role in private_roles}
+        features = rest.pop("features", None)
         group = rest.pop("group", _ABSENT)  # it may be the text, and so start with #
         if _is_error(text, _ERROR_AS_TEXT) or _is_error(user) or _is_error(label) or any(map(_is_error, rest.values())):
             writer.drop("with a spreadsheet's error value such as #N/A")
@@ -72,9 +76,9 @@ class RowReader:
             answers = self._for_later(self._label_columns.marks(marks))
         else:
             answers = self._for_later(parsed(label)) if writer.kind.target == "multi-label" else self._answers(label)
-        if text and not (is_image or self.find_image) and writer.kind.has_classes:
+        if text and not (is_image or self.find_image) and writer.kind.target != "answer":
             text = with_context(text, cleaned(rest.pop("context", None)))
-        required = {"text": text, "user": user, "label": answers}
+        required = {"text": text or features, "user": user, "label": answers}
         if empty := [role for role, value in required.items() if not value]:
             writer.drop(f"without a {empty[0]}")
             return
@@ -85,6 +89,8 @@ class RowReader:
                 writer.drop(f"without a {role}")
                 return
         more = self._optional_columns(side, rest) if rest or side is not None else {}
+        if self.feature_cells:
+            more["cells"] = self.feature_cells.add(features)
         if self.place is not None:
             more["place"] = self.place
         if self.time_cells is not None:
@@ -93,7 +99,7 @@ class RowReader:
             more["group"] = group_key(group)
         if private:
             more["attributes"] = packed(private)
-        if (is_image or self.find_image) and (not writer.kind.has_plain_labels or "context" in rest):
+        if (is_image or self.find_image) and (not writer.kind.has_plain_labels or "context" in rest or features):
             raise InputError(f"the input is an image, and {_NEEDING_TEXT} need texts")
         if is_image:
             writer.kind = Kind.IMAGE_CLASS
@@ -142,6 +148,8 @@ class RowReader:
             if kind.target == "ordinal" and number_in(written) is not None:
                 return [written]
             return [self._labels.get(written) or self._new_label(written)] if written else []
+        if kind.target == "number":
+            return [written] if (written := visible(text_of(label))) else []
         if kind.target == "next-word":
             return ["the next word"]  # a stand-in: the real label is cut from the text
         label = label.get("text") if isinstance(label, dict) else label  # as SQuAD's are on the hub
@@ -199,7 +207,7 @@ def _check_limit(classes: int) -> None:
     if classes > limits.CLASSES:
         raise InputError(
             f"The labels are above the limit of {limits.CLASSES:,} classes. Check --label-column, "
-            "or give --kind ordinal for numbers, or --kind answer for free text."
+            "or give --kind number for numbers, or --kind answer for free text."
         )
 
 

@@ -28,7 +28,7 @@ from leaf_data.readers.formats.rows import each_row, key
 from leaf_data.readers.formats.tables import records_in, tables
 from leaf_data.readers.formats.text import lines as text_lines
 from leaf_data.readers.own_data.label_columns import label_columns
-from leaf_data.readers.own_data.layouts import USUAL_NAMES, Layout, all_layouts, roles_for
+from leaf_data.readers.own_data.layouts import USUAL_NAMES, Layout, all_layouts, distinct, roles_for
 from leaf_data.readers.own_data.path_reader import data_tables
 from silo_core.errors import InputError, listed, quoted
 from silo_core.runtime.progress import notice
@@ -89,7 +89,7 @@ def read(path: Path, options: DataOptions, kind: Kind, only: Collection[str]) ->
         layouts = []
         for layout in all_layouts(tabular, roles, kind, notice):
             layouts.append(layout)
-            if layout.names_images and kind.inputs == "text" and len(roles["text"].names) > 1:
+            if layout.names_images and kind.inputs != "image" and len(roles["text"].names) > 1:
                 raise InputError(f"{layout.table.shown} lists images, and the method reads texts. See --text-column.")
             rows += _rows(layout, roles, parquet)
         _check_sheets(tabular, layouts, roles)
@@ -128,6 +128,9 @@ def _rows(layout: Layout, roles: dict[str, Role], parquet: list[pa.Table]) -> It
     for number, cells in written.items():
         own = as_read.get(number, ())
         found = {role: own[index] if index < len(own) else None for role, index in layout.indices.items()}
+        found["features"] = {
+            name: own[index] if index < len(own) else None for name, (index, _) in layout.features.items()
+        }
         in_folders = {(name, 0): value for name, value in file.folder_cells.items() if (name, 0) not in cells}
         yield WholeRow(cells | in_folders, found, file, partial(table.fault, number))
 
@@ -139,7 +142,7 @@ def _below_header(lines: dict[int, list[Any]], first: int, layout: Layout) -> di
     *above, header = (number for number, cells in top.items() if table.is_sheet or not delimited.is_blank(cells))
     for number in above:
         names = [key(str(cell)) for cell in lines[number]]
-        if len(names) == len(lines[header]) and key(layout.columns["text"]) in names:
+        if len(names) == len(lines[header]) and _input_key(layout) in names:
             raise table.fault(number, f"both this and {table.unit} {header} could be the header. Move or delete one")
     if above:
         notice(f"The header of {table.shown} is {table.unit} {header}. What stands above it is no part of the table.")
@@ -155,6 +158,10 @@ def _below_header(lines: dict[int, list[Any]], first: int, layout: Layout) -> di
     names = ["" if name is None else str(name) for name in lines[header]]
     columns = _columns(names + [""] * (width - len(names)))
     return {number: dict(zip_longest(columns, cells)) for number, cells in rows.items()}
+
+
+def _input_key(layout: Layout) -> str:
+    return key(layout.columns.get("text") or next(iter(layout.features)))
 
 
 def _without_empty_end(cells: list[Any]) -> list[Any]:
@@ -188,7 +195,7 @@ def _json_records(file: DataFile, is_one_document: bool) -> Iterator[Cells]:
 
 def _check_sheets(files: list[DataFile], layouts: list[Layout], roles: dict[str, Role]) -> None:
     """Raise `InputError` if a sheet with the column of inputs was left out, and name the hidden sheets."""
-    read, inputs = {layout.table.shown for layout in layouts}, {key(layout.columns["text"]) for layout in layouts}
+    read, inputs = {layout.table.shown for layout in layouts}, set(map(_input_key, layouts))
     for file in (file for file in files if any(layout.file is file and layout.table.is_sheet for layout in layouts)):
         for table in tables(file, recogniser(roles)):
             if table.shown not in read and not inputs.isdisjoint(map(key, table.columns)):
@@ -225,7 +232,7 @@ def read_rows(path: Path, options: DataOptions, kind: Kind, add: Callable[[Sourc
     with data_files(path, options.encoding) as files:
         found = all_layouts(data_tables(files, roles, kind), roles, kind, warn=lambda note: None)
         for number, layout in enumerate(found):
-            layout.each_row(number, partial(add_row, _distinct(layout.table.columns)), lambda what, row: None)
+            layout.each_row(number, partial(add_row, distinct(layout.table.columns)), lambda what, row: None)
 
 
 def present_columns(path: Path, names: Sequence[str], encoding: str | None, kind: Kind) -> list[str]:
@@ -253,11 +260,3 @@ def as_frame(rows: Sequence[SourceRow], as_text: Collection[str] = ()) -> pd.Dat
         if any(values) and all(isinstance(value, str) and _PLAIN_NUMBER.fullmatch(value) for value in values):
             frame[name] = pd.to_numeric(frame[name])
     return frame
-
-
-def _distinct(columns: Sequence[str]) -> list[str]:
-    """Return the names with a number after each that is empty or repeated."""
-    names: list[str] = []
-    for number, name in enumerate(columns, 1):
-        names.append(name if name and name not in names else f"{name or 'column'} {number}")
-    return names

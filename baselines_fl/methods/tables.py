@@ -1,0 +1,104 @@
+"""The methods `fed-linear` and `fed-trees`: the models of `table_models`, fitted from sums over all sites' rows."""
+
+from collections.abc import Callable
+from copy import copy
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from baselines_fl.config.options import FedAvgOptions, FedLinearOptions, sums_of_rows
+from baselines_fl.costs import Training
+from baselines_fl.sites import Sites
+from leaf_data.examples import Examples
+from silo_core.context import Context
+from silo_core.metrics.metrics import Floats
+from silo_core.storage.checkpoints import Checkpoint
+from table_models import encoding, linear
+from table_models.encoding import Encoding, Rows
+from table_models.losses import Loss
+from table_models.model import TableModel
+from table_models.options import ENCODING_SUMS
+
+if TYPE_CHECKING:
+    from leaf_data.access import Access
+
+_ENCODING_SHARE = 0.2
+"""The share of a network's epsilon that its encoding gets."""
+
+
+class RowSums:
+    """Sums over the sites' rows. If DP protects whole users, each sends the mean over their rows instead."""
+
+    def __init__(self, sites: Sites, loss: Loss, has_text: bool) -> None:
+        self._sites, self._loss, self._has_text = sites, loss, has_text
+        self.dp_noise = sites.budget.multiplier if sites.budget else 0.0
+        self.record: Training
+        """The record of the sums so far."""
+
+    def rows(self, examples: Examples) -> Rows:
+        """Return one site's examples as arrays."""
+        return Rows.of(examples, self._loss, self._sites.vectors(examples) if self._has_text else None)
+
+    def __call__(self, statistic: Callable[[Rows], Floats], flops: int = 0) -> Floats:
+        """Return the sum of the statistic over the sites. `flops` is what it takes for one row."""
+        as_means = self._sites.budget and not self._sites.budget.protects_records
+        total, self.record = self._sites.sum(
+            lambda examples: statistic(self.rows(examples)) / (max(1, len(examples)) if as_means else 1), flops
+        )
+        return total.double().numpy()
+
+    def encoding(self) -> Encoding:
+        """Return the encoding that the sites share."""
+        return encoding.fit(self, self.rows(self._sites.no_examples), self._loss, self.dp_noise)
+
+
+def fit(sites: Sites, options: FedLinearOptions) -> tuple[TableModel, Training]:
+    """Return the model that the sites fit together, and the record of that."""
+    loss = Loss(sites.targets, options.loss == "squared")
+    sums = RowSums(sites, loss, bool(options.encoder))
+    shared = sums.encoding()
+    shape, noise, trees = (len(shared.start), shared.width), shared.noise, None
+
+    def problem(rows: Rows) -> linear.Problem:
+        return shared.matrix(rows), rows.wanted, np.tile(shared.start, (len(rows), 1))
+
+    def total(statistic: linear.Statistic) -> Floats:
+        return sums(lambda rows: statistic(problem(rows)), flops=shape[0] * shape[1] ** 2)
+
+    def after_the_linear_model(examples: Examples) -> linear.Problem:
+        matrix, wanted, outputs = problem(sums.rows(examples))
+        outputs = outputs + matrix @ weights.T
+        return matrix, wanted, outputs + options.personalise * linear.own_intercept(wanted, outputs, loss, noise)
+
+    if sites.budget:
+        weights = linear.fit_privately(total, shape, loss, noise, shared.typical_length, sums.dp_noise)
+    else:
+        weights, noise = linear.fit(total, shape, loss, noise, own_intercepts=options.personalise)
+    record = sums.record
+    if options.trees:
+        trees, record = sites.boost(after_the_linear_model, loss, noise)
+    assert record.client_updates
+    record.remarks.append(f"{round(record.client_updates / record.details['train_users']):,} rounds of sums")
+    return TableModel(encoding=shared, weights=weights, noise=noise, trees=trees), record
+
+
+def for_a_network(access: "Access", options: FedAvgOptions, context: Context) -> tuple[FedAvgOptions, Encoding]:
+    """Return the encoding that federated averaging needs first, after the options with the epsilon that is left."""
+    share = (
+        {"epsilon": _ENCODING_SHARE * options.epsilon}
+        if options.epsilon
+        else {"secure_range": 1}
+        if options.secure
+        else {}
+    )
+    access, stored = copy(access), Checkpoint(context.checkpoints, "encoding")
+    access.declared_classes = None  # the training selects the classes
+    with Sites(access, sums_of_rows(options, ENCODING_SUMS, **share), context) as sites:
+        sums = RowSums(sites, Loss(sites.targets), has_text=False)
+        # A resumed training keeps its first encoding. The second is seen by nobody, and only fills the ledger.
+        found = sums.encoding().model_dump_json()
+    stored.save(found := stored.load() or found)
+    access.ledger.upload_bytes += sums.record.costs["upload_bytes"]
+    access.ledger.participant_upload_bytes += sums.record.details["participant_upload_bytes"]
+    left = {"epsilon": (1 - _ENCODING_SHARE) * options.epsilon} if options.epsilon else {}
+    return options.model_copy(update=left), Encoding.model_validate_json(found)

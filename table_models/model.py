@@ -1,0 +1,82 @@
+"""`TableModel`, and how one user fits it alone: from nothing, or as a correction of a shared model."""
+
+import numpy as np
+from pydantic import BaseModel
+
+from silo_core.metrics.metrics import Floats
+from table_models import encoding, linear
+from table_models.encoding import Encoding, Numbers, Rows
+from table_models.losses import Loss
+from table_models.trees import Boosting, Trees
+
+_SHARED_OUTPUT = 2.0
+"""The factor on a shared model's outputs as inputs of its correction, which can so trust them more or less."""
+
+
+class TableModel(BaseModel):
+    """A linear model on encoded rows, and perhaps boosted trees that are added to it."""
+
+    encoding: Encoding
+    weights: Numbers
+    """A row for each output."""
+    noise: float
+    """For numbers and ratings, the linear model's mean absolute error on its training rows."""
+    trees: Trees | None = None
+
+    def outputs(self, rows: Rows) -> Floats:
+        """Return the logits or the number for each row."""
+        matrix = self.encoding.matrix(rows)
+        return np.asarray(self.encoding.start + self.added(matrix))
+
+    def added(self, matrix: Floats) -> Floats:
+        """Return what the weights and the trees add to the outputs for encoded rows."""
+        return matrix @ self.weights.T + (self.trees.outputs(matrix, len(self.weights)) if self.trees else 0)
+
+    @property
+    def parameters(self) -> int:
+        """The number of values that it stores."""
+        return self.weights.size + 4 * len(self.encoding.columns) + (5 * len(self.trees.value) if self.trees else 0)
+
+    @property
+    def flops(self) -> int:
+        """The operations of one prediction."""
+        return 2 * self.weights.size + (len(self.trees.roots) * (self.trees.depth + 1) if self.trees else 0)
+
+
+class OwnModel:
+    """One user's model of their own rows. With a `shared` model, it is fitted to what that one gets wrong."""
+
+    def __init__(self, rows: Rows, loss: Loss, with_trees: bool, shared: TableModel | None = None) -> None:
+        self._shared, self._encoding = shared, encoding.fit(lambda statistic: statistic(rows), rows, loss)
+        self._centre = shared.outputs(rows).sum(axis=0) / max(1, len(rows)) if shared else 0
+        (matrix, start), self.training_flops = self._inputs(rows), 0
+        # With fewer rows than columns, as with texts, only the directions of the rows can be learnt.
+        basis = np.linalg.qr(matrix[:, :-1].T)[0] if len(matrix) < matrix.shape[1] - 1 else None
+        inputs = matrix if basis is None else np.column_stack([matrix[:, :-1] @ basis, matrix[:, -1]])
+
+        def total(statistic: linear.Statistic) -> Floats:
+            self.training_flops += 2 * len(inputs) * len(sums := statistic((inputs, rows.wanted, start)))
+            return sums
+
+        shape = rows.wanted.shape[1], inputs.shape[1]
+        weights, noise = linear.fit(total, shape, loss, (shared or self._encoding).noise)
+        if basis is not None:
+            weights = np.column_stack([weights[:, :-1] @ basis.T, weights[:, -1]])
+        boosting = Boosting((matrix, rows.wanted, start + matrix @ weights.T), loss, noise)
+        trees = boosting.fit() if with_trees else None
+        self.model = TableModel(encoding=self._encoding, weights=weights, noise=noise, trees=trees)
+        self.training_flops += boosting.flops
+        self.memory_bytes = matrix.nbytes
+
+    def outputs(self, rows: Rows) -> Floats:
+        """Return the logits or the number for each row."""
+        matrix, start = self._inputs(rows)
+        return start + self.model.added(matrix)
+
+    def _inputs(self, rows: Rows) -> tuple[Floats, Floats]:
+        """Return the encoded rows, and the outputs to which the model is added."""
+        matrix = self._encoding.matrix(rows)
+        if self._shared is None:
+            return matrix, np.tile(self._encoding.start, (len(rows), 1))
+        start = self._shared.outputs(rows)
+        return np.hstack([_SHARED_OUTPUT * (start - self._centre) / self._shared.noise, matrix]), start

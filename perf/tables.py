@@ -5,10 +5,8 @@ python -m perf.tables scale [ROWS ...]
 """
 
 import os
-import subprocess
 import sys
 import tempfile
-import time
 import warnings
 from pathlib import Path
 from typing import Any
@@ -24,6 +22,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 import silobench
+from perf.commands import measured
 
 LINEAR = ["local-linear", "fed-linear", "fed-linear-personal", "fed-linear-dp"]
 METHODS = [*LINEAR, "local-trees", "fed-trees", "fed-trees-personal"]
@@ -118,17 +117,9 @@ def scale(*sizes: str) -> None:
     for rows in map(int, sizes or (250_000, 500_000, 1_000_000)):
         with tempfile.TemporaryDirectory() as folder:
             write_large(file := Path(folder, "table.csv"), rows)
-            command = [sys.executable, "-m", "silobench", "run", str(file), "--user-column", "site"]
-            command += ["--methods", ",".join(LINEAR), "--out", f"{folder}/run"]
-            start = time.perf_counter()
-            child = subprocess.Popen(
-                command, env=os.environ | {"SILOBENCH_CACHE": f"{folder}/cache"}, stdout=sys.stderr
-            )
-            _, status, usage = os.wait4(child.pid, 0)
-            print(
-                f"{rows:,} rows: {time.perf_counter() - start:.0f} s, {usage.ru_maxrss * 1024 / 1e9:.2f} GB, status "
-                f"{status}"
-            )
+            os.environ["SILOBENCH_CACHE"] = f"{folder}/cache"
+            flags = ["--user-column", "site", "--methods", ",".join(LINEAR), "--out", f"{folder}/run"]
+            print(f"{rows:,} rows: {measured('run', str(file), *flags)}", flush=True)
 
 
 if __name__ == "__main__":

@@ -203,7 +203,7 @@ def _ranges(counts: Floats, edges: Floats, reach: float) -> tuple[Floats, Floats
 
     (least, most), (low, high) = ends(0), ends(np.minimum(_TRIMMED * sums[:, -1:] + 1, 0.15 * sums[:, -1:]))
     is_zero, width = high - low < 4 * edges[len(edges) // 2], reach * (high - low)  # as in a column of rare marks
-    return np.where(is_zero, least, least.clip(min=low - width)), np.where(is_zero, most, most.clip(max=high + width))
+    return np.where(is_zero, least, low - width), np.where(is_zero, most, high + width)
 
 
 def _category_bins(counts: Floats) -> tuple[np.ndarray, ...]:

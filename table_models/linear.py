@@ -5,10 +5,13 @@ likely it makes the rows (the marginal likelihood, in Laplace's approximation).
 """
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
+from pydantic import BaseModel
 
 from silo_core.metrics.metrics import Floats
+from table_models.encoding import Numbers
 from table_models.losses import HUBER, Loss
 from table_models.options import PRIVATE_SUMS
 from table_models.ridge import RidgeFits
@@ -21,93 +24,114 @@ SumOver = Callable[[Statistic], Floats]
 
 # These were chosen on held-out training examples and on --split-seed 1.
 _PENALTIES, _INTERCEPT_PENALTIES = np.logspace(-2, 4, 13), (0.1, 1, 10, 100)
-_OWN_INTERCEPT_PENALTY = 1.0
+_PENALTIES_OF_A_CORRECTION = np.logspace(1, 4.5, 8)
+"""Most users differ little from a shared model, and a few rows cannot show whether one does."""
+_SOFTMAX_COMPLEXITY = 0.4
+"""The logits of a softmax are stepped one by one. The sum of their complexities overstates that of the model."""
 _MOST_STEPS, _TOLERANCE = 30, 1e-3
 _WITH_CURVATURE = (0, 1, 2, 3, 5, 8, 13, 21)
 """The steps in which the Hessian is summed again. It costs far more than the gradient."""
 
 
-def own_intercept(wanted: Floats, outputs: Floats, loss: Loss, noise: float) -> Floats:
-    """Return the shrunken intercept that makes these outputs fit one user's rows best."""
-    intercept = np.zeros(wanted.shape[1])
-    if loss.is_numeric and len(wanted):
-        intercept += np.median(wanted - outputs) * len(wanted) / (len(wanted) + _OWN_INTERCEPT_PENALTY)
-    for _ in range(6):
-        pull, curvature = (part.sum(axis=0) for part in loss.derivatives(outputs + intercept, wanted, noise))
-        intercept += (pull - _OWN_INTERCEPT_PENALTY * intercept) / (curvature + _OWN_INTERCEPT_PENALTY)
-    return intercept
+class Linear(BaseModel):
+    """A fitted linear model."""
+
+    weights: Numbers
+    """A row for each output. The last column has the intercepts."""
+    noise: float
+    """For numbers and ratings, the mean absolute error on the training rows. It is 1 for classes."""
+    own_penalty: float | None = None
+    """If each user has an intercept of their own as well, the penalty on that. It is low if they differ much."""
+
+    def own_intercept(self, wanted: Floats, outputs: Floats, loss: Loss) -> Floats:
+        """Return the shrunken intercept with which these outputs fit one user's rows best, if users have one."""
+        intercept = np.zeros(wanted.shape[1])
+        if self.own_penalty is None or not len(wanted):
+            return intercept
+        if loss.is_numeric:
+            intercept += np.median(wanted - outputs) * len(wanted) / (len(wanted) + self.own_penalty)
+        for _ in range(6):
+            pull, curvature = (part.sum(axis=0) for part in loss.derivatives(outputs + intercept, wanted, self.noise))
+            intercept += (pull - self.own_penalty * intercept) / (curvature + self.own_penalty)
+        return intercept
 
 
-def fit(
-    total: SumOver, shape: tuple[int, int], loss: Loss, noise: float, own_intercepts: bool = False
-) -> tuple[Floats, float]:
-    """Return weights of this shape, with a row for each output, and the noise that remains.
+def _statistic(model: Linear, loss: Loss, has_hessian: bool, problem: Problem) -> Floats:
+    """Return what one user adds to a step: five numbers, the negative gradient, and the Hessians' upper triangles."""
+    matrix, wanted, outputs = problem
+    outputs, noise, penalty = outputs + matrix @ model.weights.T, model.noise, model.own_penalty or np.inf
+    outputs = outputs + (intercept := model.own_intercept(wanted, outputs, loss))
+    pulls, curvatures = loss.derivatives(outputs, wanted, noise)
+    errors = abs(loss.errors(outputs, wanted) / noise).clip(max=2 * HUBER).sum()
+    learnt = (curvatures.sum(axis=0) / (curvatures.sum(axis=0) + penalty)).sum()
+    numbers = [len(matrix), errors, ((pulls / noise) ** 2).sum(), ((intercept / noise) ** 2).sum(), learnt]
+    parts = [np.array(numbers), (pulls.T @ matrix).ravel() / noise]
+    for curvature in curvatures.T if has_hessian else ():
+        hessian = (matrix.T * curvature) @ matrix
+        hessian -= np.outer(hessian[-1], hessian[-1] / (hessian[-1, -1] + penalty))  # what the own intercept takes
+        parts.append(hessian[np.triu_indices(len(hessian))])
+    return np.concatenate(parts)
 
-    With `own_intercepts`, each user fits an intercept of their own in every step, and keeps it. The weights then
+
+def fit(total: SumOver, model: Linear, loss: Loss, shared: Linear | None = None) -> Linear:
+    """Return the fitted model. `model` is where the steps start, and `shared` a model that this one corrects.
+
+    With an `own_penalty`, each user fits an intercept of their own in every step, and keeps it. The weights then
     explain differences within users, and are not misled by those between them.
     """
-    weights, hessians = np.zeros(shape), np.zeros((shape[0], shape[1], shape[1]))
-    upper = np.triu_indices(shape[1])
-
-    def statistic(problem: Problem) -> Floats:
-        matrix, wanted, outputs = problem
-        outputs = outputs + matrix @ weights.T
-        intercept = own_intercept(wanted, outputs, loss, noise) if own_intercepts else np.zeros(shape[0])
-        pulls, curvatures = loss.derivatives(outputs + intercept, wanted, noise)
-        errors = abs(loss.errors(outputs + intercept, wanted)).clip(max=2 * HUBER * noise).sum()
-        squares = (pulls**2).sum() + _OWN_INTERCEPT_PENALTY * intercept @ intercept
-        parts = [np.array([len(matrix), errors / noise, squares / noise**2]), (pulls.T @ matrix).ravel() / noise]
-        for curvature in curvatures.T if has_hessian else ():
-            hessian = (matrix.T * curvature) @ matrix
-            if own_intercepts:
-                hessian -= np.outer(hessian[-1], hessian[-1]) / (hessian[-1, -1] + _OWN_INTERCEPT_PENALTY)
-            parts.append(hessian[upper])
-        return np.concatenate(parts)
-
+    outputs, width = model.weights.shape
+    hessians, (above, beside) = np.zeros((outputs, width, width)), np.triu_indices(width)
+    penalties = _PENALTIES_OF_A_CORRECTION if shared else _PENALTIES
+    of_intercepts = [shared.own_penalty] if shared and shared.own_penalty else _INTERCEPT_PENALTIES
     for step in range(_MOST_STEPS):
-        has_hessian = step in _WITH_CURVATURE[: 1 if loss.is_numeric else None]
-        (examples, errors, squares), pulls, triangles = np.split(total(statistic), [3, 3 + weights.size])
+        weights, noise, own_penalty = model.weights, model.noise, model.own_penalty
+        has_hessian = step in _WITH_CURVATURE[: 1 if loss.is_numeric and not own_penalty else None]
+        sums = total(partial(_statistic, model, loss, has_hessian))
+        (examples, errors, squares, own_squares, learnt), pulls, triangles = np.split(sums, [5, 5 + weights.size])
         if not examples:
             break
         if has_hessian:
-            hessians[:, upper[0], upper[1]] = hessians[:, upper[1], upper[0]] = triangles.reshape(shape[0], -1)
+            hessians[:, above, beside] = hessians[:, beside, above] = triangles.reshape(outputs, -1)
             values, directions = np.linalg.eigh(hessians[:, :-1, :-1])
             constant = np.einsum("kde,kd->ek", directions, hessians[:, :-1, -1])
-        pulls = noise * pulls.reshape(shape)
+        pulls = noise * pulls.reshape(weights.shape)
         moments = np.einsum("kde,ke->kd", hessians, weights) + pulls
         rotated = np.einsum("kde,kd->ek", directions, moments[:, :-1])
         fits = RidgeFits(
-            values.T.clip(min=0),
-            rotated,
-            constant,
-            hessians[:, -1, -1],
-            moments[:, -1],
-            _PENALTIES,
-            _INTERCEPT_PENALTIES,
+            values.T.clip(min=0), rotated, constant, hessians[:, -1, -1], moments[:, -1], penalties, of_intercepts
         )
-        left = squares * noise**2 + (weights * (moments + pulls)).sum() - fits.explained
-        misfit = examples * np.log(left.clip(min=1e-12 * noise**2)) if loss.is_numeric else -fits.explained
-        slopes, intercepts = fits.averaged(misfit + fits.complexity.sum(axis=1))
-        change = np.column_stack([np.einsum("kde,ek->kd", directions, slopes), intercepts]) - weights
-        weights = weights + change
-        moved = np.einsum("kd,kde,ke->", change, hessians, change) / noise**2
+        left = (
+            squares
+            + (own_penalty or 0) * own_squares
+            + ((weights * (moments + pulls)).sum() - fits.explained) / noise**2
+        )
+        misfit = examples * np.log(left.clip(min=1e-12)) if loss.is_numeric else left
+        slopes, intercepts = fits.averaged(
+            misfit + fits.complexity.sum(axis=1) * (_SOFTMAX_COMPLEXITY if loss.is_softmax else 1)
+        )
+        model = model.model_copy(
+            update={"weights": np.column_stack([np.einsum("kde,ek->kd", directions, slopes), intercepts])}
+        )
+        change = (model.weights - weights) / noise
+        moved = np.einsum("kd,kde,ke->", change, hessians, change) * width / np.einsum("kdd->", hessians)
         if loss.is_numeric:
-            before, noise = noise, noise * max(errors / examples, 0.1)
-            moved += examples * (noise / before - 1) ** 2 / 100
-        if moved < _TOLERANCE * np.trace(hessians, axis1=1, axis2=2).sum() / shape[1]:
+            model.noise = noise * max(errors / examples, 0.1)
+        if own_penalty:  # MacKay's update, as for the variance of a random effect
+            variance = squares / (examples - learnt) if loss.is_numeric else 1
+            model.own_penalty = float(np.clip(variance * (learnt + 1) / (own_squares + variance), 1e-3, 1e3))
+        if moved < _TOLERANCE and model.noise < 1.3 * noise < 1.7 * model.noise:
             break
-    return weights, noise
+    return model
 
 
-def fit_privately(
-    total: SumOver, shape: tuple[int, int], loss: Loss, noise: float, length: float, dp_noise: float
-) -> Floats:
-    """Return weights from `PRIVATE_SUMS` sums, to each of which a row adds a norm of at most 1.
+def fit_privately(total: SumOver, model: Linear, loss: Loss, length: float, dp_noise: float) -> Linear:
+    """Return the model from `PRIVATE_SUMS` sums, to each of which a row adds a norm of at most 1.
 
     The first is the Gram matrix, which bounds the Hessian (Böhning 1992). The others are gradients. A row that is
     longer than `length` counts for less. `dp_noise` is the deviation of the noise in each sum.
     """
-    weights, upper = np.zeros(shape), np.triu_indices(shape[1])
+    weights, shape, noise = model.weights, model.weights.shape, model.noise
+    upper = np.triu_indices(shape[1])
     scales = np.where(upper[0] == upper[1], 1, np.sqrt(2))  # so the triangle has the norm of the whole matrix
     curvature = 1 if loss.is_numeric else (1 + loss.is_softmax) / 4
     largest = HUBER * noise if loss.is_numeric else np.sqrt(2 if loss.is_softmax else shape[0])
@@ -127,4 +151,4 @@ def fit_privately(
     inverse = directions / (values.clip(min=0) + 2 * dp_noise * np.sqrt(shape[1])) @ directions.T
     for _ in range(PRIVATE_SUMS - 1):
         weights = weights + total(gradient) @ inverse * largest / (curvature * length)
-    return weights
+    return Linear(weights=weights, noise=noise)

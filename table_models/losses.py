@@ -15,7 +15,7 @@ from silo_core.metrics.metrics import Floats
 from silo_core.metrics.numbers import numbers_of, predicted
 from silo_core.metrics.ratings import Scale
 
-HUBER = 1.5
+HUBER = 1.75
 """Huber's loss is quadratic up to this multiple of `noise`, which is the model's mean absolute error."""
 _LARGEST_STEP = 4
 """No row asks Newton's method to move its logit by more than this (Friedman, Hastie and Tibshirani 2000)."""

@@ -5,22 +5,17 @@ from pydantic import BaseModel
 
 from silo_core.metrics.metrics import Floats
 from table_models import encoding, linear
-from table_models.encoding import Encoding, Numbers, Rows
+from table_models.encoding import Encoding, Rows
+from table_models.linear import Linear
 from table_models.losses import Loss
 from table_models.trees import Boosting, Trees
-
-_SHARED_OUTPUT = 2.0
-"""The factor on a shared model's outputs as inputs of its correction, which can so trust them more or less."""
 
 
 class TableModel(BaseModel):
     """A linear model on encoded rows, and perhaps boosted trees that are added to it."""
 
     encoding: Encoding
-    weights: Numbers
-    """A row for each output."""
-    noise: float
-    """For numbers and ratings, the linear model's mean absolute error on its training rows."""
+    linear: Linear
     trees: Trees | None = None
 
     def outputs(self, rows: Rows) -> Floats:
@@ -30,17 +25,21 @@ class TableModel(BaseModel):
 
     def added(self, matrix: Floats) -> Floats:
         """Return what the weights and the trees add to the outputs for encoded rows."""
-        return matrix @ self.weights.T + (self.trees.outputs(matrix, len(self.weights)) if self.trees else 0)
+        return matrix @ self.linear.weights.T + (
+            self.trees.outputs(matrix, len(self.linear.weights)) if self.trees else 0
+        )
 
     @property
     def parameters(self) -> int:
         """The number of values that it stores."""
-        return self.weights.size + 4 * len(self.encoding.columns) + (5 * len(self.trees.value) if self.trees else 0)
+        return (
+            self.linear.weights.size + 4 * len(self.encoding.columns) + (5 * len(self.trees.value) if self.trees else 0)
+        )
 
     @property
     def flops(self) -> int:
         """The operations of one prediction."""
-        return 2 * self.weights.size + (len(self.trees.roots) * (self.trees.depth + 1) if self.trees else 0)
+        return 2 * self.linear.weights.size + (len(self.trees.roots) * (self.trees.depth + 1) if self.trees else 0)
 
 
 class OwnModel:
@@ -58,13 +57,13 @@ class OwnModel:
             self.training_flops += 2 * len(inputs) * len(sums := statistic((inputs, rows.wanted, start)))
             return sums
 
-        shape = rows.wanted.shape[1], inputs.shape[1]
-        weights, noise = linear.fit(total, shape, loss, (shared or self._encoding).noise)
+        noise = (shared.linear if shared else self._encoding).noise
+        untrained = Linear(weights=np.zeros((rows.wanted.shape[1], inputs.shape[1])), noise=noise)
+        fitted = linear.fit(total, untrained, loss, shared.linear if shared else None)
         if basis is not None:
-            weights = np.column_stack([weights[:, :-1] @ basis.T, weights[:, -1]])
-        boosting = Boosting((matrix, rows.wanted, start + matrix @ weights.T), loss, noise)
-        trees = boosting.fit() if with_trees else None
-        self.model = TableModel(encoding=self._encoding, weights=weights, noise=noise, trees=trees)
+            fitted.weights = np.column_stack([fitted.weights[:, :-1] @ basis.T, fitted.weights[:, -1]])
+        boosting = Boosting((matrix, rows.wanted, start + matrix @ fitted.weights.T), loss, fitted.noise)
+        self.model = TableModel(encoding=self._encoding, linear=fitted, trees=boosting.fit() if with_trees else None)
         self.training_flops += boosting.flops
         self.memory_bytes = matrix.nbytes
 
@@ -79,4 +78,5 @@ class OwnModel:
         if self._shared is None:
             return matrix, np.tile(self._encoding.start, (len(rows), 1))
         start = self._shared.outputs(rows)
-        return np.hstack([_SHARED_OUTPUT * (start - self._centre) / self._shared.noise, matrix]), start
+        # Its outputs are inputs too, so that a user can trust it more or less.
+        return np.hstack([(start - self._centre) / self._shared.linear.noise, matrix]), start

@@ -63,8 +63,8 @@ def predict(
         own = OwnModel(history, loss, options.trees, shared) if personalises else None
         models = [model for model in (shared, own and own.model) if model]
         prior = models[0].encoding.start if options.class_weights == "balanced" else 0
-        made = [loss.answers(shared.outputs(inputs) - prior, shared.noise)] if shared else []
-        made += [loss.answers(own.outputs(inputs) - prior, own.model.noise)] if own else []
+        made = [loss.answers(shared.outputs(inputs) - prior, shared.linear.noise)] if shared else []
+        made += [loss.answers(own.outputs(inputs) - prior, own.model.linear.noise)] if own else []
         size = 4 * sum(model.parameters for model in models)
         return {
             "predictions": made[-1][0],

@@ -57,29 +57,30 @@ def fit(sites: Sites, options: FedLinearOptions) -> tuple[TableModel, Training]:
     loss = Loss(sites.targets, options.loss == "squared")
     sums = RowSums(sites, loss, bool(options.encoder))
     shared = sums.encoding()
-    shape, noise, trees = (len(shared.start), shared.width), shared.noise, None
+    fitted, trees = linear.Linear(weights=np.zeros((len(shared.start), shared.width)), noise=shared.noise), None
 
     def problem(rows: Rows) -> linear.Problem:
         return shared.matrix(rows), rows.wanted, np.tile(shared.start, (len(rows), 1))
 
     def total(statistic: linear.Statistic) -> Floats:
-        return sums(lambda rows: statistic(problem(rows)), flops=shape[0] * shape[1] ** 2)
+        return sums(lambda rows: statistic(problem(rows)), flops=fitted.weights.size * shared.width)
 
     def after_the_linear_model(examples: Examples) -> linear.Problem:
         matrix, wanted, outputs = problem(sums.rows(examples))
-        outputs = outputs + matrix @ weights.T
-        return matrix, wanted, outputs + options.personalise * linear.own_intercept(wanted, outputs, loss, noise)
+        outputs = outputs + matrix @ fitted.weights.T
+        return matrix, wanted, outputs + fitted.own_intercept(wanted, outputs, loss)
 
     if sites.budget:
-        weights = linear.fit_privately(total, shape, loss, noise, shared.typical_length, sums.dp_noise)
+        fitted = linear.fit_privately(total, fitted, loss, shared.typical_length, sums.dp_noise)
     else:
-        weights, noise = linear.fit(total, shape, loss, noise, own_intercepts=options.personalise)
+        fitted.own_penalty = 1.0 if options.personalise else None
+        fitted = linear.fit(total, fitted, loss)
     record = sums.record
     if options.trees:
-        trees, record = sites.boost(after_the_linear_model, loss, noise)
+        trees, record = sites.boost(after_the_linear_model, loss, fitted.noise)
     assert record.client_updates
     record.remarks.append(f"{round(record.client_updates / record.details['train_users']):,} rounds of sums")
-    return TableModel(encoding=shared, weights=weights, noise=noise, trees=trees), record
+    return TableModel(encoding=shared, linear=fitted, trees=trees), record
 
 
 def for_a_network(access: "Access", options: FedAvgOptions, context: Context) -> tuple[FedAvgOptions, Encoding]:

@@ -49,7 +49,10 @@ class FederatedSum:
     def _sent(self, secure: SecureRound | None = None) -> Iterator[tuple[int, Any]]:
         """Yield each user who is drawn, with what they send."""
         federation, canaries = self._federation, self._roles.observer.canaries
-        with progress(self._context.name, len(self._users), "users", may_stop=True) as advance:
+        title, delay = (
+            (self._context.name, 0) if self._number == 1 else (f"{self._context.name}: sum {self._number}", 2)
+        )
+        with progress(title, len(self._users), "users", may_stop=True, delay=delay) as advance:
             for user, name in zip(self._users, federation.names(self._users), strict=True):
                 own = canaries[user](1) if user in canaries else self._statistic(federation.train([user]))
                 value = torch.as_tensor(own, dtype=torch.float32).cpu()

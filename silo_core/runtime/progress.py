@@ -89,16 +89,19 @@ class _TimedEnough(BaseException):
 
 
 @contextmanager
-def progress(what: str, total: int | None, unit: str, may_stop: bool = False) -> Iterator[Callable[[int], None]]:
+def progress(
+    what: str, total: int | None, unit: str, may_stop: bool = False, delay: float = 0
+) -> Iterator[Callable[[int], None]]:
     """Show a progress bar titled `what`, and yield a function that advances it by a number of units.
 
-    With `may_stop`, a dry run leaves the block once it has timed some units, and goes on after it.
+    With `may_stop`, a dry run leaves the block once it has timed some units, and goes on after it. The bar
+    appears after `delay` seconds.
     """
     from tqdm import tqdm
 
     interval = 0.2 if sys.stderr.isatty() else 15.0  # a log file should get a line now and then, not several a second
     units = {"unit": unit, "unit_scale": True} if unit == "B" else {"unit": f" {unit}"}
-    timing = {"mininterval": interval, "maxinterval": max(interval, 10.0)}
+    timing = {"mininterval": interval, "maxinterval": max(interval, 10.0), "delay": delay}
     since: list[tuple[Stopwatch, int]] = []
 
     def advance_in_trial(count: int) -> None:

@@ -1,9 +1,12 @@
 """Write, memory-map and edit Arrow tables."""
 
 from pathlib import Path
+from weakref import WeakValueDictionary
 
 import pyarrow as pa
 import pyarrow.compute as pc
+
+_MAPPED: WeakValueDictionary[object, pa.Table] = WeakValueDictionary()
 
 
 def write_table(table: pa.Table, path: Path) -> None:
@@ -13,8 +16,11 @@ def write_table(table: pa.Table, path: Path) -> None:
 
 
 def map_table(path: Path) -> pa.Table:
-    """Open a table by memory-mapping its file, without reading it."""
-    return pa.ipc.open_file(pa.memory_map(str(path))).read_all()
+    """Open a table by memory-mapping its file, without reading it. All who have it open share one mapping."""
+    status = path.stat()
+    if (table := _MAPPED.get(key := (path, status.st_ino, status.st_mtime_ns, status.st_size))) is None:
+        table = _MAPPED[key] = pa.ipc.open_file(pa.memory_map(str(path))).read_all()
+    return table
 
 
 def with_column(table: pa.Table, name: str, values: object) -> pa.Table:

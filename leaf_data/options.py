@@ -55,7 +55,7 @@ class DataOptions(Options):
         None, gt=0, lt=1, description="Fraction of each user's examples to test on. Replaces the files' own split."
     )
     holdout_users: float = Field(
-        0, ge=0, lt=1, description="Fraction of users to keep out of shared training. Only these users are scored."
+        0.0, ge=0, lt=1, description="Fraction of users to keep out of shared training. Only these users are scored."
     )
     validation: bool = Field(False, description="Score on held-out training examples, not test examples, for tuning.")
     validation_fraction: float | None = Field(

@@ -25,7 +25,8 @@ class Units:
         """Return the units of a metric. One that is no share gets enough decimals to show 1% of its span."""
         if metric.is_share:
             return cls()
-        return cls(1, max(0, 3 - math.ceil(math.log10(metric.span))), "", "")
+        digits = 3 + math.isinf(metric.limits[1])  # the span of numbers is only their middle half
+        return cls(1, max(0, digits - math.ceil(math.log10(metric.span))), "", "")
 
     def number(self, value: float, sign: str = "") -> str:
         """Format a score without its symbol. `sign="+"` marks positive values too."""

@@ -18,7 +18,8 @@ from table_models.losses import Loss
 
 # These were chosen on held-out training examples and on --split-seed 1.
 _DEPTHS, _RATE, _LEAST_IN_A_LEAF, _PENALTY = (3, 6), 0.1, 10, 1.0
-_MOST_ROUNDS, _PATIENCE, _HELD_OUT, _LEAST_ROWS = 1000, 20, 0.2, 100
+_MOST_ROUNDS, _PATIENCE, _HELD_OUT = 1000, 20, 0.2
+_LEAST_ROWS, _ROWS_FOR_DEPTH = 100, 400
 _BINS, _CELLS_AT_ONCE = 255, 2**20
 
 
@@ -84,7 +85,8 @@ class Boosting:
         columns = zip(self._edges, self._matrix.T, strict=True)
         self._binned = np.array([np.searchsorted(edges, column).astype(np.uint8) for edges, column in columns])
         is_held_out = generator(0, "trees").random(len(self._matrix)) < _HELD_OUT
-        _, rounds, depth = min((*self._best_length(is_held_out, depth), depth) for depth in _DEPTHS)
+        depths = _DEPTHS[: 1 if len(self._matrix) < _ROWS_FOR_DEPTH else None]
+        _, rounds, depth = min((*self._best_length(is_held_out, depth), depth) for depth in depths)
         grown = islice(self._rounds(np.ones_like(is_held_out), depth), rounds)
         return Trees.of([tree for trees in grown for tree in trees]) if rounds else None
 
@@ -95,7 +97,7 @@ class Boosting:
         for number, trees in enumerate(self._rounds(~is_held_out, depth), 1):
             outputs = outputs + Trees.of(trees).outputs(matrix, len(trees))
             best = min(best, (self._loss.mean(outputs, wanted), number))
-            if number == _MOST_ROUNDS or number - best[1] >= _PATIENCE:
+            if number == _MOST_ROUNDS or number - best[1] >= min(_PATIENCE, len(wanted) // 3):
                 break
         return best
 

@@ -13,14 +13,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from leaf_data import limits
-from leaf_data.arrow_files import count_values, map_table, with_column, write_table
+from leaf_data.arrow_files import map_table, with_column, write_table
 from leaf_data.grouping import positions, run_starts
 from leaf_data.images import IMAGES, ImageWriter
 from leaf_data.kinds import Kind
-from leaf_data.readers import data_warnings, number_labels, rating_levels
+from leaf_data.readers import checks, number_labels, rating_levels
 from leaf_data.readers.formats.files import Side
 from leaf_data.readers.spelling import encodable, merge_label_sets, merge_labels
-from silo_core.errors import InputError, listed, quoted
+from silo_core.errors import InputError, listed
 from silo_core.metrics.label_sets import SEPARATOR
 
 TEXT = pa.large_string()
@@ -53,7 +53,7 @@ class CorpusWriter:
         self.folder, self.kind = folder, kind
         self._rows: list[tuple[str, str, str, dict[str, Any]]] = []
         self._batches: list[pa.Table] = []
-        self._dropped: Counter[str] = Counter()
+        self.dropped: Counter[str] = Counter()
         self.closing = ExitStack()
         self._images = self.closing.enter_context(closing(ImageWriter(folder / IMAGES)))
         self.add_features: Callable[[pa.Table], pa.Table] = lambda table: table
@@ -109,14 +109,14 @@ class CorpusWriter:
         for batch in batches:
             values = new.take(pc.index_in(batch["label"], old))
             if values.null_count:
-                self._dropped["without a label"] += values.null_count
+                self.dropped["without a label"] += values.null_count
             if values.null_count < len(batch):
                 self._batches.append(with_column(batch, "label", values).filter(pc.is_valid(values)))
 
     def drop(self, reason: str) -> int:
         """Count a row that is left out, and return how many have been left out for this reason."""
-        self._dropped[reason] += 1
-        return self._dropped[reason]
+        self.dropped[reason] += 1
+        return self.dropped[reason]
 
     def warn(self, warning: str) -> None:
         """Record a warning for `data info` and the report, unless it is already recorded."""
@@ -135,7 +135,7 @@ class CorpusWriter:
         """Check, sort and write the examples. `origin` names the data in error messages."""
         self._flush()
         if not self._batches:
-            dropped = f" Dropped: {describe_dropped(self._dropped)}." if self._dropped else ""
+            dropped = f" Dropped: {describe_dropped(self.dropped)}." if self.dropped else ""
             raise InputError(" ".join([f"{origin} holds no usable example.{dropped}", *self.facts["warnings"]]))
         table = pa.concat_tables(self._batches, promote_options="default")
         self._batches = []
@@ -144,14 +144,17 @@ class CorpusWriter:
         if self.merges_labels:
             table = merge_label_sets(table) if self.kind.target == "multi-label" else merge_labels(table)
         if self.is_users_own:
-            table = self._without_hidden_labels(table)
+            table = checks.without_hidden_labels(self, table)
         if self.kind.target == "number":
-            table = number_labels.as_numbers(table, self.decimal_mark, self._dropped, self.warn, self.doubt)
+            table = number_labels.as_numbers(table, self.decimal_mark, self.dropped, self.warn, self.doubt)
         if self.is_users_own:
             if self.kind.target == "ordinal":
-                table = rating_levels.as_levels(table, self._dropped, self.facts, self.warn, self.doubt)
-            self._warn_of_suspect_data(table, origin)
-        table = self.add_features(self._with_one_time_column(_with_test_column(table), origin))
+                table = rating_levels.as_levels(table, self.dropped, self.facts, self.warn, self.doubt)
+            checks.warn_of_suspect_data(self, table, each_label(table, self.kind), origin)
+            if self.named_sides and (test_side := _test_side(table)) is not None:
+                tested = listed([name for name, side in self.named_sides.items() if side == test_side], "and")
+                self.warn(f"By their names, the test examples are those of {tested}, unless --test-fraction is given.")
+        table = self.add_features(checks.with_one_time_column(self, _with_test_column(table), origin))
         # Sorted by content, so that nothing later depends on the order of the file's rows.
         keys = ("user", "text", "label", "context", "whole", "test", "time", "attributes", "group", "id")
         columns = {name: table[name] for name in keys if name in table.column_names}
@@ -160,78 +163,10 @@ class CorpusWriter:
         if "example" in table.column_names:  # shorter ids first, so that user#2 comes before user#10
             columns |= {"digits": pc.binary_length(table["example"]), "example": table["example"]}
         table = table.take(pc.sort_indices(pa.table(columns), [(name, "ascending") for name in columns]))
-        _check_own_ids(table, origin)
+        checks.refuse_repeated_ids(table, origin)
         write_table(_with_example_ids(table), self.folder / "examples.arrow")
-        facts = {"kind": self.kind, "dropped": self._dropped, **self.facts}
+        facts = {"kind": self.kind, "dropped": self.dropped, **self.facts}
         (self.folder / "corpus.json").write_text(json.dumps(facts), encoding="utf-8")
-
-    def _without_hidden_labels(self, table: pa.Table) -> pa.Table:
-        """Drop the test rows if all have one placeholder label, such as -1, as published test files often do."""
-        if "side" not in table.column_names or table["side"].null_count or self.kind.target == "next-word":
-            return table
-        is_test = pc.equal(table["side"], Side.TEST)
-        labels = pc.unique(table["label"].filter(is_test)).to_pylist()
-        rest = table.filter(pc.invert(is_test))
-        if len(labels) != 1 or not data_warnings.is_placeholder(labels[0]) or not len(rest):
-            return table
-        if pc.any(pc.equal(rest["label"], labels[0])).as_py():
-            return table
-        self._dropped["unlabelled test rows"] += len(table) - len(rest)
-        self.warn(f"The test rows are left out as unlabelled: all have the label {labels[0]!r}, and no other row does.")
-        return rest
-
-    def _with_one_time_column(self, table: pa.Table, origin: str) -> pa.Table:
-        """Keep the reading of the dates, day first or month first, that is valid in every row.
-
-        A row without a clear time has minus infinity in both readings, or neither if its table has no such column.
-        """
-        rest = table.select([name for name in table.column_names if not name.endswith("time")])
-        if rest.num_columns == table.num_columns:
-            return rest
-        column = self.facts["read_columns"]["time"]
-        readings = np.array([table[name].to_numpy() for name in ("time", "other_time") if name in table.column_names])
-        is_undated = ~np.isfinite(readings).any(axis=0)
-        complete = [times for times in np.where(is_undated, -np.inf, readings) if not np.isnan(times).any()]
-        orders = [np.unique(times, return_inverse=True)[1] for times in complete]
-        if is_undated.mean() > 1 / 2:
-            self.warn(f"Most rows have no clear date in {column!r}, so it is not used as the --time-column.")
-            del self.facts["read_columns"]["time"]
-        elif complete and np.array_equal(orders[0], orders[-1]):
-            if is_undated.any():
-                self.warn(f"{is_undated.sum():,} rows have no clear date in {column!r}, and count as the earliest.")
-            return rest.append_column("time", pa.array(complete[0]))
-        elif self.needs_times or "test" not in table.column_names:
-            problem = "could have the day or the month first" if complete else "have the day first in some rows only"
-            self.doubt(
-                f"The dates in the column {column!r} of {origin} {problem}. Write them as 2024-12-31, or give "
-                "--time-column none for a random split."
-            )
-        return rest
-
-    def _warn_of_suspect_data(self, table: pa.Table, origin: str) -> None:
-        notes = data_warnings.about_users(table["user"], self.facts.get("read_columns", {}).get("user"))
-        if self.kind.has_classes:
-            labels = each_label(table, self.kind)
-            if pc.count_distinct(labels).as_py() > limits.CLASSES:
-                raise InputError(f"The labels of {origin} are above the limit of {limits.CLASSES:,} classes.")
-            if self.kind.target == "multi-label" and len(labels) and pc.count_distinct(table["label"]).as_py() == 1:
-                self.doubt(
-                    f"Every row has the labels {listed(pc.unique(labels).to_pylist(), 'and')}, so there is nothing to "
-                    "predict. Check --label-column. In a column for each class, write 1 or 0."
-                )
-            if self.kind.target != "ordinal":
-                notes += data_warnings.about_labels(labels)
-            if self.kind.target == "class" and self.kind.inputs != "image":
-                notes += data_warnings.about_the_kind(labels)
-        if (column := self.facts.get("read_columns", {}).get("text")) and data_warnings.are_numbers(table["text"]):
-            self.doubt(f"The column {column!r} holds numbers, and no text. Leave --text-column out to use features.")
-        if self.kind.inputs != "image":
-            notes += data_warnings.about_texts(table["text"])
-        if self.named_sides and (test_side := _test_side(table)) is not None:
-            tested = listed([name for name, side in self.named_sides.items() if side == test_side], "and")
-            notes.append(f"By their names, the test examples are those of {tested}, unless --test-fraction is given.")
-        for note in notes:
-            self.warn(note)
 
     def _flush(self) -> None:
         """Convert the pending rows to Arrow, which takes far less memory than Python objects."""
@@ -358,12 +293,3 @@ def _with_example_ids(table: pa.Table) -> pa.Table:
     numbers = positions(run_starts(table["user"])).astype(np.int64)
     ids = pc.binary_join_element_wise(table["user"], pa.array(numbers).cast(TEXT), pa.scalar("#", TEXT))
     return table.append_column("example", ids)
-
-
-def _check_own_ids(table: pa.Table, origin: str) -> None:
-    if "id" in table.column_names and pc.count_distinct(table["id"]).as_py() < len(table):
-        repeated, count = max(count_values(table["id"]).items(), key=lambda pair: pair[1])
-        raise InputError(
-            f"{count:,} rows of {origin} have the id {quoted(repeated)}. --id-column needs another id for each row. "
-            "For a value that rows share, use --group-column."
-        )

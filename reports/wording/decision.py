@@ -104,7 +104,9 @@ def sentences(
     if not comparison.results.data.has_sites:
         return paragraphs
     parts = (paragraph.partition(PROGRAM) for paragraph in paragraphs)
-    paragraphs = [_USER.sub("site", words) + "".join(command) for words, *command in parts]
+    paragraphs = [
+        _USER.sub("site", words).replace("site who", "site that") + "".join(command) for words, *command in parts
+    ]
     if verdict.decision and not verdict.obstacle and verdict.decision.by_site:
         paragraphs.insert(1, _on_sites(verdict.decision, names))
     return paragraphs
@@ -114,8 +116,9 @@ def _on_sites(decision: Decision, names: pd.Series | None) -> str:
     """Give each site's own gain, and say for which the answer differs."""
     parts = sorted(decision.by_site.items(), key=lambda pair: -pair[1].gap.value)
     shown = [(site if names is None else names[site], part) for site, part in parts]
-    gains = "; ".join(f"{site} {_gain(part.comparison, part.gap)}" for site, part in shown)
-    text = f"Each site decides for itself, and gains: {gains}."
+    units = decision.comparison.units
+    gains = ", ".join(f"{site} {units.with_interval(part.gap.value, part.gap.interval, '+')}" for site, part in shown)
+    text = f"Each site decides for itself whether to join. Its own gain, with its 95% range: {gains}."
     for choice in ("federate", "local"):
         if choice != decision.choice and (others := [site for site, part in shown if part.choice == choice]):
             text += f" So for {' and '.join(others)}: {_CHOICES[choice].lower()}."
@@ -217,7 +220,8 @@ def _price(comparison: Comparison, entry: Entry, device: Device) -> str:
     fit = "" if bill.fits(device, 32) else f" It {bill.describe_fit(device)}."
     download, memory = in_bytes(bill.download_bytes), in_bytes(bill.memory_bytes)
     if comparison.results.data.has_sites or comparison.results.targets.kind.inputs == "table":
-        return f"{entry.name} {sends}; a user downloads {download} and needs {memory} of memory."
+        downloads = f"downloads {download} and " if bill.download_bytes else ""
+        return f"{entry.name} {sends}; a user {downloads}needs {memory} of memory."
     return f"{entry.name} {sends}; a {device.name} downloads {download} and needs {memory} of memory.{fit}"
 
 

@@ -6,10 +6,11 @@ import subprocess
 import sys
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import benchmarks
-from tests.support import tweets
+from tests.support import tables, tweets
 
 ANN = tweets.rows(1, 12, seed=5, prefix="middle")
 
@@ -89,6 +90,30 @@ def test_a_user_without_training_examples_borrows_nothing(tmp_path, local_method
             (tmp_path / f"{label}/{side}/a.json").write_text(json.dumps({"user_data": data}))
         tables.append(predictions_of("new", tmp_path / str(label), local_methods))
     assert_same(*tables)
+
+
+@pytest.mark.parametrize("kind", ["class", "number"])
+def test_no_statistic_of_another_site_reaches_a_local_model_of_a_table(kind, tiny_encoder):
+    table = tables.with_labels(tables.patients(600), kind).assign(note=["good day", "bad", ""] * 200)
+    own, others = table[table["user"] == "site1"], table[table["user"] != "site1"]
+    changed = others.assign(
+        age="unknown age", dose=1e4 * others["dose"], ward="north", label=others["label"].to_numpy()[::-1]
+    )
+    estimator = f"sklearn.neighbors:KNeighbors{'Classifier' if kind == 'class' else 'Regressor'}"
+    options = {name: {"encoder": tiny_encoder} for name in ("local-linear", "local-trees", "local-estimator")}
+    options["local-estimator"]["estimator"] = estimator
+    made = []
+    for world in (others, changed, others[:0]):
+        run = tables.run(
+            pd.concat([world, own]), ["user-majority", *options], options=options, kind=kind, feature_columns="*"
+        )
+        assert set(run.table["privacy"]) == {"local"}
+        made.append(
+            run.predictions.query("user == 'site1'")
+            .filter(["prediction", "label_scores"])
+            .to_json(orient="values", double_precision=4)
+        )
+    assert len(set(made)) == 1
 
 
 WATCHED_RUN = """

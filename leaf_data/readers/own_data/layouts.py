@@ -52,6 +52,8 @@ class Layout:
     """The column with a usual name whose cells are dates, if there is one, and then any with the time of day."""
     features: dict[str, tuple[int, str]] = field(default_factory=dict)
     """The result of `chosen_columns`. The role "features" has the index of the last, so that shorter rows show."""
+    unread_numbers: Sequence[str] = ()
+    """The columns of numbers that have no role, if the table could have features and none were asked for."""
 
     @property
     def columns(self) -> dict[str, str]:
@@ -158,14 +160,17 @@ def _layout(file: DataFile, table: DataTable, roles: dict[str, Role], kind: Kind
     if "split" in indices and not roles["split"].required and table.columns[indices["split"]] in table.rare_columns:
         del indices["split"]
     dates = _time_columns(table, top, indices)
-    features = chosen_columns(wanted, distinct(table.columns), {*indices.values(), *dates}) if wanted else {}
+    taken = {*indices.values(), *dates}
+    features = chosen_columns(wanted, distinct(table.columns), taken) if wanted else {}
     if features:
         indices["features"] = max(index for index, _ in features.values())
     elif wanted and text and not roles["features"].names:  # nothing else is there, so it lacks a text
         indices = assign(table, others | {"text": text})
     elif wanted:
         raise InputError(f"--feature-columns leaves no column of {table.shown}.")
-    return Layout(file, table, indices, indices.get("text") in image_columns, spread, dates, features)
+    unread = [] if wanted or "features" not in roles else list(enumerate(table.columns[:_SAMPLE_COLUMNS]))
+    numbers = [name for index, name in unread if index not in taken and _has_numbers(top, index)]
+    return Layout(file, table, indices, indices.get("text") in image_columns, spread, dates, features, numbers)
 
 
 def _apart_from_features(
@@ -185,12 +190,13 @@ def _apart_from_features(
         for index, name in enumerate(table.columns)
         if key(name) in _MAY_BE_NUMBERS and _has_numbers(top, index)
     }
+    present = set(map(key, table.columns))
     for name, role in roles.items():
-        if len(role.names) > 1:
+        if len(role.names) > 1 and (name != "label" or present & set(map(key, role.names)) - named):
             unwanted = named | numeric if name == "text" else named
             roles[name] = replace(role, names=[own for own in role.names if key(own) not in unwanted] or role.names)
     text = roles.get("text")
-    if text and (len(text.names) == 1 or not set(map(key, text.names)).isdisjoint(map(key, table.columns))):
+    if text and (len(text.names) == 1 or present & set(map(key, text.names))):
         return roles, wanted
     return {name: role for name, role in roles.items() if name != "text"}, wanted or "*"
 

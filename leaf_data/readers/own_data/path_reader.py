@@ -121,6 +121,11 @@ def _record_layout(layout: Layout, writer: CorpusWriter) -> None:
         writer.named_sides[folders[-1] if folders else _table_name(layout)] = table.side
     if "split" not in indices and "split" in map(key, table.rare_columns):
         writer.warn("Most records have no key 'split', so it is not used. Give every record one to keep that split.")
+    if len(layout.unread_numbers) > 2 and not layout.names_images:
+        writer.warn(
+            f"Methods read only the text, and not {listed(layout.unread_numbers, 'or')}. To predict from other columns "
+            "too, give --feature-columns."
+        )
     if table.hidden_sheets:
         writer.warn(f"Hidden sheets are not read: {listed(table.hidden_sheets, 'and')}.")
     if table.encoding:

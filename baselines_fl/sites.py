@@ -126,8 +126,8 @@ class Sites(ExitStack):
     def label_counts(self) -> Floats:
         """Return how many examples each class has.
 
-        Under DP it is a noisy sum of users' label shares, which one user moves by at most 1. The budget must include
-        it.
+        Under DP it is a noisy sum of each protected unit's label shares, which one moves by at most 1. The budget must
+        include it.
         """
         users = self.roles.cohorts.population
         labels, sizes = self.federation.train(users).labels, self.federation.train_sizes[users]
@@ -138,7 +138,8 @@ class Sites(ExitStack):
         counted = Checkpoint(self._context.checkpoints, "label counts")
         if (counts := counted.load()) is None:
             numbers = {name: number for number, name in enumerate(self.targets.classes)}
-            counts = np.bincount([numbers[label] for label in labels], np.repeat(1 / sizes, sizes), len(numbers))
+            shares = None if self.budget.protects_records else np.repeat(1 / sizes, sizes)
+            counts = np.bincount([numbers[label] for label in labels], shares, len(numbers))
             counts = counts + self.roles.cohorts.generators("class counts", 0).normal(
                 0, self.budget.counts_noise, len(counts)
             )

@@ -217,7 +217,8 @@ class EstimatorOptions(TableOptions):
     """The options of `local-estimator`."""
 
     estimator: str = Field(
-        pattern=":", description="Import path of a class, function or object that gives an estimator, as MODULE:NAME."
+        "",
+        description="Import path of a class, function or object that gives an estimator, as MODULE:NAME.",
     )
     estimator_options: dict[str, Any] = Field({}, description="Keyword arguments for the estimator, as JSON.")
     class_weights: Literal["none", "balanced"] = with_default(LinearOptions, "class_weights", "none")

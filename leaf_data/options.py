@@ -157,8 +157,8 @@ class DataOptions(Options):
     def _names_as_csv(cls, names: object) -> object:
         if isinstance(names, str) or not isinstance(names, Iterable):
             return names
-        csv.writer(line := io.StringIO(), lineterminator="").writerow(names)
-        return line.getvalue()
+        csv.writer(line := io.StringIO()).writerow(names)
+        return line.getvalue().removesuffix("\r\n")
 
     @field_validator("encoding")
     @classmethod

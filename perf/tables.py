@@ -96,7 +96,9 @@ def accuracy(heart: str, school: str, split_seed: str = "0") -> None:
         "interactions": with_interactions(seed=int(split_seed)),
     }
     print(
-        pd.DataFrame({name: compare(own, name == "school", int(split_seed)) for name, own in tables.items()}).round(4)
+        pd.DataFrame({name: compare(own, name == "school", int(split_seed)) for name, own in tables.items()})
+        .round(4)
+        .to_string()
     )
 
 

@@ -117,7 +117,7 @@ def fit(total: SumOver, model: Linear, loss: Loss, shared: Linear | None = None)
         if loss.is_numeric:
             model.noise = noise * max(errors / examples, 0.1)
         if own_penalty:  # MacKay's update, as for the variance of a random effect
-            variance = squares / (examples - learnt) if loss.is_numeric else 1
+            variance = max(squares, 1e-9) / (examples - learnt) if loss.is_numeric else 1
             model.own_penalty = float(np.clip(variance * (learnt + 1) / (own_squares + variance), 1e-3, 1e3))
         if moved < _TOLERANCE and model.noise < 1.3 * noise < 1.7 * model.noise:
             break

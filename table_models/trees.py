@@ -6,6 +6,7 @@ and their number are chosen on held-out training rows.
 
 from collections.abc import Iterator
 from itertools import islice
+from typing import Any
 
 import numpy as np
 from pydantic import BaseModel
@@ -110,16 +111,19 @@ class Boosting:
             self._wanted[is_used],
             self._start[is_used],
         )
-        settings = {"max_depth": depth, "min_samples_leaf": _LEAST_IN_A_LEAF, "l2_regularization": _PENALTY}
+        settings: dict[str, Any] = {
+            "max_depth": depth,
+            "min_samples_leaf": _LEAST_IN_A_LEAF,
+            "l2_regularization": _PENALTY,
+        }
+        settings["n_threads"] = 1 if binned.size < _CELLS_AT_ONCE else None  # threads pay only on large tables
         bins = np.array([len(edges) + 1 for edges in self._edges], np.uint32)
         while True:
             pulls, curvatures = self._loss.derivatives(outputs, wanted, self._noise)
             trees = []
             for place in range(wanted.shape[1]):
                 derivatives = np.array([-pulls[:, place], curvatures[:, place]], np.float32)
-                grower = TreeGrower(
-                    binned, *derivatives, n_bins_non_missing=bins, shrinkage=_RATE, n_threads=1, **settings
-                )
+                grower = TreeGrower(binned, *derivatives, n_bins_non_missing=bins, shrinkage=_RATE, **settings)
                 grower.grow()
                 for leaf in grower.finalized_leaves:
                     outputs[leaf.sample_indices, place] += leaf.value

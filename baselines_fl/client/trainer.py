@@ -160,7 +160,7 @@ class Trainer:
         self._pipeline = Pipeline(options, self.ghost_clipping)
         self._all_sizes, self.sizes = federation.train_sizes, round_sizes(federation, options)
         one_sgd_epoch = options.optimizer == "sgd" and options.epochs == 1
-        self._plain_sgd = one_sgd_epoch and self.learner.separable and not self.client
+        self._plain_sgd = one_sgd_epoch and self.learner.separable and not (self.client or options.protects_records)
 
     def train_client(self, request: TrainRequest) -> ClientUpdate:
         """Train one client and return its update. Any error is raised again with the user and the round."""
@@ -191,6 +191,8 @@ class Trainer:
         rows, random = self.draw_rows(request.user, name, request.round)
         examples = self._pipeline.on_examples(self.federation.examples.take(rows), where)
         self.learner.load_flat(request.start)
+        if self.job.options.protects_records:
+            return ClientUpdate(self.as_sent(self._clipped_records(examples, request), where), len(examples))
         loss = self._loss(examples) if request.wants_loss else None
         rate, model = self.job.learning_rate(request.round), self.learner.train()
         turn = Turn(
@@ -203,6 +205,15 @@ class Trainer:
         # A custom client may have replaced `turn.state` with another dictionary.
         update = self.as_sent(model.flat().sub_(request.start), replace(where, state=turn.state))
         return ClientUpdate(update, turn.examples_seen, loss, turn.state)
+
+    def _clipped_records(self, examples: Examples, request: TrainRequest) -> Tensor:
+        """Return the sum of one clipped gradient step for each example, as in DP-SGD (Abadi et al. 2016)."""
+        assert self._pipeline.clipping
+        total, rate = torch.zeros_like(request.start), self.job.learning_rate(request.round)
+        for part in examples.chunks(self.learner.examples_at_once // _TRACE_MEMORY):
+            ones, bound = np.ones(len(part), np.intp), self._pipeline.clipping.bound(request.round)
+            ghost_clipping.add_clipped(total, self.learner.train(), part, ones, ones, rate, bound)
+        return total
 
     def as_sent(self, update: Tensor, where: StepContext) -> Tensor | bytes | None:
         """Return an update after the client's update steps."""

@@ -82,10 +82,13 @@ class DeploymentOptions(Options):
         {}, description='Keyword arguments for the update steps, as JSON: {"MODULE:NAME": {"keyword": 1}}.'
     )
     epsilon: Annotated[float, Field(ge=0.01, le=100)] | None = Field(
-        None, description="The privacy budget of user-level differential privacy (DP); inf for no noise."
+        None, description="The privacy budget of differential privacy (DP); inf for no noise."
+    )
+    unit: Literal["user", "record"] = Field(
+        "user", description="What epsilon protects: a user with all their records, or one. Default for sites: record."
     )
     delta: Annotated[float, Field(ge=1e-12, lt=1)] | None = Field(
-        None, description="The delta of DP. Default: 0.1 / number of users, and at most 1e-5."
+        None, description="The delta of DP. Default: 0.1 / number of units, and at most 1e-5."
     )
     clip: PositiveFloat | None = Field(
         None,
@@ -183,6 +186,11 @@ class DeploymentOptions(Options):
     def private(self) -> bool:
         """Whether training is differentially private."""
         return self.epsilon is not None
+
+    @property
+    def protects_records(self) -> bool:
+        """Whether DP protects one record, and not a whole user."""
+        return self.private and self.unit == "record"
 
     @property
     def step_paths(self) -> list[str]:

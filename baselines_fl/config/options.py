@@ -111,30 +111,21 @@ class FedAvgOptions(DeploymentOptions, TrainingOptions):
         """How many users can be drawn."""
         return self.train_users
 
-    @property
-    def protects_records(self) -> bool:
-        """False: a user's whole update is clipped."""
-        return False
-
     def fine_tuning(self) -> tuple[int, float]:
         """Return the epochs of each user's fine-tuning after the last round, and its share of `learning_rate`."""
         return 0, _PERSONAL_RATE
 
 
 class SumOptions(FedAvgOptions):
-    """The options of sums over users. Each of the `rounds` is one sum, without a model."""
+    """The options of sums over users. Each of the `rounds` is one sum, without a model.
+
+    If DP protects records, the statistic itself must keep each record's part within `clip`.
+    """
 
     rounds: PositiveInt = 1
     cohort: PositiveInt = 2**62
     simulated_users: PositiveInt | None = None
     """If given, the sum and its noise are those of a data set that has only so many of the users."""
-    unit: Literal["user", "record"] = "user"
-    """What DP protects. For a record, the statistic itself must keep each record's part within `clip`."""
-
-    @property
-    def protects_records(self) -> bool:
-        """Whether DP protects one record, and not a whole user."""
-        return self.private and self.unit == "record"
 
     @property
     def draws_independently(self) -> bool:
@@ -211,13 +202,9 @@ class CentralOptions(AloneOptions):
 class SummingOptions(Options):
     """The options that the methods which fit a model from federated sums share."""
 
-    epsilon: float | None = Field(
-        None, description="The privacy budget of differential privacy (DP); inf for no noise."
-    )
-    unit: Literal["user", "record"] = Field(
-        "user", description="What epsilon protects: a user with all their records, or one. Default for sites: record."
-    )
-    delta: float | None = Field(None, description="The delta of DP. Default: 0.1 / number of units, and at most 1e-5.")
+    epsilon: float | None = with_default(DeploymentOptions, "epsilon", None)
+    unit: Literal["user", "record"] = with_default(DeploymentOptions, "unit", "user")
+    delta: float | None = with_default(DeploymentOptions, "delta", None)
     secret_seed: bool | None = with_default(DeploymentOptions, "secret_seed", None)
     personalise: bool = Field(
         False,

@@ -54,6 +54,13 @@ def check_class_weights(weights: str, kind: Kind) -> None:
         raise InputError(f"class_weights does not suit a {kind} task. Leave it out.")
 
 
+def can_protect_records(options: FedAvgOptions, kind: Kind) -> bool:
+    """Return whether each record's gradient can be clipped, and nothing changes their sum before the noise."""
+    is_one_step = (options.round_examples, options.epochs, options.optimizer) == ("all", 1, "sgd")
+    is_altered = options.client or options.steps or options.attackers or options.compressed
+    return is_one_step and not is_altered and family_of(options, kind).ghost_clipping
+
+
 def check_federated(options: FedAvgOptions, kind: Kind) -> None:
     """Refuse what `check_training` does, and federated options that do not go together."""
     check_training(options, kind)
@@ -62,6 +69,12 @@ def check_federated(options: FedAvgOptions, kind: Kind) -> None:
         raise InputError("attack=label-flip needs one class for each example. Choose another attack.")
     if options.attack == "model-replacement" and kind.inputs == "table":
         raise InputError("attack=model-replacement has a trigger only for texts and images. Choose another attack.")
+    if options.protects_records and not can_protect_records(options, kind):
+        raise InputError(
+            "unit=record takes one plain gradient step on all of a user's examples in each round, with mlp, lstm or a "
+            "head. So it cannot go with round_examples, epochs, optimizer, client, steps, an attack or compression. "
+            "Leave those out, or set unit=user."
+        )
     if options.tune and options.private:
         raise InputError("tune cannot go with epsilon: the search would spend privacy that nothing accounts for.")
 

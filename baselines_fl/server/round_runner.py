@@ -108,7 +108,9 @@ class RoundRunner:
         self._aggregator = Aggregator()
         if budget and self.pipeline.clipping:
             noise = partial(roles.cohorts.generators, "noise")
-            self._aggregator = NoisyMean(budget.multiplier, self.pipeline.clipping.bound, roles.cohorts.size, noise)
+            records = trainer.sizes[roles.cohorts.population].mean() if budget.protects_records else 1
+            divisor = roles.cohorts.size * float(records)
+            self._aggregator = NoisyMean(budget.multiplier, self.pipeline.clipping.bound, divisor, noise)
         self._mean_only = trainer.job.options.strategy in MEAN_STRATEGIES
         self._may_fuse = engine.in_process and self.pipeline.fusable
         self.warnings: list[str] = []

@@ -35,11 +35,9 @@ class Pipeline:
         self.steps: list[UpdateStep] = [Attack(options.attack)] if options.attackers else []
         self.steps += _custom_steps(options)
         self.clipping = Clipping(options, ghost_clipping) if options.clip or options.private else None
-        if options.protects_records:  # the statistic has clipped each record
-            self.clipping = None
         if options.secure:
             _refuse_server_steps(self.steps)
-        elif self.clipping:
+        elif self.clipping and not options.protects_records:  # then the client has clipped each record
             self.steps.append(self.clipping)
 
     @property
@@ -84,8 +82,8 @@ class Pipeline:
         return sent
 
     def bound(self, round_number: int) -> float:
-        """Return the longest allowed update in this round, or 0 without clipping."""
-        return self.clipping.bound(round_number) if self.clipping else 0.0
+        """Return the longest allowed update in this round, or 0 if whole updates are not clipped."""
+        return self.clipping.bound(round_number) if self.clipping and not self._options.protects_records else 0.0
 
     def on_server(self, update: Tensor, where: StepContext) -> Tensor:
         """Return one client's decoded update, ready to be aggregated."""

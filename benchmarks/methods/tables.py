@@ -14,6 +14,7 @@ from foundation_models.encoders.options import EncoderOptions
 from leaf_data.kinds import TABLES_AND_NUMBERS, Kind
 from silo_core.errors import InputError
 from silo_core.outcome import Outcome
+from silo_core.plugins import is_import_path
 from silo_core.privacy import Privacy
 from silo_core.runtime.progress import untimed
 from table_models.options import LinearOptions, TableOptions
@@ -88,6 +89,10 @@ def _check_estimator(options: EstimatorOptions, kind: Kind) -> None:
     from baselines_icl.estimators import gives_numbers, new_estimator
 
     checks.check_class_weights(options.class_weights, kind)
+    if not is_import_path(options.estimator):
+        raise InputError(
+            "Name the estimator by its import path, as in estimator=sklearn.ensemble:ExtraTreesClassifier."
+        )
     estimator = new_estimator(options)
     is_tagged = hasattr(estimator, "__sklearn_tags__")
     if is_tagged and kind.target != "ordinal" and gives_numbers(estimator) != (kind.target == "number"):

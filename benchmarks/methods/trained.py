@@ -43,6 +43,8 @@ if TYPE_CHECKING:
 
 MODEL_OPTIONS = {*ModelOptions.model_fields, "max_examples", "class_weights"}
 """What training in one place takes over. It has an optimiser and a length of its own."""
+_RATE_FOR_RECORDS = 0.5
+"""With unit=record a round is a single step, which can be larger."""
 _FOR_THE_RESIDUAL = ("max_examples", "class_weights")
 
 
@@ -54,6 +56,8 @@ def as_listed(listed: Listed, given: Mapping[str, Any], usual: Sequence[str], *,
         name, options = "fedavg", FedAvgOptions.model_fields
     defaults = {option: field.default for option, field in options.items() if field.default is not None}
     del defaults["lora_freeze_a"]  # it follows from epsilon
+    if given.get("unit") == "record":
+        return defaults | listed(name) | {"round_examples": "all"}
     if given.get("lora_rank"):  # it reads the prompt of `zero-shot`, on the same model
         zero_shot = {option: value for option, value in listed("zero-shot").items() if option in options}
         zero_shot.pop("precision", None)  # adapters train in float32
@@ -84,6 +88,17 @@ def for_training(options: TrainingOptions, data: DataSummary) -> dict[str, Any]:
     can_tune = hasattr(options, "tune") and getattr(options, "epsilon", None) is None and not options.lora_rank
     if can_tune and data.is_quick_on_own_data and "learning_rate" not in data.given:
         defaults["tune"] = True
+    return defaults
+
+
+def _federated_defaults(options: FedAvgOptions, data: DataSummary) -> dict[str, Any]:
+    """Return the defaults of federated averaging. For sites, DP protects a record if the other options allow that."""
+    defaults = _with_secure_cohort(for_training, options, data)
+    if data.has_sites and options.private and "unit" not in data.given:
+        whole = options if "round_examples" in data.given else options.model_copy(update={"round_examples": "all"})
+        defaults["unit"] = "record" if checks.can_protect_records(whole, data.federation.kind) else "user"
+    if options.private and defaults.get("unit", options.unit) == "record":
+        defaults |= {"round_examples": "all"} | ({"learning_rate": _RATE_FOR_RECORDS} if options.model == "mlp" else {})
     return defaults
 
 
@@ -256,7 +271,7 @@ FEDAVG = Method(
     check=checks.check_federated,
     check_data=checks.check_federated_data,
     task_defaults=partial(as_listed, frozen=False),
-    data_defaults=partial(_with_secure_cohort, for_training),
+    data_defaults=_federated_defaults,
 )
 FEDAVG_FROZEN = replace(
     FEDAVG,

@@ -76,8 +76,11 @@ def warn_of_suspect_data(writer: "CorpusWriter", table: pa.Table, labels: pa.Chu
             notes += data_warnings.about_labels(labels)
         if writer.kind.target == "class" and writer.kind.inputs != "image":
             notes += data_warnings.about_the_kind(labels)
-    if (column := writer.facts.get("read_columns", {}).get("text")) and data_warnings.are_numbers(table["text"]):
-        writer.doubt(f"The column {column!r} holds numbers, and no text. Leave --text-column out to use features.")
+    if writer.kind.target == "number" and pc.count_distinct(labels).as_py() == 1:
+        writer.doubt(f"Every row has the label {labels[0]}, so there is nothing to predict. Check --label-column.")
+    column = writer.facts.get("read_columns", {}).get("text", "text")
+    if column != "text" and data_warnings.are_numbers(table["text"]):
+        writer.doubt(f"The column {column!r} holds numbers, and no text. Leave --text-column out, and it is a feature.")
     if writer.kind.inputs != "image":
         notes += data_warnings.about_texts(table["text"])
     for note in notes:

@@ -111,7 +111,7 @@ def _options(method: str, options: Content) -> None:
         options["guard_rewriter"] = "adapter"
     if method == "fed-ridge" and options.get("epsilon") and "statistic" not in options:
         options |= {"statistic": "full", "personalise": False, "secure": options.get("secure", False)}
-    if method == "fed-ridge":
+    if method in ("fed-ridge", "fedavg", "fedavg-frozen", "personalised"):
         options.setdefault("unit", "user")
     if method == "adapted":
         options.setdefault("wraps", options.get("method"))

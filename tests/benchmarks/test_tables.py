@@ -8,7 +8,10 @@ import pandas as pd
 import pytest
 
 import silobench
-from baselines_fl.config.options import FedLinearOptions
+from baselines_fl.client.trainer import Trainer, TrainRequest
+from baselines_fl.config.job import Job
+from baselines_fl.config.options import CentralOptions, FedAvgOptions, FedLinearOptions
+from baselines_fl.methods.single_model import pooled_encoding
 from baselines_fl.sites import Sites
 from leaf_data.access import Access
 from leaf_data.loading import load_federation, load_own_corpus
@@ -166,6 +169,38 @@ def test_private_sums_have_the_noise_and_the_epsilon_that_they_claim(unit):
     counted = federation.train_sizes.sum() if unit == "record" else 3  # a whole user is clipped to 1
     assert np.mean([total[0] for total in sums]) == pytest.approx(counted, abs=1.5 * noise)
     assert 1.98 < access.ledger.spent[0] <= 2
+
+
+@pytest.mark.parametrize("secure", [False, True])
+def test_for_sites_the_network_protects_records(secure):
+    private = {"epsilon": 4, "secret_seed": False, "rounds": 20, "secure": secure}
+    compressed = private | {"method": "fedavg", "bits": 8, "secure": False, "rounds": 1}
+    done = run(
+        with_labels(patients(2000)), ["fedavg", "compressed"], options={"fedavg": private, "compressed": compressed}
+    )
+    assert [method["details"]["protected_unit"] for method in done.results["methods"]] == ["record", "user"]
+    assert done.table["score"].iloc[0] > 0.75 and done.results["methods"][0]["epsilon"] <= 4
+
+
+def test_one_record_moves_a_sites_update_by_at_most_the_clip():
+    with_labels(patients(60, 1)).to_csv("table.csv", index=False)
+    reading = DataOptions(test_fraction=0.25)
+    federation = load_federation(load_own_corpus(Path("table.csv"), reading), ["ill", "well"], reading)
+    encoding = pooled_encoding(Access(federation, federation.population), CentralOptions())
+    options, updates = FedAvgOptions(model="mlp", epsilon=1, unit="record", clip=0.1), []
+    for most in (30, 31):
+        job = Job(federation=federation.folder, options=options, context=Context(), encoding=encoding)
+        trainer = Trainer(job.changed(max_examples=most))
+        updates.append(trainer.train_client(TrainRequest(0, 1, trainer.learner.flat())).update)
+    assert float((updates[1] - updates[0]).norm()) == pytest.approx(0.1, rel=1e-3) and updates[0].norm() > 0.2
+
+
+def test_sites_with_texts_are_protected_by_the_record_too(tiny_encoder):
+    table = pd.DataFrame({"user": np.arange(600) % 3, "label": ["up", "down"] * 300})
+    table["text"] = np.where(table["label"] == "up", "good day", "bad night")
+    options = {"model": tiny_encoder, "epsilon": 20, "personalise": False, "secret_seed": False}
+    done = run(table, ["fed-ridge"], options={"fed-ridge": options})
+    assert done.results["methods"][0]["details"]["protected_unit"] == "record" and done.table["score"].item() == 1
 
 
 def test_a_private_model_has_no_trace_of_a_rare_category_or_value():

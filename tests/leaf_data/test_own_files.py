@@ -81,7 +81,7 @@ def test_tabs_without_quoting_keep_their_quotes(tmp_path):
     ("text", "options", "message"),
     [
         ("user,text,body,label\n", {}, "could be in 'text' or 'body'. Name it with --text-column"),
-        ("user,words,label\n", {}, "no text column. Its columns are 'user', 'words' and 'label'"),
+        ("user,label\n", {}, "no text column. Its columns are 'user' and 'label'"),
         ("user,text,label\n", {"label_column": "tag"}, "no column 'tag'"),
         ("who,text,label\na,b,c\n", {}, "among 'who', 'text' and 'label'. Name it with --user-column"),
         ("user,text,label\na,b,c\na,x,y,z\n", {}, "line 3: the row has 4 fields and the header 3"),

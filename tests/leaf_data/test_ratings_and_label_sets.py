@@ -37,7 +37,7 @@ def test_ratings_get_one_spelling_and_placeholders_are_left_out(tmp_path):
     ("cells", "message"),
     [
         (["1", "2", "3", "five"], "Most ratings are numbers, but some are 'five'"),
-        (["1", "2", "3", "12,500"], "ratings '12,500' could have a decimal comma"),
+        (["1", "2", "3", "12,500"], "labels '12,500' could have a decimal comma"),
         (["low", "high", "mid", "low"], "their order is not known.*--classes"),
     ],
 )

@@ -98,12 +98,12 @@ def test_a_split_by_folders_names_the_folder(tmp_path):
 
 def test_all_missing_columns_are_named_at_once(tmp_path):
     path = write(tmp_path / "a.csv", "who,said,desk\nann,hello,sales\n")
-    with pytest.raises(InputError, match=r"no user column, no text column, no label column.*--label-column"):
+    with pytest.raises(InputError, match=r"no user column, no label column.*--label-column"):
         federation(path)
-    with pytest.raises(InputError, match=r"has no text column, no label column"):
+    with pytest.raises(InputError, match=r"has no label column"):
         federation(path, partition="iid:1")
 
 
 def test_numbers_as_texts_are_questioned(tmp_path):
-    path = diary(tmp_path, amount=[f"{n}.50" for n in range(8)])
+    path = diary(tmp_path, amount=[f"${n}.50" for n in range(8)])
     assert "only numbers" in loaded(path, text_column="amount").notes[0] and not loaded(path).notes

@@ -1,6 +1,7 @@
 """Choose a table's feature columns, collect their cells, and leave out those that are ids or give the label away."""
 
 import csv
+import io
 import re
 from collections.abc import Collection, Mapping, Sequence
 from fnmatch import fnmatchcase
@@ -30,7 +31,8 @@ _LEFT_TO_CHANCE = 0.05
 
 def parts_of(given: str) -> list[str]:
     """Return the names and patterns in a value of --feature-columns. A name with a comma is in quotation marks."""
-    return [part.strip() for part in next(csv.reader(given.splitlines()[:1], skipinitialspace=True)) if part.strip()]
+    lines = csv.reader(io.StringIO(given, newline=""), skipinitialspace=True)
+    return [part.strip() for line in lines for part in line if part.strip()]
 
 
 def chosen_columns(given: str, columns: Sequence[str], taken: Collection[int]) -> dict[str, tuple[int, str]]:

@@ -43,7 +43,7 @@ if TYPE_CHECKING:
 
 MODEL_OPTIONS = {*ModelOptions.model_fields, "max_examples", "class_weights"}
 """What training in one place takes over. It has an optimiser and a length of its own."""
-_RATE_FOR_RECORDS = 0.5
+_RATE_FOR_RECORDS = 1.5
 """With unit=record a round is a single step, which can be larger."""
 _FOR_THE_RESIDUAL = ("max_examples", "class_weights")
 

@@ -25,6 +25,7 @@ from leaf_data.readers.spelling import encodable, label_key, visible
 _PLAIN = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
 _DECIMALS = r"^[^\pL\d]*((\d+{0}(\d{{1,2}}|\d{{4,}}))|((0|\d{{4,}}|\d[\d ]*{1}\d{{3}}){0}\d+))(\D*|[eE].*)$"
 """A number in which the first mark cannot stand between thousands."""
+_NEGATIVE = r"^\((\p{Sc}? ?\d[\d.,' ]*)\)$|^(\d[\d.,' ]*)-$"
 _TRUTH = {"true": 1, "yes": 1, "wahr": 1, "false": 0, "no": 0, "falsch": 0}
 _ERROR_VALUE = re.compile(r"#\S+[!?]|#n/a|#nv|#{3,}")
 
@@ -55,6 +56,9 @@ def decimal_mark(columns: Iterable[pa.Array]) -> str | None:
 
 def read_numbers(texts: pa.Array, usual_mark: str | None, doubt: Callable[[str], None]) -> np.ndarray:
     """Return the number of each text, or NaN. `usual_mark` is the decimal mark if the texts show none themselves."""
+    if not pc.all(pc.match_substring_regex(texts, _PLAIN)).as_py():  # full-width digits, and accountants' negatives
+        texts = pc.replace_substring_regex(pc.utf8_normalize(texts, "NFKC"), _NEGATIVE, r"-\1\2")
+        texts = pc.replace_substring_regex(texts, r"^-(\p{Sc} ?)", r"\1-")
     own_mark, numbers = decimal_mark([texts]), np.full(len(texts), np.nan)
     mark = own_mark or usual_mark
     quick = pc.replace_substring(texts, ",", ".") if mark == "," else texts

@@ -106,6 +106,8 @@ class FeatureCells:
                     left_out.append(f"{name!r} {fault}")
                 else:
                     kept[name] = numbers, codes
+                    if 0 < len(words := cells.filter(codes > EMPTY)) < (codes == 0).sum() / 10:
+                        writer.warn(f"{name!r} has numbers, and {len(words):,} cells that are read as categories.")
         self._file.unlink()
         if left_out:
             writer.warn(f"Not used as features: {'; '.join(left_out)}. --feature-columns '*,+NAME' keeps one.")

@@ -115,11 +115,8 @@ def _edges(bins_in_an_octave: int) -> Floats:
 def _counts(codes: np.ndarray, size: int) -> Floats:
     """Return for each column how often it has each code below `size`."""
     columns = codes.shape[1]
-    return (
-        np.bincount((codes + size * np.arange(columns)).ravel(), minlength=columns * size)
-        .reshape(-1, size)
-        .astype(float)
-    )
+    counts = np.bincount((codes + size * np.arange(columns)).ravel(), minlength=columns * size)
+    return counts.reshape(-1, size).astype(float)
 
 
 def fit(total: Total, like: Rows, loss: Loss, dp_noise: float = 0.0) -> Encoding:
@@ -163,10 +160,8 @@ def fit(total: Total, like: Rows, loss: Loss, dp_noise: float = 0.0) -> Encoding
 
     in_bins = _category_bins(counts[:features, :bins] * (not dp_noise))
     of_words = categories.reshape(len(worded), CATEGORY_CODES - EMPTY - 1)
-    words, codes = np.nonzero(of_words > _ABOVE_NOISE * dp_noise * norm)
-    order = np.lexsort((-of_words[words, codes], words))
-    kept = order[np.arange(len(order)) - np.searchsorted(words, words) < _MOST_CATEGORIES]
-    words, codes, with_gaps = words[kept], codes[kept], np.flatnonzero(counts[:features, bins])
+    words, codes = _commonest(of_words, _ABOVE_NOISE * dp_noise * norm)
+    with_gaps = np.flatnonzero(counts[:features, bins])
     if loss.is_numeric:
         unknown = loss.levels.mean() if len(loss.levels) else 0
         start, noise = ([mean[-1]], np.sqrt(2 / np.pi) * deviation[-1]) if has_numbers[-1] else ([unknown], 1)
@@ -211,3 +206,11 @@ def _category_bins(counts: Floats) -> tuple[np.ndarray, ...]:
     used = np.count_nonzero(counts, axis=1)[:, None]
     is_zero = (np.arange(counts.shape[1]) == counts.shape[1] // 2) & (counts > 0.05 * counts.sum(axis=1)[:, None])
     return np.nonzero((counts > 0) & (used > 2) & ((used <= _FEW_VALUES) | is_zero))
+
+
+def _commonest(counts: Floats, least: float) -> tuple[np.ndarray, np.ndarray]:
+    """Return the places of each column's largest counts above `least`. `counts` has a row for each column."""
+    columns, codes = np.nonzero(counts > least)
+    order = np.lexsort((-counts[columns, codes], columns))
+    kept = order[np.arange(len(order)) - np.searchsorted(columns, columns) < _MOST_CATEGORIES]
+    return columns[kept], codes[kept]

@@ -28,7 +28,8 @@ _PENALTIES_OF_A_CORRECTION = np.logspace(1, 4.5, 8)
 """Most users differ little from a shared model, and a few rows cannot show whether one does."""
 _SOFTMAX_COMPLEXITY = 0.4
 """The logits of a softmax are stepped one by one. The sum of their complexities overstates that of the model."""
-_MOST_STEPS, _TOLERANCE = 30, 1e-3
+_MOST_STEPS, _TOLERANCE, _NOISE_TOLERANCE = 30, 1e-3, 0.26
+"""The steps end once the outputs' mean squared change, and the change in the noise's logarithm, are below these."""
 _WITH_CURVATURE = (0, 1, 2, 3, 5, 8, 13, 21)
 """The steps in which the Hessian is summed again. It costs far more than the gradient."""
 
@@ -83,6 +84,7 @@ def fit(total: SumOver, model: Linear, loss: Loss, shared: Linear | None = None)
     hessians, (above, beside) = np.zeros((outputs, width, width)), np.triu_indices(width)
     penalties = _PENALTIES_OF_A_CORRECTION if shared else _PENALTIES
     of_intercepts = [shared.own_penalty] if shared and shared.own_penalty else _INTERCEPT_PENALTIES
+    complexity = _SOFTMAX_COMPLEXITY if loss.is_softmax else 1
     for step in range(_MOST_STEPS):
         weights, noise, own_penalty = model.weights, model.noise, model.own_penalty
         has_hessian = step in _WITH_CURVATURE[: 1 if loss.is_numeric and not own_penalty else None]
@@ -90,7 +92,7 @@ def fit(total: SumOver, model: Linear, loss: Loss, shared: Linear | None = None)
         (examples, errors, squares, own_squares, learnt), pulls, triangles = np.split(sums, [5, 5 + weights.size])
         if not examples:
             break
-        if has_hessian:
+        if has_hessian:  # the axes are k for the outputs, d for the inputs and e for the eigenvectors
             hessians[:, above, beside] = hessians[:, beside, above] = triangles.reshape(outputs, -1)
             values, directions = np.linalg.eigh(hessians[:, :-1, :-1])
             constant = np.einsum("kde,kd->ek", directions, hessians[:, :-1, -1])
@@ -100,18 +102,13 @@ def fit(total: SumOver, model: Linear, loss: Loss, shared: Linear | None = None)
         fits = RidgeFits(
             values.T.clip(min=0), rotated, constant, hessians[:, -1, -1], moments[:, -1], penalties, of_intercepts
         )
-        left = (
-            squares
-            + (own_penalty or 0) * own_squares
-            + ((weights * (moments + pulls)).sum() - fits.explained) / noise**2
-        )
+        # The penalised sum of squares that each fit would leave, in units of the noise.
+        left = ((weights * (moments + pulls)).sum() - fits.explained) / noise**2
+        left += squares + (own_penalty or 0) * own_squares
         misfit = examples * np.log(left.clip(min=1e-12)) if loss.is_numeric else left
-        slopes, intercepts = fits.averaged(
-            misfit + fits.complexity.sum(axis=1) * (_SOFTMAX_COMPLEXITY if loss.is_softmax else 1)
-        )
-        model = model.model_copy(
-            update={"weights": np.column_stack([np.einsum("kde,ek->kd", directions, slopes), intercepts])}
-        )
+        slopes, intercepts = fits.averaged(misfit + complexity * fits.complexity.sum(axis=1))
+        slopes = np.einsum("kde,ek->kd", directions, slopes)
+        model = model.model_copy(update={"weights": np.column_stack([slopes, intercepts])})
         change = (model.weights - weights) / noise
         moved = np.einsum("kd,kde,ke->", change, hessians, change) * width / np.einsum("kdd->", hessians)
         if loss.is_numeric:
@@ -119,7 +116,7 @@ def fit(total: SumOver, model: Linear, loss: Loss, shared: Linear | None = None)
         if own_penalty:  # MacKay's update, as for the variance of a random effect
             variance = max(squares, 1e-9) / (examples - learnt) if loss.is_numeric else 1
             model.own_penalty = float(np.clip(variance * (learnt + 1) / (own_squares + variance), 1e-3, 1e3))
-        if moved < _TOLERANCE and model.noise < 1.3 * noise < 1.7 * model.noise:
+        if moved < _TOLERANCE and abs(np.log(model.noise / noise)) < _NOISE_TOLERANCE:
             break
     return model
 

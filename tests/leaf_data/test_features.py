@@ -144,5 +144,7 @@ def test_numbers_are_not_rounded_and_placeholders_are_dropped(table):
     labels = ["12,345", "0,5", "?", "-999", *map(str, range(116))]
     corpus = read(table.assign(label=labels), options={"kind": "number"})
     assert {"12.345", "0.5", "115"} < set(corpus.labels()) and corpus.dropped == {"with a placeholder for a number": 2}
+    german = read(table.assign(label=np.arange(120) + 10.125), sep=";", decimal=",", options={"kind": "number"})
+    assert "10.125" in german.labels() and not german.doubts  # only the features show that the comma is decimal
     with pytest.raises(InputError, match="needs numbers, and some labels are 'ill' or 'well'"):
         read(table, options={"kind": "number"})

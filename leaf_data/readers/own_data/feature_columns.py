@@ -79,10 +79,11 @@ class FeatureCells:
         self._rows.append(cells)
         self._count += 1
         if len(self._rows) * len(cells) >= _CELLS_AT_ONCE:
-            self._flush()
+            self.flush()
         return self._count - 1
 
-    def _flush(self) -> None:
+    def flush(self) -> None:
+        """Write the waiting rows. The first ones show the table's decimal mark."""
         if columns := [features.as_texts(cells) for cells in zip(*self._rows, strict=True)]:
             if self._count == len(self._rows):
                 self._writer.decimal_mark = features.decimal_mark(columns) or self._writer.decimal_mark
@@ -91,7 +92,6 @@ class FeatureCells:
 
     def attached(self, table: pa.Table) -> pa.Table:
         """Return the examples with their features in place of the column `cells`, which has the numbers from `add`."""
-        self._flush()
         self._sink.close()
         writer, rows, kept, left_out = self._writer, table["cells"].to_numpy(), {}, []
         mark, targets = writer.decimal_mark or ".", _Targets(table, writer.kind.target in ("number", "ordinal"))

@@ -116,6 +116,8 @@ class RowReader:
 
     def finish(self) -> None:
         """Give the examples the labels that could be read only once the whole column was known."""
+        if self.feature_cells:
+            self.feature_cells.flush()
         rows = self._waiting_rows
         if not rows:
             return

@@ -7,6 +7,7 @@ import pandas as pd
 from matplotlib.lines import Line2D
 from matplotlib.ticker import NullLocator, ScalarFormatter
 
+from leaf_data.kinds import TABLES_AND_NUMBERS
 from reports.analysis.comparison import Comparison, Entry
 from reports.plots.lines import legend_height
 from reports.plots.plot import MARKERS, PALETTE, Plot, canvas, panels, short, short_and_distinct
@@ -89,6 +90,7 @@ def trust_and_leaks(report: Report) -> Section:
     federated = [result.name for result in results.methods if result.privacy.startswith("federated")]
     if unmeasured := [name for name in federated if name not in found.updates]:
         command = f"`{PROGRAM}audit RUN --updates` measures that for the built-in methods that have a server"
+        command = "There is no audit for tables and numbers" if results.kind in TABLES_AND_NUMBERS else command
         blocks.append([f"What the server learns is not measured for {', '.join(unmeasured)}. {command}."])
     return Section("leaks", "Trust and leaks", blocks)
 

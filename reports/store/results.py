@@ -259,6 +259,11 @@ class Results(Record):
         return 0 if self.population == "sampled" else self.data.eligible_users or self.data.users
 
     @property
+    def is_for_devices(self) -> bool:
+        """Whether the users have devices such as phones, and are no sites or owners of tables."""
+        return not self.data.has_sites and self.targets.kind.inputs != "table"
+
+    @property
     def has_few_users(self) -> bool:
         """Whether the scored users are too few for reliable intervals, and are not all that there will be."""
         return self.data.scored_users < min(RELIABLE_USERS, self.population_size or RELIABLE_USERS)

@@ -100,16 +100,18 @@ def sentences(
 
     `names` has the name to show for each site, if that is not its id.
     """
-    paragraphs = _sentences(comparison, verdict, device, folders)
-    if not comparison.results.data.has_sites:
-        return paragraphs
-    parts = (paragraph.partition(PROGRAM) for paragraph in paragraphs)
-    paragraphs = [
-        _USER.sub("site", words).replace("site who", "site that") + "".join(command) for words, *command in parts
-    ]
+    paragraphs = [about_sites(comparison, text) for text in _sentences(comparison, verdict, device, folders)]
     if verdict.decision and not verdict.obstacle and verdict.decision.by_site:
         paragraphs.insert(1, _on_sites(verdict.decision, names))
     return paragraphs
+
+
+def about_sites(comparison: Comparison, paragraph: str) -> str:
+    """Return the paragraph with "site" for "user", if the users are sites. A command at its end stays as it is."""
+    if not comparison.results.data.has_sites:
+        return paragraph
+    words, *command = paragraph.partition(PROGRAM)
+    return _USER.sub("site", words).replace("site who", "site that") + "".join(command)
 
 
 def _on_sites(decision: Decision, names: pd.Series | None) -> str:
@@ -117,8 +119,10 @@ def _on_sites(decision: Decision, names: pd.Series | None) -> str:
     parts = sorted(decision.by_site.items(), key=lambda pair: -pair[1].gap.value)
     shown = [(site if names is None else names[site], part) for site, part in parts]
     units = decision.comparison.units
-    gains = ", ".join(f"{site} {units.with_interval(part.gap.value, part.gap.interval, '+')}" for site, part in shown)
-    text = f"Each site decides for itself whether to join. Its own gain, with its 95% range: {gains}."
+    gains = "; ".join(
+        f"for {site}, {units.with_interval(part.gap.value, part.gap.interval, '+')}" for site, part in shown
+    )
+    text = f"Each site decides for itself whether to join. Its own gain and 95% range are: {gains}."
     for choice in ("federate", "local"):
         if choice != decision.choice and (others := [site for site, part in shown if part.choice == choice]):
             text += f" So for {' and '.join(others)}: {_CHOICES[choice].lower()}."
@@ -219,7 +223,7 @@ def _price(comparison: Comparison, entry: Entry, device: Device) -> str:
         return f"{entry.name} {sends}, and needs no model."
     fit = "" if bill.fits(device, 32) else f" It {bill.describe_fit(device)}."
     download, memory = in_bytes(bill.download_bytes), in_bytes(bill.memory_bytes)
-    if comparison.results.data.has_sites or comparison.results.targets.kind.inputs == "table":
+    if not comparison.results.is_for_devices:
         downloads = f"downloads {download} and " if bill.download_bytes else ""
         return f"{entry.name} {sends}; a user {downloads}needs {memory} of memory."
     return f"{entry.name} {sends}; a {device.name} downloads {download} and needs {memory} of memory.{fit}"

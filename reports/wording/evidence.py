@@ -7,6 +7,7 @@ from reports.analysis.verdict import Verdict
 from reports.costs.bill import Device, bill_of
 from reports.statistics.uncertainty import RELIABLE_USERS
 from reports.units import counted, in_bytes, in_flops, in_time
+from reports.wording.decision import about_sites
 from reports.wording.summary import short_model_name
 
 
@@ -47,7 +48,7 @@ def paragraphs(comparison: Comparison, verdict: Verdict, device: Device) -> list
         found.append(f"Left out, as their models do not know the texts' language: {names}.")
     if failures := comparison.results.failures:
         found.append(f"Failed, and so not compared: {', '.join(failure.name for failure in failures)}.")
-    return [*found, _basis(comparison, decision)]
+    return [about_sites(comparison, text) for text in [*found, _basis(comparison, decision)]]
 
 
 def _basis(comparison: Comparison, decision: Decision | None) -> str:
@@ -112,12 +113,12 @@ def _price(comparison: Comparison, entry: Entry, device: Device) -> str:
     if not (bill.download_bytes or bill.upload_bytes or bill.inference_flops):
         return f"{entry.name} costs nothing and needs no model."
     setting_up = bill.transfer_seconds(device) + device.compute_seconds(bill.training_flops)
+    fit = f"; it {bill.describe_fit(device)}" * comparison.results.is_for_devices
     upload = f"{in_bytes(bill.upload_bytes)} if they take part," if bill.upload_bytes else "nothing"
     return (
         f"For {entry.name} the mean user downloads {in_bytes(bill.download_bytes)}, uploads "
         f"{upload} and spends {in_time(setting_up)} on "
-        f"setting up, then {in_flops(bill.inference_flops)} a prediction; it {bill.describe_fit(device)}."
-        + _of_those_who_train(entry)
+        f"setting up, then {in_flops(bill.inference_flops)} a prediction{fit}." + _of_those_who_train(entry)
     )
 
 

@@ -60,7 +60,7 @@ def test_few_large_users_are_sites_from_the_file_to_predictions():
         assert own["difference"] == pytest.approx(
             done.user_scores.loc[site, federated] - done.user_scores.loc[site, local]
         )
-        assert f"{site} {100 * own['difference']:+z.1f} [" in verdict
+        assert f"for {site}, {100 * own['difference']:+z.1f} [" in verdict
     assert len(done.decision["by_site"]) == 4 and "site3" not in Path("run/report.html").read_text(encoding="utf-8")
     assert not any(
         "model" in method["options"] or method["options"].get("encoder") for method in done.results["methods"]

@@ -130,7 +130,7 @@ class Sites(ExitStack):
         include it.
         """
         users = self.roles.cohorts.population
-        labels, sizes = self.federation.train(users).labels, self.federation.train_sizes[users]
+        labels, sizes = self.federation.train_labels(users), self.federation.train_sizes[users]
         if not self.budget:
             return self.targets.counts(labels)
         assert self.budget.counts_noise
@@ -253,7 +253,7 @@ class Sites(ExitStack):
         if self.budget:
             details |= self.budget.details(self.federation.has_made_users)
         elif self.targets.kind in CLASSIFICATION and options.class_weights == "none":
-            details["label_prior"] = self.targets.shares(self.federation.train(senders).labels)
+            details["label_prior"] = self.targets.shares(self.federation.train_labels(senders))
         record = Training(options.max_examples, details, secure_warnings(cohorts, usage.cut_updates))
         record.client_updates, record.costs = round(usage.uploads.sum()), costs.of_traffic(usage, cohorts, model_bytes)
         return record

@@ -30,7 +30,7 @@ def record(access: Access, federation: Federation, users: Indices, budget: Budge
     if budget.selection_noise is None:
         return
     counts = Counter[str]()
-    labels, ends = federation.train(users).labels, np.cumsum(federation.train_sizes[users])
+    labels, ends = federation.train_labels(users), np.cumsum(federation.train_sizes[users])
     if budget.protects_records:
         ends = np.arange(1, len(labels) + 1)
     for start, end in zip([0, *ends], ends, strict=False):

@@ -18,7 +18,8 @@ from silo_core.privacy import Privacy
 
 def _majority(given: Assignment) -> Outcome:
     access = given.access
-    label, sent = access.targets.usual(access.pool().labels), access.pooled_bytes(labels_only=True)
+    pooled = access.pooled_federation()
+    label, sent = access.targets.usual(pooled.train_labels(pooled.population)), access.pooled_bytes(labels_only=True)
     costs = user_costs(len(sent), upload_bytes=sent, download_bytes=len(label.encode()))
     return Outcome([label] * len(access.test_inputs()), user_costs=costs)
 

@@ -158,6 +158,9 @@ def serve(guard: Guard, rewriter: Rewriter, port: int) -> None:
     with listener, suppress(KeyboardInterrupt):
         port = listener.getsockname()[1]
         # A request's URL could contain a user's text, so there is no access log.
-        config = uvicorn.Config(application(guard, rewriter, port), log_level="critical", access_log=False, ws="none")
+        # If this runs in a thread when Python exits, uvloop's timers can crash the process.
+        config = uvicorn.Config(
+            application(guard, rewriter, port), loop="asyncio", log_level="critical", access_log=False, ws="none"
+        )
         print(f"The dashboard is at http://127.0.0.1:{port}/ until Ctrl-C.", flush=True)
         uvicorn.Server(config).run([listener])

@@ -133,6 +133,10 @@ class Federation:
         """Return these users' training examples, user by user."""
         return self.examples.take(self.train_rows(users))
 
+    def train_labels(self, users: Users) -> list[str]:
+        """Return the labels of `train`, without a copy of the inputs."""
+        return list(self.examples.table["label"].take(self.train_rows(users)).to_pylist())
+
     def test(self, users: Users) -> Examples:
         """Return these users' test examples, user by user, with their labels."""
         index = np.asarray(users, np.intp)

@@ -187,7 +187,6 @@ class Corpus:
     """All examples of a data set, sorted by user, with what was learned while reading them."""
 
     folder: Path
-    table: pa.Table
     kind: Kind
     dropped: dict[str, int]
     """The number of rows that were left out, for each reason."""
@@ -224,7 +223,12 @@ class Corpus:
     def open(cls, folder: Path) -> "Corpus":
         """Return the corpus that a `CorpusWriter` wrote into `folder`."""
         facts = json.loads((folder / "corpus.json").read_bytes())
-        return cls(folder, map_table(folder / "examples.arrow"), **facts | {"kind": Kind(facts["kind"])})
+        return cls(folder, **facts | {"kind": Kind(facts["kind"])})
+
+    @property
+    def table(self) -> pa.Table:
+        """The examples. They are mapped into memory only while they are in use."""
+        return map_table(self.folder / "examples.arrow")
 
     @property
     def has_split(self) -> bool:

@@ -77,6 +77,13 @@ def test_few_large_users_are_sites_from_the_file_to_predictions():
     assert "; ward: west; smoker: " in Path("examples.html").read_text(encoding="utf-8")
 
 
+def test_federated_sums_give_the_regression_on_the_pooled_rows():
+    table = with_labels(patients(400, 5), "three").assign(split=["train"] * 300 + ["test"] * 100).rename_axis("row")
+    runs = run(table, ["fed-linear"], id_column="row"), run(table.assign(user="one"), ["local-linear"], id_column="row")
+    scores = [np.stack(done.predictions.sort_values("example")["label_scores"]) for done in runs]
+    np.testing.assert_allclose(*np.exp(scores), atol=1e-4)
+
+
 def test_many_users_stay_a_sample_and_are_protected_whole():
     done = run(with_labels(patients(400, 40)), ["local-linear", "fed-linear-dp"], options=SEEDED)
     assert done.decision["population"] == "sampled" and done.decision["by_site"] is None

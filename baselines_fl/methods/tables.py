@@ -85,13 +85,11 @@ def fit(sites: Sites, options: FedLinearOptions) -> tuple[TableModel, Training]:
 
 def for_a_network(access: "Access", options: FedAvgOptions, context: Context) -> tuple[FedAvgOptions, Encoding]:
     """Return the encoding that federated averaging needs first, after the options with the epsilon that is left."""
-    share = (
-        {"epsilon": _ENCODING_SHARE * options.epsilon}
-        if options.epsilon
-        else {"secure_range": 1}
-        if options.secure
-        else {}
-    )
+    share: dict[str, float] = {}
+    if options.epsilon:
+        share["epsilon"] = _ENCODING_SHARE * options.epsilon
+    elif options.secure:
+        share["secure_range"] = 1
     access, stored = copy(access), Checkpoint(context.checkpoints, "encoding")
     access.declared_classes = None  # the training selects the classes
     with Sites(access, sums_of_rows(options, ENCODING_SUMS, **share), context) as sites:

@@ -26,7 +26,7 @@ HEADLINES = {
     "one user": "Nothing to decide: one user is no federation",
 }
 _CHOICES = {"local": "Stay local", "federate": "Federate", "undecided": "Not decided yet"}
-_USER = re.compile(r"(?<![\w-])user(?=s?(?![\w-]))")
+_USER = re.compile(r"(?<![\w-])(?<!-column )user(?=s?(?![\w-]))")
 _NOTABLE, _RUINOUS = 0.02, 0.1
 """There are too few users for differential privacy if it clearly costs the first, or seems to cost the second."""
 

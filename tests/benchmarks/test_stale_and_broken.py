@@ -130,7 +130,9 @@ def test_room_is_advised_only_if_the_disk_lacks_it(cli, tweet_file, monkeypatch,
 
     monkeypatch.setattr("sqlite3.connect", failing)
     monkeypatch.setattr("shutil.disk_usage", lambda path: shutil._ntuple_diskusage(2**41, 0, free))
-    monkeypatch.setattr("leaf_data.access.Access.pool", lambda access: ResultCache("x", True).through([1], list))
+    monkeypatch.setattr(
+        "leaf_data.access.Access.pooled_federation", lambda access: ResultCache("x", True).through([1], list)
+    )
     status, _, error = cli("run", "sent140", "--data", tweet_file, "--methods", "majority")
     assert status == 2 and os.strerror(errno.EIO) in error and advice in error and ("Make room" in error) == (not free)
 

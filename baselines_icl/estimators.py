@@ -55,7 +55,7 @@ def predict(access: Access, context: Context, encoder: Encoder | None, options: 
     is_regression = loss.is_numeric and (not targets.classes or gives_numbers(new_estimator(options)))
 
     def answer(history: Rows, inputs: Rows) -> Answer:
-        own = encoding.fit(lambda statistic: statistic(history), history, loss)
+        own = encoding.fit_to(history, loss)
         known, asked = (own.matrix(rows)[:, : max(1, own.width - 1)] for rows in (history, inputs))
 
         def probabilities(classes: np.ndarray, count: int) -> Floats:

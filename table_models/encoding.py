@@ -188,6 +188,11 @@ def fit(total: Total, like: Rows, loss: Loss, dp_noise: float = 0.0) -> Encoding
     )
 
 
+def fit_to(rows: Rows, loss: Loss) -> Encoding:
+    """Return the encoding of rows that are all in one place."""
+    return fit(lambda statistic: statistic(rows), rows, loss)
+
+
 def _ranges(counts: Floats, edges: Floats, reach: float) -> tuple[Floats, Floats]:
     """Return for each column the lowest and the highest number that is read as it is."""
     sums = counts.cumsum(axis=1)

@@ -46,7 +46,7 @@ class OwnModel:
     """One user's model of their own rows. With a `shared` model, it is fitted to what that one gets wrong."""
 
     def __init__(self, rows: Rows, loss: Loss, with_trees: bool, shared: TableModel | None = None) -> None:
-        self._shared, self._encoding = shared, encoding.fit(lambda statistic: statistic(rows), rows, loss)
+        self._shared, self._encoding = shared, encoding.fit_to(rows, loss)
         self._centre = shared.outputs(rows).sum(axis=0) / max(1, len(rows)) if shared else 0
         (matrix, start), self.training_flops = self._inputs(rows), 0
         # With fewer rows than columns, as with texts, only the directions of the rows can be learnt.

@@ -72,8 +72,8 @@ def fit_central(access: Access, options: CentralOptions, public: PublicModel) ->
 
 def pooled_encoding(access: Access, options: CentralOptions) -> encoding.Encoding:
     """Return the encoding of everyone's pooled rows."""
-    rows = encoding.Rows.of(access.pool(options.max_examples), loss := Loss(access.targets))
-    return encoding.fit(lambda statistic: statistic(rows), rows, loss)
+    loss = Loss(access.targets)
+    return encoding.fit_to(encoding.Rows.of(access.pool(options.max_examples), loss), loss)
 
 
 def for_training_alone(access: Access, options: AloneOptions, public: PublicModel) -> TrainedModel:

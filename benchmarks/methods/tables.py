@@ -75,11 +75,11 @@ def _needs(options: TableOptions, kind: Kind) -> Needs:
 
 
 def _defaults(options: TableOptions, data: DataSummary) -> dict[str, Any]:
-    if options.encoder and not data.federation.has_text:
-        raise InputError("The option encoder needs a text column. Name one with --text-column.")
     defaults = class_weights(options, data)
     if data.federation.has_text:
         defaults["encoder"] = EncoderOptions.model_fields["model"].default
+    elif options.encoder:
+        raise InputError("The option encoder needs a text column. Name one with --text-column.")
     if data.metric == "mse" and isinstance(options, LinearOptions):
         defaults["loss"] = "squared"
     return defaults | (summing_defaults(data) if isinstance(options, FedLinearOptions) else {})

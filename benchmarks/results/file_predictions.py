@@ -44,13 +44,8 @@ def predictions(model: Model, file: Path, history: Path | None, given: Mapping[s
     """
     targets = model._targets
     table = _table(file, _options(model, file, given, _INPUT_ROLES), targets.kind)
-    rows, inputs = table.rows, _of_features(table.rows, model._columns) if model._columns else {}
-    for number, source in enumerate([] if model._columns else rows):
-        try:
-            if row := _input(source, targets):
-                inputs[number] = row
-        except InputError as error:
-            raise source.fault(error) from error
+    rows = table.rows
+    inputs = _of_features(rows, model._columns) if model._columns else _of_texts_or_images(rows, targets)
     if len(inputs) < len(rows):
         notice(f"{file} has {counted(len(rows) - len(inputs), 'row')} with no input, and so with no prediction.")
     if history is None and uses_history(model._fitted):
@@ -120,6 +115,18 @@ def _input(row: WholeRow, targets: Targets) -> Row | None:
         value = Path(row.file.path or row.file.shown).parent / value
     passages = [text_of(row.roles["context"])] if "context" in row.roles else None
     return given_rows.inputs(targets, user, [value], passages)[0]
+
+
+def _of_texts_or_images(rows: list[WholeRow], targets: Targets) -> dict[int, Row]:
+    """Return the input of each row that has one, by the row's number."""
+    inputs = {}
+    for number, source in enumerate(rows):
+        try:
+            if row := _input(source, targets):
+                inputs[number] = row
+        except InputError as error:
+            raise source.fault(error) from error
+    return inputs
 
 
 def _of_features(rows: list[WholeRow], columns: given_rows.Columns) -> dict[int, Row]:

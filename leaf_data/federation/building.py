@@ -90,13 +90,14 @@ def write_federation(corpus: Corpus, classes: Sequence[str], options: DataOption
     write_table(table, folder / "examples.arrow")
     share_images(corpus.folder / IMAGES, folder / IMAGES)
     counts = count_values(each_label(table, corpus.kind)) if classes else {}
+    spread = 1.0
+    if corpus.kind.target == "number":
+        spread = spread_of(numbers_of(table["label"].filter(pc.invert(table["test"])).to_pylist()))
     facts = {
         "kind": corpus.kind,
         "classes": list(classes),
         "class_counts": {name: counts.get(name, 0) for name in classes},
-        "spread": spread_of(numbers_of(table["label"].filter(pc.invert(table["test"])).to_pylist()))
-        if corpus.kind.target == "number"
-        else 1.0,
+        "spread": spread,
         "dropped": +dropped,
         "fingerprint": _fingerprint(table, [list(classes), np.flatnonzero(held_out).tolist()]),
         "warnings": warnings,

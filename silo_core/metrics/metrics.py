@@ -133,6 +133,20 @@ class Metric:
         )
 
 
+class Error(Metric):
+    """A metric that is a distance from the true labels, and no share."""
+
+    @property
+    def sign(self) -> int:
+        """-1, since a lower error is better."""
+        return -1
+
+    @property
+    def is_share(self) -> bool:
+        """False."""
+        return False
+
+
 METRICS = {
     metric.name: metric
     for metric in [

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from silo_core.metrics.metrics import Floats, Metric
+from silo_core.metrics.metrics import Error, Floats, Metric
 
 
 def numbers_of(labels: Sequence[str]) -> Floats:
@@ -26,16 +26,11 @@ def spread_of(numbers: Floats) -> float:
 
 
 @dataclass(frozen=True, kw_only=True)
-class NumberError(Metric):
+class NumberError(Error):
     """The mean distance between the predicted and the true number, to the power 1 or 2."""
 
     spread: float
     power: int
-
-    @property
-    def sign(self) -> int:
-        """-1, since a lower error is better."""
-        return -1
 
     @property
     def limits(self) -> tuple[float, float]:
@@ -46,11 +41,6 @@ class NumberError(Metric):
     def span(self) -> float:
         """The error of a prediction that is off by the targets' spread."""
         return self.spread**self.power
-
-    @property
-    def is_share(self) -> bool:
-        """False."""
-        return False
 
     def marks(self, predictions: Sequence[str], accepted: Sequence[Sequence[str]]) -> Floats:
         """Return the error of each example."""

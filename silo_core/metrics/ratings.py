@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from silo_core.metrics.metrics import Floats, Groups, Metric, Ratios, quotients
+from silo_core.metrics.metrics import Error, Floats, Groups, Metric, Ratios, quotients
 
 _NUMBER = re.compile(r"[-+]?([0-9]+[.,]?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?")
 
@@ -65,15 +65,10 @@ class Scale:
 
 
 @dataclass(frozen=True, kw_only=True)
-class AbsoluteError(Metric):
+class AbsoluteError(Error):
     """The mean distance between the predicted and the true rating, in the ratings' own unit."""
 
     scale: Scale
-
-    @property
-    def sign(self) -> int:
-        """-1, since a lower error is better."""
-        return -1
 
     @property
     def limits(self) -> tuple[float, float]:
@@ -84,11 +79,6 @@ class AbsoluteError(Metric):
     def span(self) -> float:
         """The distance from the lowest class to the highest."""
         return float(np.ptp(self.scale.levels))
-
-    @property
-    def is_share(self) -> bool:
-        """False."""
-        return False
 
     def marks(self, predictions: Sequence[str], accepted: Sequence[Sequence[str]]) -> Floats:
         """Return the error of each example."""

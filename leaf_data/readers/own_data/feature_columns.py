@@ -137,7 +137,8 @@ class FeatureCells:
                 f"The table has no text column, and {name!r} holds free text. Name it with --text-column, or leave it "
                 "out with --text-column none."
             )
-        values, known = np.unique(numbers[codes == 0]), numbers[codes == 0]
+        known = numbers[codes == 0]
+        values = np.unique(known)
         is_whole = len(values) > 10 and (values % 1 == 0).all()
         counts_rows = is_whole and (np.diff(known) == 1).mean() > 0.9
         is_dense = is_whole and len(values) == filled > _MANY_VALUES and np.ptp(values) < 2 * filled

@@ -1,5 +1,10 @@
-"""`Sites`: the only way in which a federated method reaches other users. Here they are simulated on one machine."""
+"""`Sites`: the only way in which a federated method reaches other users.
 
+They are simulated on one machine, or they are those of real sites. Each of those then runs the method on its own users,
+and every sum over them is added to the other sites' (`silo_core/other_sites.py`).
+"""
+
+import math
 from collections.abc import Callable
 from contextlib import ExitStack, nullcontext
 from dataclasses import replace
@@ -20,6 +25,7 @@ from baselines_fl.engines.choice import Connect, on_engine
 from baselines_fl.models import saved
 from baselines_fl.models.networks.head import StoredEmbeddings, write_embeddings
 from baselines_fl.models.public_model import PublicModel
+from baselines_fl.server.cohorts import generators
 from baselines_fl.server.federated_sum import FederatedSum
 from baselines_fl.server.round_runner import assign_roles
 from baselines_fl.server.secure_round import secure_warnings
@@ -66,8 +72,9 @@ class Sites(ExitStack):
         self.federation = training_view(Federation(access.federate(options.private, options.secure)), options)
         """The simulated users' data. Like `roles`, it is for audits, which know the truth, and not for methods."""
         self.roles = assign_roles(self.federation, options, access.scored, context.seed)
-        self.roles.scored = access.may_be_scored
-        units = accounting.count_units(options, self.federation, self.roles.cohorts.population)
+        self.roles.scored, self.roles.others = access.may_be_scored, access.others
+        self.cohort_size = self.roles.cohorts.size
+        units = accounting.count_units(options, self.federation, self.roles.cohorts.population, access.others)
         selects_classes = access.must_select_classes(options.secret_seed)
         self.budget = accounting.budget(options, units, self.federation.has_holdout, selects_classes)
         # The accountant assumes that each of a method's private sums has a cohort and noise of its own.
@@ -75,6 +82,22 @@ class Sites(ExitStack):
         self._summed = UsageCounts(len(self.federation))
         self._trials: list[UsageCounts] = []
         self._connect: Connect
+        if access.others.count > 1:
+            self._take_part()
+
+    def _take_part(self) -> None:
+        """Make this a real site: it draws its share of each cohort, and adds its share of the noise."""
+        others, cohorts, options = self._access.others, self.roles.cohorts, self._options
+        fitting = f"{self._context.name}, from sum {self._sum_number}"
+        users = round(float(others.total("the number of users who can train", len(cohorts.population))))
+        self.cohort_size = min(options.cohort, users)
+        cohorts.sampling_rate = self.cohort_size / users
+        cohorts.size = math.ceil(cohorts.sampling_rate * len(cohorts.population))
+        cohorts.generators = generators(options, self._context.seed, others.secret(fitting))
+        self._options = options.model_copy(update={"cohort": cohorts.size})
+        if self.budget:
+            self.budget = replace(self.budget, sites=others.count)
+            others.spend(fitting, self.budget.release(options.rounds))
 
     def sum(self, statistic: Callable[[Examples], Any], flops: int = 0) -> tuple[Tensor, Training]:
         """Return the sum over the users of an array that each computes from their examples, and the record of it.
@@ -132,19 +155,18 @@ class Sites(ExitStack):
         users = self.roles.cohorts.population
         labels, sizes = self.federation.train_labels(users), self.federation.train_sizes[users]
         if not self.budget:
-            return self.targets.counts(labels)
-        assert self.budget.counts_noise
+            return self._access.others.total("counts of the classes", self.targets.counts(labels))
+        noise = self.budget.share.counts_noise
+        assert noise
         # A resumed run has another secret seed, so counting again would spend unaccounted privacy.
         counted = Checkpoint(self._context.checkpoints, "label counts")
         if (counts := counted.load()) is None:
             numbers = {name: number for number, name in enumerate(self.targets.classes)}
             shares = None if self.budget.protects_records else np.repeat(1 / sizes, sizes)
             counts = np.bincount([numbers[label] for label in labels], shares, len(numbers))
-            counts = counts + self.roles.cohorts.generators("class counts", 0).normal(
-                0, self.budget.counts_noise, len(counts)
-            )
+            counts = counts + self.roles.cohorts.generators("class counts", 0).normal(0, noise, len(counts))
             counted.save(counts)
-        return np.asarray(counts)
+        return self._access.others.total("counts of the classes", counts, has_noise=True)
 
     def connected(self, work: Callable[[], _Result]) -> _Result:
         """Start the run's engine, on which the clients train, and return `work()`. `train` and `evaluate` need that."""
@@ -179,6 +201,7 @@ class Sites(ExitStack):
                 watch(number, model.shared_predictions)
 
         observe(0, [], model.weights)
+        self._access.others.expect(options.rounds)
         result = serve(trainer, self._connect(trainer), self.roles, self.budget, observe)
         self.callback(result.states.close)
         for trial in self._trials:
@@ -253,7 +276,7 @@ class Sites(ExitStack):
         if self.budget:
             details |= self.budget.details(self.federation.has_made_users)
         elif self.targets.kind in CLASSIFICATION and options.class_weights == "none":
-            details["label_prior"] = self.targets.shares(self.federation.train_labels(senders))
+            details["label_prior"] = self.targets.shares(self.federation.train_labels(senders), self._access.others)
         record = Training(options.max_examples, details, secure_warnings(cohorts, usage.cut_updates))
         record.client_updates, record.costs = round(usage.uploads.sum()), costs.of_traffic(usage, cohorts, model_bytes)
         return record

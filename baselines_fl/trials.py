@@ -17,6 +17,7 @@ from baselines_fl.server.round_runner import Diverged, Roles
 from baselines_fl.server.server_app import serve
 from baselines_fl.server.usage import UsageCounts
 from leaf_data.federation.building import tuning_examples, validation_of
+from silo_core.metrics.across_sites import pooled_score
 
 _LENGTH_DIVISOR, _MIN_ROUNDS = 5, 20
 """A head is cheap, and its trial has all the rounds. A whole model's has a fifth of them, and at least 20."""
@@ -32,6 +33,13 @@ def has_one_pass(options: FedAvgOptions) -> bool:
     return options.frozen and options.optimizer == "sgd" and options.strategy in _BY_WEIGHT and not alters_updates
 
 
+def rounds_of(options: FedAvgOptions) -> int:
+    """Return the length of one trial."""
+    return (
+        options.rounds if options.frozen else min(options.rounds, max(_MIN_ROUNDS, options.rounds // _LENGTH_DIVISOR))
+    )
+
+
 def scores(
     job: Job, rates: list[float], roles: Roles, connect: Connect, usages: list[UsageCounts]
 ) -> tuple[list[float | None], int]:
@@ -40,12 +48,11 @@ def scores(
     The trials have the same cohorts and attackers as the training. Attackers' held-out examples are not scored.
     """
     federation, options, context = job.open_federation(), job.options, job.context
-    shortened = min(options.rounds, max(_MIN_ROUNDS, options.rounds // _LENGTH_DIVISOR))
     validation = validation_of(federation)
-    job = job.changed(rounds=options.rounds if options.frozen else shortened)
+    job = job.changed(rounds=rounds_of(options))
     job = job.model_copy(update={"federation": validation.folder})
     attacking = np.searchsorted(federation.population, roles.attackers)
-    roles = Roles(Cohorts(validation, job.options, context.seed), attacking[:0], attacking)
+    roles = Roles(Cohorts(validation, job.options, context.seed), attacking[:0], attacking, others=roles.others)
     held_out = tuning_examples(validation, np.setdiff1d(roles.cohorts.everyone(), attacking), context.seed)
 
     def train(trial: Job, title: str) -> tuple[Learner, Tensor, UsageCounts]:
@@ -56,7 +63,8 @@ def scores(
 
     def score(learner: Learner, weights: Tensor) -> float:
         learner.load_flat(weights)
-        return federation.targets.metric(context.metric).of(predict(learner, held_out.inputs())[0], held_out.answers)
+        metric, made = federation.targets.metric(context.metric), predict(learner, held_out.inputs())[0]
+        return pooled_score(metric, made, held_out.answers, federation.classes, roles.others)
 
     def one_rate(number: int, rate: float) -> float | None:
         with suppress(Diverged):
@@ -67,8 +75,10 @@ def scores(
             return score(learner, weights)
         return None
 
-    if not len(held_out):
+    if not (examples := round(float(roles.others.total("the number of held-out examples", len(held_out))))):
         return [], 0
+    # The trials, their scores, and then the training.
+    roles.others.expect((1 if has_one_pass(options) else len(rates)) * rounds_of(options) + len(rates) + options.rounds)
     if has_one_pass(options):
         with suppress(Diverged):  # separate trials then show which rates diverge
             together = job.model_copy(update={"rate_factors": tuple(rate / options.learning_rate for rate in rates)})
@@ -77,5 +87,5 @@ def scores(
             usage.upload_bytes /= len(rates)  # the costs are those of separate trials
             usages.extend([usage] * len(rates))
             head = Trainer(job).learner
-            return [score(head, own) for own in heads.copies(weights)], len(held_out)
-    return [one_rate(*trial) for trial in enumerate(rates, 1)], len(held_out)
+            return [score(head, own) for own in heads.copies(weights)], examples
+    return [one_rate(*trial) for trial in enumerate(rates, 1)], examples

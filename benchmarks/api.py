@@ -47,7 +47,7 @@ def run(
         task, partitioner = None, task
     elif in_memory.is_partitioner(settings.get("partition")):
         partitioner = settings.pop("partition")
-    network = {"offline": offline, "allow_remote": allow_remote}
+    network: dict[str, Any] = {"offline": offline, "allow_remote": allow_remote}
     with scratch():
         source, data = task, None
         if partitioner is not None:

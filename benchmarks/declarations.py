@@ -149,6 +149,8 @@ class DataSummary:
     offline: bool
     has_sites: bool = False
     """Whether the users are few and large, as hospitals are."""
+    is_of_one_site: bool = False
+    """Whether `federation` is only the part that one real site has. Its sums then have real masks."""
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from leaf_data.examples import Examples
 from leaf_data.federation.federation import Cap, Federation
 from leaf_data.grouping import Indices
 from silo_core.costs import by_user
+from silo_core.other_sites import ALONE
 from silo_core.privacy import Ledger, Privacy
 
 
@@ -39,6 +40,8 @@ class Access:
         self.classes = federation.classes
         self.targets = federation.targets
         self.ledger = Ledger()
+        self.others = ALONE
+        """In a study of real sites, the way to the totals over all of them. The federation is then this site's."""
 
     def with_ledger(self, ledger: Ledger) -> "Access":
         """Return access to the same data, whose uses are recorded in this ledger."""
@@ -120,6 +123,6 @@ class Access:
         The result's level becomes `federated`, or `federated-dp` if `private` is set and the ledger is then given
         the DP mechanism. `secure` says that the server will see only sums, by secure aggregation.
         """
-        self.ledger.sent_single_updates |= not secure
+        self.ledger.sent_single_updates |= not secure and self.others.count == 1
         self.ledger.record(Privacy.FEDERATED_DP if private else Privacy.FEDERATED)
         return self._federation.folder

@@ -41,14 +41,16 @@ def load_own_corpus(path: Path, options: DataOptions) -> Corpus:
     return _load(options.model_dump(include=READING), path, Kind.TEXT_CLASS, partial(path_reader.read, path, options))
 
 
-def load_federation(corpus: Corpus, classes: Sequence[str], options: DataOptions, fold: int = 0) -> Federation:
+def load_federation(
+    corpus: Corpus, classes: Sequence[str], options: DataOptions, fold: int = 0, site: str | None = None
+) -> Federation:
     """Return the corpus split into users with training and test examples, as the options ask."""
     if options.validation_fraction and not options.validation:
         raise InputError("--validation-fraction needs --validation.")
     not_in_key = {"data", "classes", "validation", "validation_fraction"} | SCORING
-    key = [corpus.folder.name, list(classes), options.model_dump(exclude=not_in_key), fold]
+    key = [corpus.folder.name, list(classes), options.model_dump(exclude=not_in_key), fold, site]
     federation = Federation(
-        cached_folder("federations", key, partial(write_federation, corpus, classes, options, fold))
+        cached_folder("federations", key, partial(write_federation, corpus, classes, options, fold, site))
     )
     return validation_of(federation, options.validation_fraction or HELD_OUT) if options.validation else federation
 

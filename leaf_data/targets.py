@@ -14,6 +14,7 @@ from scipy.special import log_expit, log_softmax, logit
 from leaf_data.kinds import Kind
 from silo_core.metrics import label_sets, numbers, ratings
 from silo_core.metrics.metrics import METRICS, Floats, Metric
+from silo_core.other_sites import ALONE, OtherSites
 
 LEAST_PROBABILITY = 1e-4
 
@@ -51,10 +52,11 @@ class Targets:
         counts = Counter(labels)
         return np.array(list(counts.values()), float) @ self.matrix(list(counts))
 
-    def shares(self, labels: Sequence[str]) -> list[float]:
+    def shares(self, labels: Sequence[str], others: OtherSites = ALONE) -> list[float]:
         """Return each class's share of the examples, with one added to each count. A trained model assumes it."""
         outcomes = 2 if self.kind.target == "multi-label" else len(self.classes)
-        return list(((self.counts(labels) + 1) / (len(labels) + outcomes)).tolist())
+        counts = others.total("counts of the classes", np.append(self.counts(labels), len(labels)))
+        return list(((counts[:-1] + 1) / (counts[-1] + outcomes)).tolist())
 
     def usual(self, labels: Sequence[str]) -> str:
         """Return the best constant answer: the commonest label, or for ordered classes and numbers the median.

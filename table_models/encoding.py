@@ -119,10 +119,11 @@ def _counts(codes: np.ndarray, size: int) -> Floats:
     return counts.reshape(-1, size).astype(float)
 
 
-def fit(total: Total, like: Rows, loss: Loss, dp_noise: float = 0.0) -> Encoding:
+def fit(total: Total, like: Rows, loss: Loss, dp_noise: float = 0.0, least: int = 0) -> Encoding:
     """Return the encoding of the rows that `total` sums over. `dp_noise` is the deviation of its noise, if any.
 
-    Of `like`, only the numbers of columns are used.
+    Of `like`, only the numbers of columns are used. A category of fewer than `least` rows is not encoded, nor is a
+    column that is zero in all other rows.
     """
     edges = _edges(1 if dp_noise else _BINS_IN_AN_OCTAVE)  # noise hides the counts of narrow bins
     bins, features, outputs = len(edges) - 1, like.numbers.shape[1], like.wanted.shape[1]
@@ -138,7 +139,8 @@ def fit(total: Total, like: Rows, loss: Loss, dp_noise: float = 0.0) -> Encoding
 
     counts = total(histogram)
     counts = np.where(counts > _ABOVE_NOISE * dp_noise, counts, 0) * np.sqrt(len(counts))
-    worded = np.flatnonzero(counts[:, -1])
+    counts = counts if dp_noise else counts.round()
+    worded, frequent = np.flatnonzero(counts[:, -1]), counts[:features] >= max(least, 1e-9)
     low, high = _ranges(counts[:, :bins], edges, 0 if dp_noise else _REACH)
     middle, half, norm = (low + high) / 2, (high - low) / 2, np.sqrt(len(counts) + 1)
 
@@ -158,17 +160,18 @@ def fit(total: Total, like: Rows, loss: Loss, dp_noise: float = 0.0) -> Encoding
     variance = ((squares / size + 1) / 2 - mean**2).clip(dp_noise * norm / size + 1e-7, 1)
     mean, deviation, has_numbers = middle + half * mean, half * np.sqrt(variance), counts[:, :bins].any(axis=1)
 
-    in_bins = _category_bins(counts[:features, :bins] * (not dp_noise))
+    in_bins = _category_bins(counts[:features, :bins] * (not dp_noise), frequent[:, :bins])
     of_words = categories.reshape(len(worded), CATEGORY_CODES - EMPTY - 1)
-    words, codes = _commonest(of_words, _ABOVE_NOISE * dp_noise * norm)
-    with_gaps = np.flatnonzero(counts[:features, bins])
+    words, codes = _commonest(of_words, max(least - 0.5, _ABOVE_NOISE * dp_noise * norm))
+    with_gaps = np.flatnonzero(frequent[:, bins])
     if loss.is_numeric:
         unknown = loss.levels.mean() if len(loss.levels) else 0
         start, noise = ([mean[-1]], np.sqrt(2 / np.pi) * deviation[-1]) if has_numbers[-1] else ([unknown], 1)
     else:
         positive = (labels[:-1] * np.sqrt(2 if loss.is_softmax else 2 * outputs)).clip(0, examples) + 0.5
         start, noise = np.log(positive / (examples + 1 - (0 if loss.is_softmax else positive))), 1
-    columns = np.flatnonzero(has_numbers[:features] & (variance[:features] > 1e-7))
+    is_rare = counts[:, :bins].sum(axis=1) - counts[:, bins // 2] < least - 0.5
+    columns = np.flatnonzero((has_numbers & (variance > 1e-7) & ~is_rare)[:features])
     sizes = [counts[in_bins], counts[with_gaps, bins], of_words[words, codes]]
     return Encoding(
         columns=columns,
@@ -206,11 +209,11 @@ def _ranges(counts: Floats, edges: Floats, reach: float) -> tuple[Floats, Floats
     return np.where(is_zero, least, low - width), np.where(is_zero, most, high + width)
 
 
-def _category_bins(counts: Floats) -> tuple[np.ndarray, ...]:
+def _category_bins(counts: Floats, is_frequent: np.ndarray) -> tuple[np.ndarray, ...]:
     """Return the bins that count as categories: all of a column with few, and else that of zero, a frequent code."""
     used = np.count_nonzero(counts, axis=1)[:, None]
     is_zero = (np.arange(counts.shape[1]) == counts.shape[1] // 2) & (counts > 0.05 * counts.sum(axis=1)[:, None])
-    return np.nonzero((counts > 0) & (used > 2) & ((used <= _FEW_VALUES) | is_zero))
+    return np.nonzero(is_frequent & (used > 2) & ((used <= _FEW_VALUES) | is_zero))
 
 
 def _commonest(counts: Floats, least: float) -> tuple[np.ndarray, np.ndarray]:

@@ -113,8 +113,8 @@ def statistic_for(sites: Sites, options: RidgeOptions, width: int) -> Statistic 
     classes, choice = len(sites.targets.classes), options.statistic
     is_for_users = bool(sites.budget) and options.unit == "user"
     if sites.budget and is_for_users and choice == "auto":
-        needed = _USERS_FOR_THE_MATRIX * classes * sites.budget.multiplier * width**1.5
-        choice = "full" if sites.roles.cohorts.size >= needed else "class-sums"
+        needed = _USERS_FOR_THE_MATRIX * classes * sites.budget.total_multiplier * width**1.5
+        choice = "full" if sites.cohort_size >= needed else "class-sums"
     if choice == "class-sums":
         return ClassSums(width, sites.targets, options.of_the_sum().clip or 1)
     return Statistic(width, classes, options.class_weights == "balanced", as_means=is_for_users)
@@ -134,7 +134,7 @@ def fit(sites: Sites, options: RidgeOptions, public: PublicModel, descriptions: 
 
     total, record = sites.sum(of_a_user, flops=2 * len(statistic))
 
-    noise = sites.budget.multiplier * (options.of_the_sum().clip or 0) if sites.budget else 0
+    noise = sites.budget.total_multiplier * (options.of_the_sum().clip or 0) if sites.budget else 0
     start = targets.public_weights(np.zeros((len(targets.classes), width)) if descriptions is None else descriptions)
     if isinstance(statistic, ClassSums):
         is_regression = targets.kind.target == "multi-label"

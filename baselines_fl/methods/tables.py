@@ -12,6 +12,7 @@ from baselines_fl.sites import Sites
 from leaf_data.examples import Examples
 from silo_core.context import Context
 from silo_core.metrics.metrics import Floats
+from silo_core.other_sites import LEAST_COUNT
 from silo_core.storage.checkpoints import Checkpoint
 from table_models import encoding, linear
 from table_models.encoding import Encoding, Rows
@@ -31,7 +32,7 @@ class RowSums:
 
     def __init__(self, sites: Sites, loss: Loss, has_text: bool) -> None:
         self._sites, self._loss, self._has_text = sites, loss, has_text
-        self.dp_noise = sites.budget.multiplier if sites.budget else 0.0
+        self.dp_noise = sites.budget.total_multiplier if sites.budget else 0.0
         self.record: Training
         """The record of the sums so far."""
 
@@ -48,8 +49,9 @@ class RowSums:
         return total.double().numpy()
 
     def encoding(self) -> Encoding:
-        """Return the encoding that the sites share."""
-        return encoding.fit(self, self.rows(self._sites.no_examples), self._loss, self.dp_noise)
+        """Return the encoding that the sites share. Without noise, a rare category's sums would be its few rows."""
+        least = 0 if self.dp_noise else LEAST_COUNT
+        return encoding.fit(self, self.rows(self._sites.no_examples), self._loss, self.dp_noise, least)
 
 
 def fit(sites: Sites, options: FedLinearOptions) -> tuple[TableModel, Training]:

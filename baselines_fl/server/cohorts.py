@@ -18,12 +18,12 @@ Generators = Callable[[str, int], np.random.Generator]
 """A function that returns a random generator for a purpose and a round."""
 
 
-def generators(options: FedAvgOptions, seed: int) -> Generators:
-    """Return the server's source of randomness. A secret seed exists only inside the returned function."""
+def generators(options: FedAvgOptions, seed: int, secret: int | None = None) -> Generators:
+    """Return the server's source of randomness. A new secret seed exists only inside the returned function."""
     if not options.secret_seed:
         return partial(generator, seed)
-    secret = secrets.randbits(128)
-    return lambda purpose, number: np.random.default_rng([secret, derive(0, purpose, number)])
+    entropy = secret or secrets.randbits(128)
+    return lambda purpose, number: np.random.default_rng([entropy, derive(0, purpose, number)])
 
 
 def population(federation: Federation, options: FedAvgOptions, seed: int) -> Indices:

@@ -37,13 +37,17 @@ class FederatedSum:
         self.usage = UsageCounts(len(federation))
 
     def total(self, budget: Budget | None) -> Tensor:
-        """Return the sum, with noise if there is a `budget`."""
+        """Return the sum over the users of all sites, with noise if there is a `budget`."""
+        own = self._of_this_site(budget)
+        return torch.as_tensor(self._roles.others.total(f"sum {self._number}", own.numpy(), bool(budget))).to(own)
+
+    def _of_this_site(self, budget: Budget | None) -> Tensor:
         cohorts = self._roles.cohorts
         parts = self._secure_sum() if cohorts.options.secure else self._singles()
         if budget is None:
             return sum((part for part, _ in parts), self._server.start).reshape(self._shape)
         random = cohorts.generators("sum noise", self._number)
-        noisy = NoisyMean(budget.multiplier, lambda _: cohorts.options.clip or 0, 1, lambda _: random)
+        noisy = NoisyMean(budget.share.multiplier, lambda _: cohorts.options.clip or 0, 1, lambda _: random)
         return noisy.aggregate(parts, self._server)[0].reshape(self._shape)
 
     def _sent(self, secure: SecureRound | None = None) -> Iterator[tuple[int, Any]]:

@@ -3,7 +3,9 @@
 An audit sees what the server receives through a `ServerObserver`.
 """
 
+import math
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import chain
@@ -30,7 +32,11 @@ from baselines_fl.steps.step import Aggregator, StepContext, Weighted
 from leaf_data.federation.federation import Federation
 from leaf_data.grouping import Indices
 from silo_core.errors import MethodError, first_line
+from silo_core.other_sites import ALONE, OtherSites
 from silo_core.plugins import is_import_path
+
+_LARGEST_UPDATE = 1000
+"""At a real site, training has diverged once a weight changes by so much in a round."""
 
 
 @dataclass(frozen=True)
@@ -87,6 +93,8 @@ class Roles:
     attackers: Indices
     observer: ServerObserver = NOBODY
     """Sees some of the updates, in an audit."""
+    others: OtherSites = ALONE
+    """The real sites, whose users train in the same rounds."""
 
 
 def assign_roles(federation: Federation, options: FedAvgOptions, scored: Indices, seed: int) -> Roles:
@@ -101,7 +109,7 @@ class RoundRunner:
     def __init__(self, trainer: Trainer, engine: Engine, roles: Roles, budget: Budget | None) -> None:
         self._trainer, self._engine, self._cohorts, self._budget = trainer, engine, roles.cohorts, budget
         self._scored, self._attackers = set(roles.scored.tolist()), set(roles.attackers.tolist())
-        self._observer = roles.observer
+        self._observer, self._others = roles.observer, roles.others
         self.states = ClientStates(trainer.learner.device, trainer.job.checkpoints)
         self.usage = UsageCounts(len(trainer.federation))
         self.pipeline = Pipeline(trainer.job.options, trainer.ghost_clipping)
@@ -110,7 +118,7 @@ class RoundRunner:
             noise = partial(roles.cohorts.generators, "noise")
             records = trainer.sizes[roles.cohorts.population].mean() if budget.protects_records else 1
             divisor = roles.cohorts.size * float(records)
-            self._aggregator = NoisyMean(budget.multiplier, self.pipeline.clipping.bound, divisor, noise)
+            self._aggregator = NoisyMean(budget.share.multiplier, self.pipeline.clipping.bound, divisor, noise)
         self._mean_only = trainer.job.options.strategy in MEAN_STRATEGIES
         self._may_fuse = engine.in_process and self.pipeline.fusable
         self.warnings: list[str] = []
@@ -131,6 +139,7 @@ class RoundRunner:
             return self._single_replies(number, users, messages)
         where = self._trainer.step_context(number, "", self._flat(arrays))
         mean = self._secure_mean if self._trainer.job.options.secure else self._mean
+        mean = self._mean_of_sites if self._others.count > 1 else mean
         result, start = mean(users, messages, where), where.start
         if result is None:
             return []
@@ -154,6 +163,20 @@ class RoundRunner:
             return fused[0]  # the shared pass already gave the mean
         updates = ((update, int(sizes[request.user])) for request, update, _ in self._updates(number, alone, messages))
         return self._aggregator.aggregate(chain(fused, updates), where)
+
+    def _mean_of_sites(self, users: list[int], messages: dict[int, Message], where: StepContext) -> Weighted | None:
+        """Return what `_mean` does, for the users of all real sites. If one site diverges, all do."""
+        own = np.zeros(len(where.start) + 2)
+        own[-1] = 1
+        with suppress(Diverged):
+            mean, examples = self._mean(users, messages, where) or (torch.zeros_like(where.start), 0)
+            weight = self._aggregator.divisor if isinstance(self._aggregator, NoisyMean) else examples
+            if mean.abs().max() < _LARGEST_UPDATE:
+                own[:-2], own[-2:] = weight * mean.cpu().double().numpy(), (weight, 0)
+        total = self._others.total("the update of the model", own, has_noise=bool(self._budget))
+        if total[-1]:
+            raise Diverged(f"an update is too large in round {where.round}; lower learning_rate")
+        return (torch.from_numpy(total[:-2] / total[-2]).to(where.start), math.ceil(total[-2])) if total[-2] else None
 
     def _secure_mean(self, users: list[int], messages: dict[int, Message], where: StepContext) -> Weighted | None:
         """Return what `_mean` does, from a secure sum."""

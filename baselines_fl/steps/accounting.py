@@ -15,6 +15,7 @@ from baselines_fl.config.options import FedAvgOptions, SumOptions
 from leaf_data.federation.federation import Federation
 from leaf_data.grouping import Indices
 from silo_core.errors import InputError
+from silo_core.other_sites import ALONE, OtherSites
 from silo_core.privacy import PrivateRelease, accountant, compose
 
 _COUNTS_SHARE = 0.1
@@ -46,6 +47,23 @@ class Budget:
     """The standard deviation of the noise on each class's number of users, if that selects the public classes."""
     is_seeded: bool = False
     protects_records: bool = False
+    sites: int = 1
+    """The number of real sites that each add a share of the noise."""
+
+    @property
+    def share(self) -> "Budget":
+        """The noise that one site adds. A site can subtract its own, so that of the others must be enough.
+
+        Seeded noise is the same at every site, and adds up to that of a simulation.
+        """
+        divisor = self.sites if self.is_seeded else max(1, self.sites - 1) ** 0.5
+        counts_noise = self.counts_noise and self.counts_noise / divisor
+        return replace(self, multiplier=self.multiplier / divisor, counts_noise=counts_noise)
+
+    @property
+    def total_multiplier(self) -> float:
+        """The noise multiplier of all sites' shares together."""
+        return self.multiplier if self.is_seeded else float(self.share.multiplier * self.sites**0.5)
 
     @property
     def selection_risk(self) -> float:
@@ -81,11 +99,13 @@ class Budget:
         return compose((self.release(rounds),))[0]
 
 
-def count_units(options: FedAvgOptions, federation: Federation, users: Indices) -> int:
+def count_units(options: FedAvgOptions, federation: Federation, users: Indices, others: OtherSites = ALONE) -> int:
     """Return how many users, or records of theirs, DP protects. Refuse a delta that is too large for so many."""
     unit, units = (
         ("record", int(federation.train_sizes[users].sum())) if options.protects_records else ("user", len(users))
     )
+    if options.private:
+        units = round(float(others.total(f"the number of {unit}s", units)))
     if options.delta and options.delta * units >= 1:
         raise InputError(
             f"delta must be below 1/{units:,} (1 / number of {unit}s). A larger delta permits revealing a "

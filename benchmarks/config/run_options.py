@@ -10,6 +10,16 @@ from silo_core.options import Options
 OF_THE_DECISION = {"margin", "population", "repeats", "refits"}
 """The options that change no method's result. A run folder keeps them until others are given."""
 
+NOT_OF_A_STUDY = {"data", "partition", "holdout_users", "merge_classes", "attributes", "classes"}
+NOT_OF_A_STUDY |= {"engine", "ray_address", "keep_prompts", "sweep", "refits", "device"}
+"""The run and data options that a study of real sites does not take."""
+OF_A_SITE = {
+    "device",
+    "encoding",
+    *(f"{role}_column" for role in "user text label context time split group id".split()),
+}
+"""The options that each real site may set for itself."""
+
 
 class RunOptions(Options):
     """The options that apply to a whole run, as opposed to its data or one of its methods."""

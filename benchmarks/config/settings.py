@@ -156,7 +156,7 @@ class Settings:
 
 
 def resolve(
-    task: str | Path | None,
+    task: Task | str | Path | None,
     *,
     methods: Sequence[str] | None = None,
     options: Mapping[str, Mapping[str, Any]] | None = None,

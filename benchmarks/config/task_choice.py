@@ -12,8 +12,10 @@ from silo_core.errors import InputError, unknown
 from silo_core.plugins import imported, is_import_path
 
 
-def choose_task(named: str | Path | None, options: DataOptions, offline: bool) -> tuple[Task, str]:
+def choose_task(named: Task | str | Path | None, options: DataOptions, offline: bool) -> tuple[Task, str]:
     """Return the task, and how `run.toml` is to name it. A task's name comes before a path of the same spelling."""
+    if isinstance(named, Task):
+        return named, str(named.source)
     if not isinstance(named, str | os.PathLike):
         raise InputError(
             f"Name a task, a file or a task's import path, or give --config. Tasks: {', '.join(catalog.tasks())}."

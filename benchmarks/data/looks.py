@@ -19,9 +19,14 @@ def planned(data: TaskData) -> list[tuple[int, int]]:
     largest = 1 if data.demo and not data.is_generated else 2 ** (data.options.looks - 1)
     sizes = [(1, 1)]
     while (scale := sizes[-1][0]) < largest:
-        if data.sampler.sample(scale).examples < data.sampler.examples:
+        own = (
+            data.sampler.sample(scale).examples < data.sampler.examples,
+            _limits_slow_methods(data, scale, data.sampler.examples),
+        )
+        has_more, limits_slow = data.others.total("whether a limit leaves test examples out", own)
+        if has_more:
             sizes.append((2 * scale, 1))
-        elif data.folds > 1 or _limits_slow_methods(data, scale, data.sampler.examples):
+        elif data.folds > 1 or limits_slow:
             sizes.append((largest, data.folds))
         else:
             break

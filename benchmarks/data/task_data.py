@@ -28,8 +28,9 @@ from leaf_data.readers.features import Features
 from prompts.template import Template
 from reports.statistics.uncertainty import RELIABLE_USERS
 from reports.store.results import DataFacts, Look
-from reports.store.run import SETTINGS, StoredRun, results_of
+from reports.store.run import SETTINGS, StoredRun, require_examples, results_of
 from silo_core.errors import InputError, first_line, listed
+from silo_core.other_sites import ALONE, OtherSites
 from silo_core.runtime.progress import notice
 from silo_core.storage.cache import cached_folder, digest
 from silo_core.storage.files import write_text
@@ -68,13 +69,20 @@ class TaskData:
     features: Features | None
     is_own: bool
     """Whether it is the user's own data, and no public benchmark."""
+    others: OtherSites = ALONE
+    """If it is the data of one real site, the way to the totals over all of them."""
+
+    @property
+    def size(self) -> tuple[int, int]:
+        """The numbers of users and of examples."""
+        return len(self.federation), len(self.federation.examples)
 
     @property
     def has_sites(self) -> bool:
         """Whether the users are few and large, as hospitals are. People write fewer texts than sites keep records."""
-        users, least = len(self.federation), _ROWS_OF_A_SITE if self.features else _TEXTS_OF_A_SITE
+        (users, examples), least = self.size, _ROWS_OF_A_SITE if self.features else _TEXTS_OF_A_SITE
         is_real = self.is_own and not self.federation.has_made_users and not self.options.holdout_users
-        return is_real and 1 < users < RELIABLE_USERS and len(self.federation.examples) >= least * users
+        return is_real and 1 < users < RELIABLE_USERS and examples >= least * users
 
     @cached_property
     def language(self) -> str | None:
@@ -94,7 +102,7 @@ class TaskData:
     def folds(self) -> int:
         """The number of folds in which the data can be cross-validated, or 1 if it is large or its split is no draw."""
         options, table = self.options, self.federation.examples.table
-        if options.validation or options.train_examples or options.min_test_examples > 1 or len(table) > SMALL_DATA:
+        if options.validation or options.train_examples or options.min_test_examples > 1 or self.size[1] > SMALL_DATA:
             return 1
         fraction = options.holdout_users or (None if "time" in table.column_names else options.test_fraction)
         return math.ceil(1 / fraction - 1e-9) if fraction else 1
@@ -207,10 +215,11 @@ def _rows_as_file(name: str, rows: Callable[[], Iterable[Mapping[str, Any]]]) ->
     return cached_folder("corpora", ["rows", text], lambda folder: write_text(folder / _ROWS, text)) / _ROWS
 
 
-def load(settings: Settings, *, offline: bool, demo_allowed: bool = True) -> TaskData:
+def load(settings: Settings, *, offline: bool, demo_allowed: bool = True, site: str | None = None) -> TaskData:
     """Find, read and split the task's data.
 
     Data whose meaning is in doubt is refused, unless it gives the very split that a stored run was made on.
+    `site` is the name of the real site that has this data, if there is one.
     """
     path = find(settings, offline=offline, demo_allowed=demo_allowed)
     task, reading = settings.task, settings.data_options()
@@ -226,7 +235,7 @@ def load(settings: Settings, *, offline: bool, demo_allowed: bool = True) -> Tas
     if corpus.doubts and settings.fingerprint is None:
         raise InputError(corpus.doubts[0])
     options = _with_full_paths(settings.data_options(_defaults_from_files(corpus, settings)), path)
-    if not corpus.has_users and options.partition == "none":
+    if not (corpus.has_users or site) and options.partition == "none":
         partitions = "--partition iid:N or dirichlet:N:ALPHA"
         if not corpus.columns:
             raise InputError(f"{path} has no user column. To make users, give {partitions}.")
@@ -235,7 +244,7 @@ def load(settings: Settings, *, offline: bool, demo_allowed: bool = True) -> Tas
             f"Name it with --user-column, or make users with {partitions}."
         )
     template = template_of(settings, corpus, options)
-    fold = partial(load_federation, corpus, list(template.classes), options)
+    fold = partial(load_federation, corpus, list(template.classes), options, site=site)
     federation = fold(0)
     doubts = corpus.doubts + federation.doubts
     if doubts and settings.fingerprint != federation.fingerprint:
@@ -269,6 +278,7 @@ def load(settings: Settings, *, offline: bool, demo_allowed: bool = True) -> Tas
 
 def of_run(run: StoredRun, given: Mapping[str, Any], *, offline: bool) -> tuple[Settings, TaskData]:
     """Read a stored run's data again, and return it with the run's settings. `given` may say where the data is now."""
+    require_examples(run)
     remedy = "Say where the run's data is: with --data, or in Python with data=."
     try:
         settings = resolve(None, methods=["user-majority"], config=run.folder / SETTINGS, given=given, offline=offline)
@@ -309,7 +319,7 @@ def _with_full_paths(options: DataOptions, path: Path | None) -> DataOptions:
     return options.model_copy(update=changes)
 
 
-def _follows_labels(settings: Settings) -> bool:
+def follows_labels(settings: Settings) -> bool:
     """Return whether the training labels choose the metric, because neither the user nor the task names one."""
     task = settings.task
     return task.is_own_data and task.kind.has_plain_labels and not settings.metric() and not task.metric
@@ -317,7 +327,7 @@ def _follows_labels(settings: Settings) -> bool:
 
 def choose_metric(settings: Settings, federation: Federation) -> str:
     """Return the metric that is named, else balanced accuracy for very skewed labels, else the kind's first."""
-    counts = training_labels(federation) if _follows_labels(settings) and federation.classes else None
+    counts = training_labels(federation) if follows_labels(settings) and federation.classes else None
     if not counts or not is_very_skewed(counts):
         return settings.metric() or settings.task.metric or settings.task.kind.metrics[0]
     ((label, count),) = counts.most_common(1)

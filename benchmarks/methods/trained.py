@@ -250,7 +250,7 @@ def _ridge_defaults(options: RidgeOptions, data: DataSummary) -> dict[str, Any]:
 
 def summing_defaults(data: DataSummary) -> dict[str, Any]:
     """Return the privacy of federated sums that suits the data. One user cannot hide in a sum, nor one of few sites."""
-    alone = {"secure": False} if len(data.federation.population) < 2 else {}
+    alone = {"secure": False} if len(data.federation.population) < 2 or data.is_of_one_site else {}
     return alone | ({"unit": "record"} if data.has_sites else {})
 
 

@@ -124,7 +124,7 @@ class Execution:
             fitted.fit(access, context, curve.add)
             outcome = self.predict(fitted, sample, context)
             seconds = round(attempt.seconds, 3)
-        outcome = _with_ledger(outcome, fitted.ledger, sample)
+        outcome = with_ledger(outcome, fitted.ledger, sample)
         scored = scoring.score(
             method.name, outcome, [sample], plan.results.scoring, bool(plan.results.data.seen_test_examples)
         )
@@ -134,21 +134,14 @@ class Execution:
         provenance = _provenance(plan, method, fitted.folders)
         provenance |= {"refit_of": plan.refit_of[method.name]} if plan.refit_of else {}
         result = MethodResult(
-            name=method.name,
-            method=method.source,
-            privacy=fitted.ledger.level,
-            options=method.options.model_dump(mode="json"),
-            summary=method.method.describe(method.options) if method.method.describe else method.method.summary,
+            **described(fitted, access.kind),
             client_updates=outcome.client_updates,
-            epsilon=spent and spent[0],
             details=outcome.details | scored.details | provenance | to_save.details,
             curve=points,
             warnings=[*outcome.warnings, *warnings],
             remarks=[*outcome.remarks, *to_save.remarks],
-            constant_answer=_constant_answer(method, access.kind),
             overlap=_overlap(plan, method),
-            code=results_version(),
-            **_on_reading(method, fitted.folders, outcome, access),
+            **on_reading(method, fitted.folders, outcome, access),
             signature=signature,
             seconds=seconds,
             cached=outcome.cached,
@@ -196,7 +189,7 @@ def failure_of(fitted: Fitted, error: Exception) -> Failure:
     )
 
 
-def _on_reading(method: PlannedMethod, models: Folders, outcome: Outcome, access: Access) -> dict[str, Any]:
+def on_reading(method: PlannedMethod, models: Folders, outcome: Outcome, access: Access) -> dict[str, Any]:
     """Return the fields of a result which say that its models could not read the test inputs."""
     found, inputs = dict[str, Any](), len(outcome.predictions)
     if method.language and own_texts.cannot_read(method.models, outcome.details, inputs):
@@ -211,13 +204,23 @@ def _on_reading(method: PlannedMethod, models: Folders, outcome: Outcome, access
     return found
 
 
-def _constant_answer(method: PlannedMethod, kind: Kind) -> str | None:
-    answer = method.method.constant_answer
+def described(fitted: Fitted, kind: Kind) -> dict[str, Any]:
+    """Return the fields of a result that say what its method is, and which privacy it has."""
+    planned, method, spent = fitted.planned, fitted.planned.method, fitted.ledger.spent
     best = {"ordinal": "median rating", "number": "median"}.get(kind.target, "commonest label")
-    return answer and answer.replace("commonest label", best)
+    return {
+        "name": planned.name,
+        "method": planned.source,
+        "privacy": fitted.ledger.level,
+        "epsilon": spent and spent[0],
+        "options": planned.options.model_dump(mode="json"),
+        "summary": method.describe(planned.options) if method.describe else method.summary,
+        "constant_answer": method.constant_answer and method.constant_answer.replace("commonest label", best),
+        "code": results_version(),
+    }
 
 
-def _with_ledger(outcome: Outcome, ledger: Ledger, sample: Sample) -> Outcome:
+def with_ledger(outcome: Outcome, ledger: Ledger, sample: Sample) -> Outcome:
     """Return the outcome with what the ledger, the record of the method's use of users' data, knows.
 
     The bytes of federated sums are added to its costs.

@@ -91,7 +91,7 @@ def _scored_again(
             outcomes.append(_with_reading(execution.predict(fitted, sample, context), fitted, sample))
         seconds = round(result.seconds + attempt.seconds, 3)
 
-    outcome, data = _joined(outcomes), plan.results.data
+    outcome, data = joined(outcomes), plan.results.data
     scored = scoring.score(name, outcome, samples, plan.results.scoring, bool(data.seen_test_examples))
     details = {key: value for key, value in result.details.items() if key not in _OF_THE_FIRST_SAMPLE}
     changes = {"details": details | outcome.details | scored.details, "seconds": seconds, "look": look.number}
@@ -118,7 +118,7 @@ def _with_reading(outcome: Outcome, fitted: Fitted, sample: Sample) -> Outcome:
     return replace(outcome, details=counts | outcome.details)
 
 
-def _joined(outcomes: list[Outcome]) -> Outcome:
+def joined(outcomes: list[Outcome]) -> Outcome:
     """Return the folds' predictions as one outcome. Its details are those that count the test inputs."""
 
     def chained(name: str) -> Any:

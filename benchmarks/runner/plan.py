@@ -50,6 +50,8 @@ class Plan:
     """What `run.toml` will hold."""
     results: Results
     """What `results.json` will hold, before any method is added."""
+    looks: list[tuple[int, int]]
+    """The scale and the number of folds of each look that the run may take."""
     device: str
     folder: Path
     offline: bool
@@ -89,6 +91,7 @@ class Plan:
         """Return the data as a method gets it, with these users as the scored ones."""
         access = Access(sample.federation, sample.users, self.data.declared_classes)
         access.may_be_scored = np.union1d(sample.users, self.widest_sample.users)
+        access.others = self.data.others
         return access
 
 
@@ -98,8 +101,13 @@ def is_slow(method: PlannedMethod, models: planned_method.Folders) -> bool:
     return is_large or any(part.needs.slow for part in method.with_parts())
 
 
-def plan(settings: Settings, out: str | Path | None, *, offline: bool, allow_remote: bool) -> Plan:
-    """Return the plan of a run, or raise `InputError`. Without `out`, the run folder is named after the settings."""
+def plan(
+    settings: Settings, out: str | Path | None, *, offline: bool, allow_remote: bool, data: TaskData | None = None
+) -> Plan:
+    """Return the plan of a run, or raise `InputError`. Without `out`, the run folder is named after the settings.
+
+    `data` is the task's data, if that is loaded already.
+    """
     run, folder = settings.run, None if out is None else Path(out).expanduser()
     stored = run_folder.stored_results(folder) if folder else None
     if run.engine == "ray":
@@ -109,7 +117,7 @@ def plan(settings: Settings, out: str | Path | None, *, offline: bool, allow_rem
 
     # The data.
     # Synthetic data may stand in for missing real data, unless the folder already has results on real data.
-    data = task_data.load(settings, offline=offline, demo_allowed=not stored or stored.data.demo)
+    data = data or task_data.load(settings, offline=offline, demo_allowed=not stored or stored.data.demo)
     if settings.fingerprint not in {None, data.federation.fingerprint}:
         notice("The data or its split is not the one that this configuration was first run on.")
     sample, metric = data.sample(), choose_metric(settings, data.federation)
@@ -145,7 +153,7 @@ def plan(settings: Settings, out: str | Path | None, *, offline: bool, allow_rem
         fingerprint=data.federation.fingerprint,
         class_order=list(settings.class_order),
     )
-    name = settings.task.name
+    name, planned_looks = settings.task.name, looks.planned(data)
     results = Results(
         task=name,
         seed=run.seed,
@@ -155,7 +163,7 @@ def plan(settings: Settings, out: str | Path | None, *, offline: bool, allow_rem
         spread=data.federation.targets.spread,
         sweeps=_sweeps(settings, stored),
         data=facts,
-        look=Look(planned=len(looks.planned(data))),
+        look=Look(planned=len(planned_looks)),
         versions=_versions(),
         **run.model_dump(include=OF_THE_DECISION),
     )
@@ -173,6 +181,7 @@ def plan(settings: Settings, out: str | Path | None, *, offline: bool, allow_rem
         methods=methods,
         config=config,
         results=results,
+        looks=planned_looks,
         device=device,
         folder=folder,
         offline=offline,

@@ -77,7 +77,9 @@ def plan_method(
 ) -> PlannedMethod:
     """Complete a variant's options from the data, and check them and those of its parts."""
     method, is_quick_on_own_data = variant.method, settings.task.is_own_data and settings.run.preset == "quick"
-    summary = DataSummary(data.federation, variant.given, metric, is_quick_on_own_data, offline, data.has_sites)
+    summary = DataSummary(
+        data.federation, variant.given, metric, is_quick_on_own_data, offline, data.has_sites, data.others.count > 1
+    )
     from_data = method.data_defaults(settings.options(variant), summary)
     options, language = settings.options(variant, from_data, data.demo), None
     if settings.task.is_own_data and method.options is not Options:

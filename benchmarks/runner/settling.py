@@ -49,7 +49,7 @@ class Settling:
         while True:
             comparison = Comparison([StoredRun(folder) for folder in self.folders])
             decision, look = decision_of(comparison), comparison.results.look
-            if decision is None:
+            if decision is None or comparison.results.real_sites:
                 break
             may_look = (
                 decision.is_open and decision.can_look_again and (look.number < look.planned or further is not None)
@@ -188,6 +188,9 @@ def _keep(run: StoredRun, rules: dict[str, Any]) -> bool:
     results = results_of(run).model_copy(update=rules)
     if results == results_of(run):
         return False
+    if results.real_sites:
+        run_folder.write_totals(run.folder, results)
+        return True
     with run_folder.writing(run.folder, results, run.users) as folder:
         config = read_config(run.folder / SETTINGS)
         write_config(replace(config, run=config.run | rules), run.folder / SETTINGS)

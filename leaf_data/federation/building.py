@@ -30,8 +30,10 @@ from leaf_data.federation.splits import (
 from leaf_data.grouping import Indices, owners, positions, ranks, run_starts
 from leaf_data.images import IMAGES
 from leaf_data.options import DataOptions, Partition
-from leaf_data.readers.corpus import Corpus, each_label
+from leaf_data.readers.corpus import NOBODY, TEXT, Corpus, each_label
+from leaf_data.readers.spelling import label_key
 from silo_core.errors import InputError, quoted, unknown
+from silo_core.metrics.label_sets import joined, names_in
 from silo_core.metrics.numbers import numbers_of, spread_of
 from silo_core.seeds import generator
 from silo_core.storage.cache import cached_folder, digest
@@ -42,15 +44,20 @@ HELD_OUT = 0.2
 """The default fraction of each user's training examples that is used for validation."""
 
 
-def write_federation(corpus: Corpus, classes: Sequence[str], options: DataOptions, fold: int, folder: Path) -> None:
+def write_federation(
+    corpus: Corpus, classes: Sequence[str], options: DataOptions, fold: int, site: str | None, folder: Path
+) -> None:
     """Partition and split the corpus as the options ask, and write the result into `folder`.
 
     Each `fold` of a cross-validation tests on other examples, or with --holdout-users holds out other users.
+    `site` is the name of the real site whose file the corpus is, if it is one.
     """
     table = corpus.table
+    if site:
+        table = _as_in_the_study(corpus, classes, site)
     if options.merge_classes is not None:
         table = merged(table, corpus.labels(), options.merge_classes)
-    elif classes and (unlisted := sorted(set(corpus.labels()) - set(classes))):
+    elif classes and (unlisted := sorted(set(pc.unique(each_label(table, corpus.kind)).to_pylist()) - set(classes))):
         raise InputError(f"The data has the label {quoted(unlisted[0])}. {unknown('class', unlisted[0], classes)}")
     dropped = Counter(corpus.dropped)
     if options.partition != "none":
@@ -106,6 +113,22 @@ def write_federation(corpus: Corpus, classes: Sequence[str], options: DataOption
         "has_made_users": options.partition != "none" or corpus.has_made_users,
     }
     (folder / "federation.json").write_text(json.dumps(facts), encoding="utf-8")
+
+
+def _as_in_the_study(corpus: Corpus, classes: Sequence[str], site: str) -> pa.Table:
+    """Return a real site's examples with the study's spelling of the classes. Without users, the site is the one."""
+    table, spellings = corpus.table, {label_key(name): name for name in classes}
+    if not corpus.has_users:
+        table = with_column(table, "user", pa.repeat(pa.scalar(site, TEXT), len(table)))
+        table = with_column(table, "example", pc.utf8_replace_slice(table["example"], 0, len(NOBODY), site))
+
+    def spelt(label: str) -> str:
+        names = names_in(label) if corpus.kind.target == "multi-label" else [label]
+        return joined(name if name in classes else spellings.get(label_key(name), name) for name in names)
+
+    labels = pc.unique(table["label"])
+    respelt = pa.array(map(spelt, labels.to_pylist()), TEXT)
+    return with_column(table, "label", respelt.take(pc.index_in(table["label"], labels)))
 
 
 def _about_groups(table: pa.Table) -> list[str]:

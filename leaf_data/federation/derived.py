@@ -99,13 +99,18 @@ def _digest(history: list[Row]) -> str:
     return digest(list(map(_content, history)))
 
 
-def with_classes(federation: Federation, classes: Sequence[str]) -> Federation:
-    """Return the federation without the examples of other classes. With several labels, only those labels go."""
-    key = [str(federation.folder), "classes", list(classes)]
-    return Federation(cached_folder("federations", key, partial(_write, federation, list(classes))))
+def with_classes(federation: Federation, classes: Sequence[str], scale: Sequence[str] = ()) -> Federation:
+    """Return the federation without the examples of other classes. With several labels, only those labels go.
+
+    It then has only these classes, unless a `scale` of ratings is given.
+    """
+    key = [str(federation.folder), "classes", list(classes), list(scale)]
+    return Federation(
+        cached_folder("federations", key, partial(_write, federation, list(classes), list(scale or classes)))
+    )
 
 
-def _write(federation: Federation, classes: list[str], folder: Path) -> None:
+def _write(federation: Federation, classes: list[str], named: list[str], folder: Path) -> None:
     table = federation.examples.table
     old_owners, rows = owners(run_starts(table["user"])), np.arange(len(table))
     if federation.kind.target == "multi-label":
@@ -122,6 +127,6 @@ def _write(federation: Federation, classes: list[str], folder: Path) -> None:
     np.save(folder / "ranks.npy", ranks(np.sort([*starts, *middles]), federation.ranks[rows]).astype(np.int32))
     share_images(federation.folder / IMAGES, folder / IMAGES)
     facts = json.loads((federation.folder / "federation.json").read_bytes())
-    facts |= {"classes": classes, "fingerprint": digest([federation.fingerprint, classes])[:16]}
-    facts["class_counts"] = {name: federation.class_counts[name] for name in classes}
+    facts |= {"classes": named, "fingerprint": digest([federation.fingerprint, classes])[:16]}
+    facts["class_counts"] = {name: federation.class_counts[name] * (name in classes) for name in named}
     (folder / "federation.json").write_text(json.dumps(facts), encoding="utf-8")

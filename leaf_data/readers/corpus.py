@@ -216,6 +216,8 @@ class Corpus:
     """The ratings that lie apart from the scale, and the class that each is rounded to."""
     features: dict[str, Any] | None = None
     """For a table of features, the fields of its `Features`."""
+    faults: dict[str, str | None] = field(default_factory=dict)
+    """For each column that could be a feature, why it is none, or None if it is one."""
     linked_files: dict[str, list[int]] = field(default_factory=dict)
     """The size and modification times of the image files that a table names."""
 

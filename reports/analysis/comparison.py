@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -20,6 +20,9 @@ from silo_core.runtime.progress import notice
 
 MADE_WITH = ("own_code", "without", "revision", "wording", "guard_version")
 """The details that, like the options, must agree between the seeds of one method."""
+
+Part = Literal["seen", "unseen", "with history", "without history"]
+"""Some of the test examples: by whether the input is a training input too, or whether the user has any."""
 
 
 @dataclass
@@ -47,6 +50,8 @@ class Entry:
 
     def beside(self, other: "Entry", metric: Metric) -> tuple[Estimate, Estimate] | None:
         """Return its estimate and another method's, on the users that both have. None if they share no example."""
+        if self.estimate.by_user.empty:  # those of real sites are drawn jointly
+            return self.estimate, other.estimate
         own, theirs = (Scored([trial.rows for trial in entry.trials], entry.estimate) for entry in (self, other))
         if other.name not in self._pairs:
             self._pairs[other.name] = pair = paired(own, theirs, metric, self.population)
@@ -123,20 +128,21 @@ class Comparison:
         self.units = Units.of(self.metric)
         self.classes, self.demo = first.classes, first.data.demo
 
-        self.examples = examples_of(runs)
-        """`user`, `example` and `label` of each scored example."""
+        self._path = "all"
+        self.examples = examples_of([] if first.real_sites else runs)
+        """`user`, `example` and `label` of each scored example. Like `users`, it is empty for real sites."""
         if self.classes and first.targets.kind.has_plain_labels and not self.examples["label"].isin(self.classes).all():
             raise InputError(f"{runs[0].folder} is damaged: it has labels that are none of its classes. {REMEDY}")
-        self.users = furthest.users.set_index("user").sort_index()
+        self.users = pd.DataFrame() if first.real_sites else furthest.users.set_index("user").sort_index()
         if len(self.examples):  # a look that was stopped may not have reached its new users
             self.users = self.users[self.users.index.isin(self.examples["user"])]
 
-        named = _named_trials(runs, self.examples)
+        named = {} if first.real_sites else _named_trials(runs, self.examples)
         for trial in added:
             if trial.result.name in named:
                 raise InputError(f"The run already has a method {trial.result.name}. Give --add another name.")
             named[trial.result.name] = [trial]
-        self.entries = entries_of(named, self.metric, first.population_size)
+        self.entries = entries_of(named, self.metric, first.population_size) | _summed_entries(first, self._path)
 
         methods = [entry.result for entry in self.entries.values()]
         if baseline is not None and baseline not in self.entries:
@@ -159,13 +165,39 @@ class Comparison:
     @cached_property
     def unseen(self) -> "Comparison | None":
         """The comparison on the test inputs that are no training inputs. None if there are none."""
-        return self.where(self.examples["seen"].eq(False), self.entries) if "seen" in self.examples else None
+        return self.part("unseen", self.entries)
+
+    def part(self, which: Part, names: Collection[str]) -> "Comparison | None":
+        """Return the comparison of these methods on a part of the examples, or None if none of them has any."""
+        if self.results.real_sites:
+            return self._summed_part(which, names)
+        if which in ("seen", "unseen"):
+            return self.where(self.examples["seen"].eq(which == "seen"), names) if "seen" in self.examples else None
+        has_history = self.examples["user"].map(self.users["train_examples"] > 0).astype(bool)
+        return self.where(has_history == (which == "with history"), names)
+
+    def by_site(self, names: Collection[str]) -> dict[str, "Comparison | None"]:
+        """Return the comparison of these methods at each site. Of real sites, each has only its own."""
+        if real := self.results.real_sites:
+            return {real.own: self._summed_part("own site", names)} if real.own else {}
+        sites = self.users.index if self.results.data.has_sites else []
+        return {site: self.where(self.examples["user"] == site, names) for site in sites}
+
+    def _summed_part(self, which: str, names: Collection[str]) -> "Comparison | None":
+        part = self._copy()
+        part._path = f"{self._path}/{which}"
+        part.entries = {name: one for name, one in _summed_entries(self.results, part._path).items() if name in names}
+        return part if part.entries else None
+
+    def _copy(self) -> "Comparison":
+        part = copy(self)
+        for name in ("unseen", "owners"):
+            vars(part).pop(name, None)
+        return part
 
     def where(self, is_wanted: pd.Series, names: Collection[str]) -> "Comparison | None":
         """Return the comparison of these methods on some of the examples, or None if none of them has any."""
-        part, positions = copy(self), self.examples.index[is_wanted]
-        for name in ("unseen", "owners"):
-            vars(part).pop(name, None)
+        part, positions = self._copy(), self.examples.index[is_wanted]
         part.examples = self.examples.loc[positions]
         part.users = self.users[self.users.index.isin(part.examples["user"])]
         named = {
@@ -180,9 +212,26 @@ class Comparison:
         return part if part.entries else None
 
     @property
+    def test_examples(self) -> int:
+        """The number of scored examples."""
+        return max([len(self.examples), *(entry.estimate.size.examples for entry in self.entries.values())])
+
+    @property
+    def scored_users(self) -> int:
+        """The number of scored users."""
+        return max([len(self.users), *(entry.estimate.size.users for entry in self.entries.values())])
+
+    @property
+    def seen_examples(self) -> int:
+        """The number of test inputs that the run marks as being in the training data too."""
+        if self.results.real_sites:
+            return 0 if "unseen" in self._path else self.results.data.seen_test_examples or 0
+        return int(self.examples["seen"].eq(True).sum()) if "seen" in self.examples else 0
+
+    @property
     def seen_share(self) -> float:
-        """The share of the test inputs that the run marks as being in the training data too."""
-        return float(self.examples["seen"].eq(True).mean()) if "seen" in self.examples else 0.0
+        """Their share of all."""
+        return self.seen_examples / max(1, self.test_examples)
 
     @cached_property
     def owners(self) -> np.ndarray:
@@ -295,6 +344,20 @@ def entries_of(named: Mapping[str, list[Trial]], metric: Metric, population: int
             named[name] = [replace(trial, rows=rows) for trial, rows in zip(trials, shared, strict=True)]
     estimates = iter(Estimate.of_each([trial.rows for own in named.values() for trial in own], metric, population))
     return {name: _entry(name, trials, [next(estimates) for _ in trials], population) for name, trials in named.items()}
+
+
+def _summed_entries(results: Results, path: str) -> dict[str, Entry]:
+    """Return the methods of a study of real sites on a part of its examples, if it has that."""
+    if not (results.real_sites and (moments := results.real_sites.parts.get(path)) and moments.methods):
+        return {}
+    users = max(means.size.users for means in moments.methods.values())
+    population = round(results.population_size * users / results.data.scored_users)
+    estimates = moments.estimates(results.scoring, population)
+    return {
+        one.name: _entry(one.name, [Trial(one, results.seed, pd.DataFrame())], [estimates[one.name]], population)
+        for one in results.methods
+        if one.name in estimates
+    }
 
 
 def _entry(name: str, trials: list[Trial], estimates: list[Estimate], population: int) -> Entry:

@@ -12,8 +12,6 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
 
-import pandas as pd
-
 from reports.analysis.comparison import Comparison, Entry
 from reports.analysis.gaps import TIE, Gap, best_minus_best, contenders, lacks_seeds
 from reports.analysis.obstacles import BOTH_SIDES, Obstacle
@@ -27,7 +25,8 @@ _POWER = (1.96 + 0.84) / 1.96
 """For a power of 80%, the true gain must be this many half-widths of the interval away from the margin."""
 _MOST_NEEDED = 1_000_000
 """More users or test examples than this count as impractical."""
-_LEAST_IN_A_PART = 10
+LEAST_IN_A_PART = 10
+"""Users with and without examples of their own get a decision each, if both are at least so many."""
 _ORDINALS = ("first", "second", "third", "fourth", "fifth", "sixth", "seventh", "eighth", "later")
 
 Choice = Literal["local", "federate", "undecided"]
@@ -127,34 +126,37 @@ class Decision:
     @property
     def users(self) -> int:
         """The number of users on whom both finalists were scored."""
-        return min(len(entry.estimate.by_user) for entry in (self.local, self.federated))
+        return min(entry.estimate.size.users for entry in (self.local, self.federated))
 
     @property
     def examples(self) -> int:
         """The number of test examples on which both finalists were scored."""
-        return min(len(self.local.labels), len(self.federated.labels))
+        return min(entry.estimate.size.examples for entry in (self.local, self.federated))
 
     @cached_property
     def by_history(self) -> dict[bool, "Decision"]:
         """The decision for users without labelled examples, and for those with. Empty if either are few."""
-        comparison = self.comparison
-        has_history = comparison.examples["user"].map(comparison.users["train_examples"] > 0).astype(bool)
-        if has_history.groupby(comparison.examples["user"]).first().value_counts().ge(_LEAST_IN_A_PART).sum() < 2:
-            return {}
-        parts = {wanted: part for wanted in (False, True) if (part := self._on(has_history == wanted))}
-        return parts if len(parts) == 2 else {}
+        parts = {}
+        for has_history in (False, True):
+            part = self.comparison.part("with history" if has_history else "without history", self._finalists)
+            if not (part and part.scored_users >= LEAST_IN_A_PART and (decision := self._on(part))):
+                return {}
+            parts[has_history] = decision
+        return parts
 
     @cached_property
     def by_site(self) -> dict[str, "Decision"]:
         """If the users are sites, the decision for each, on its own test examples."""
-        comparison = self.comparison
-        sites = comparison.users.index if comparison.results.data.has_sites else []
-        return {site: part for site in sites if (part := self._on(comparison.examples["user"] == site))}
+        parts = self.comparison.by_site(self._finalists)
+        return {site: decision for site, part in parts.items() if part and (decision := self._on(part))}
 
-    def _on(self, is_wanted: pd.Series) -> "Decision | None":
+    @property
+    def _finalists(self) -> list[str]:
+        return [self.federated.name, self.local.name]
+
+    def _on(self, part: Comparison) -> "Decision | None":
         """Return the decision between the finalists on some of the examples, or None if one of them has none."""
-        part = self.comparison.where(is_wanted, [self.federated.name, self.local.name])
-        if part is None or len(part.entries) < 2:
+        if len(part.entries) < 2:
             return None
         sides = [part.entries[self.federated.name]], [part.entries[self.local.name]]
         gap = best_minus_best(part, *sides, part.results.look.tail)
@@ -180,6 +182,8 @@ class Decision:
     @property
     def can_look_again(self) -> bool:
         """Whether there are test examples on which some contender has not been scored."""
+        if self.comparison.results.real_sites:  # the sites have taken all their looks
+            return False
         has_fewer = any(entry.result.test_examples for side in self.sides for entry in side)
         return self.comparison.results.data.unused_examples != 0 or has_fewer
 
@@ -272,8 +276,8 @@ def basis_of(comparison: Comparison) -> tuple[Basis, Comparison]:
     """Return which test inputs to decide on, and the comparison on those."""
     if comparison.seen_share <= MANY_SEEN or comparison.results.repeats == "legitimate":
         return "all", comparison
-    unseen = comparison.examples["seen"].eq(False).sum()
-    if comparison.unseen and unseen >= min(ENOUGH_UNSEEN, len(comparison.examples) - unseen):
+    unseen = comparison.test_examples - comparison.seen_examples
+    if comparison.unseen and unseen >= min(ENOUGH_UNSEEN, comparison.seen_examples):
         return "unseen", comparison.unseen
     return "seen", comparison
 

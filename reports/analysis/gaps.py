@@ -11,7 +11,6 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from reports.analysis.comparison import Comparison, Entry
-from reports.statistics.scores import count_groups, effective_users, weights_of
 from reports.statistics.uncertainty import Measured, SeedNoise, joint_half_widths, undetectable
 from reports.units import Interval
 
@@ -110,9 +109,8 @@ def _unseen(comparison: Comparison, entry: Entry) -> float:
 
     Users that --partition made come from one pool of examples, so for them only the examples count.
     """
-    rows = entry.trials[0].rows
-    weights, units = weights_of(rows), float(count_groups(rows))
-    unscored = 1 - len(weights) / entry.population if entry.population else 1
+    size = entry.estimate.size
+    units, unscored = float(size.groups), 1 - size.users / entry.population if entry.population else 1
     if unscored > 0 and not comparison.results.data.made_users:
-        units = min(units, effective_users(weights) / unscored)
+        units = min(units, size.effective_users / unscored)
     return comparison.metric.span * undetectable(units)

@@ -10,7 +10,7 @@ from pydantic import BaseModel, Field
 
 from reports.analysis.comparison import Comparison, Entry
 from reports.analysis.confusions import Confusions
-from reports.store.run import StoredRun
+from reports.store.run import StoredRun, require_examples
 from reports.tables import Table
 from reports.units import Units
 from silo_core.errors import InputError, quoted
@@ -74,6 +74,7 @@ def update(run: StoredRun, path: Path) -> None:
     """Write the run's table as the expected one, keeping the file's tolerances. Any other file is not overwritten."""
     if run.failures or not run.results["methods"]:
         raise InputError(f"Not every method of {run.folder} finished, so its table cannot be the expected one.")
+    require_examples(run)
     comparison = Comparison([run])
     before = read(path).methods if path.exists() and path.stat().st_size else {}
     rows = {name: _row(comparison, entry) for name, entry in comparison.entries.items()}
@@ -85,6 +86,7 @@ def update(run: StoredRun, path: Path) -> None:
 
 def compare(run: StoredRun, path: Path, defaults: Defaults) -> tuple[Table, bool]:
     """Return a table of the differences from the expected table, and whether all are within their tolerance."""
+    require_examples(run)
     expected, comparison = read(path), Comparison([run])
     for key, value in _identity(comparison).items():
         if getattr(expected, key) != value:

@@ -129,7 +129,7 @@ def bill_of(comparison: "Comparison", entry: "Entry") -> Bill | None:
     if not result.costs.keys() >= COSTS.keys():
         return None
     costs = {name: result.costs[name] for name in COSTS}
-    costs["inference_flops"] /= len(entry.labels) / len(entry.estimate.by_user)
+    costs["inference_flops"] /= entry.estimate.size.examples / entry.estimate.size.users
     costs["upload_bytes"] = upload_of(entry)
     if "memory_bytes" in entry.costs:
         costs["memory_bytes"] = entry.costs["memory_bytes"].max()

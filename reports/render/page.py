@@ -73,7 +73,7 @@ def write_report(
 def _report(comparison: Comparison, device: Device, show_users: bool, page: Path) -> Report:
     summary = summarise(comparison.results, comparison.seeds, comparison.title)
     user_names = comparison.users.index.to_series()
-    if not show_users:
+    if not (show_users or comparison.results.real_sites):
         user_names, summary = comparison.pseudonyms, summary.without_ids()
     return Report(comparison, verdict_of(comparison), summary, device, user_names, page)
 

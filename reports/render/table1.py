@@ -82,11 +82,11 @@ def _for_latex(comparison: Comparison, title: str) -> Group:
         is_best = not result.overlap and comparison.merit(entry) == best
         cells = [marked_name(result), *_figures(comparison, result)]
         rows.append(LatexRow(cells, ", ".join(filter(None, facts)), compared_column if is_best else None))
-    return Group(f"{title}: {comparison.metric.title}, {len(comparison.users):,} users", rows)
+    return Group(f"{title}: {comparison.metric.title}, {comparison.scored_users:,} users", rows)
 
 
 def _users(comparison: Comparison, result: MethodResult) -> int:
-    return len(comparison.entries[result.name].estimate.by_user)
+    return comparison.entries[result.name].estimate.size.users
 
 
 def numbers(comparisons: Sequence[Comparison]) -> pd.DataFrame:

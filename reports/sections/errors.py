@@ -93,7 +93,7 @@ def _recalls(classes: list[str], found: dict[str, Confusions], leading: list[str
 def by_class(report: Report) -> Section | None:
     """Return the section "By class", or None for a task without classes."""
     comparison, classes = report.comparison, report.comparison.classes
-    if not classes:
+    if not classes or comparison.results.real_sites:
         return None
     if comparison.results.targets.kind.target == "multi-label":
         return _by_label(report)

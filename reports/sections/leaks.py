@@ -88,7 +88,7 @@ def trust_and_leaks(report: Report) -> Section:
     if (found.updates or found.canaries or found.victims) and len(report.comparison.seeds) > 1:
         blocks.append(["A method's leaks are those of its first seed that was audited."])
     federated = [result.name for result in results.methods if result.privacy.startswith("federated")]
-    if unmeasured := [name for name in federated if name not in found.updates]:
+    if unmeasured := [name for name in federated if name not in found.updates and not results.real_sites]:
         command = f"`{PROGRAM}audit RUN --updates` measures that for the built-in methods that have a server"
         command = "There is no audit for tables and numbers" if results.kind in TABLES_AND_NUMBERS else command
         blocks.append([f"What the server learns is not measured for {', '.join(unmeasured)}. {command}."])

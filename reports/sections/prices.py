@@ -37,7 +37,7 @@ def cost(comparison: Comparison, bills: Mapping[str, Bill]) -> Plot | None:
     """Plot each method's score against its bytes and its FLOPs, or return None if no costs are known."""
     if not bills:
         return None
-    predictions = len(comparison.examples) / len(comparison.users)
+    predictions = comparison.test_examples / comparison.scored_users
     rows = []
     for name, bill in bills.items():
         flops = bill.training_flops + predictions * bill.inference_flops

@@ -2,6 +2,7 @@
 
 import json
 import shlex
+from dataclasses import replace
 from pathlib import Path, PurePath
 from typing import Any
 
@@ -19,6 +20,7 @@ from reports.wording.evidence import paragraphs
 from reports.wording.summary import seen_table
 from silo_core.errors import InputError
 from silo_core.metrics.ratings import number_in
+from silo_core.other_sites import LEAST_COUNT
 from silo_core.privacy import MEANINGS
 from silo_core.storage.text_files import read_toml
 
@@ -76,6 +78,8 @@ def settings(report: Report) -> Section:
         f"Seeds: {', '.join(map(str, comparison.seeds))}.",
         f"Versions: {', '.join(dict.fromkeys(versions))}.",
     ]
+    if comparison.results.real_sites:
+        inputs = replace(inputs, caption=f"{caption} A count under {LEAST_COUNT} is withheld, and shown as 0.")
     return Section("settings", "Inputs and settings", [inputs, facts, *options])
 
 

@@ -93,6 +93,8 @@ def _draws(work: int) -> int:
 def section(report: Report) -> Section:
     """Return the section "For whom": how the scores are spread over the users."""
     comparison, verdict, names = report.comparison, report.verdict, report.user_names
+    if comparison.results.real_sites:
+        return Section("whom", "For whom", ["The sites shared only totals. Each has its own gain in its own report."])
     scores, units = distributions.well_tested(comparison)[0], comparison.units
     spread = Table(
         ["method", "10th percentile", "median", "90th"],
@@ -118,7 +120,7 @@ def section(report: Report) -> Section:
 def incentives_section(report: Report) -> Section | None:
     """Return the section "Incentives", or None if the run lacks a local or a federated method."""
     comparison, decision = report.comparison, report.verdict.decision
-    if decision is None:
+    if decision is None or comparison.results.real_sites:
         return None
     best, federated = comparison.entries[decision.local.name], comparison.entries[decision.federated.name]
     local: list[Entry] = [best, *(e for e in comparison.entries.values() if e.privacy == "local" and e is not best)]

@@ -32,32 +32,81 @@ def weights_of(rows: pd.DataFrame) -> pd.Series:
     return pd.Series(np.bincount(codes, weights) / np.bincount(codes), users)
 
 
-def effective_users(weights: pd.Series) -> int:
-    """Return how many users of equal weight would give as precise a mean (Kish 1965)."""
-    return round(weights.sum() ** 2 / (weights**2).sum())
-
-
 def count_groups(rows: pd.DataFrame) -> int:
     """Return the number of groups. A row without one is a group of its own."""
     return int(rows["group"].nunique() + rows["group"].isna().sum()) if "group" in rows else len(rows)
 
 
-def _folds_factor(rows: pd.DataFrame) -> float:
-    """Return the variance that overlapping folds add, as a multiple of the examples' own (Nadeau and Bengio 2003)."""
-    folds = rows["fold"].nunique() if "fold" in rows else 1
-    return folds / (folds - 1) if folds > 1 else 0.0
+@dataclass(frozen=True)
+class Size:
+    """How much a method was scored on."""
+
+    examples: int
+    users: int
+    groups: int
+    folds: int
+    weight: float
+    """The sum of the users' weights."""
+    squared_weights: float
+
+    @classmethod
+    def of(cls, rows: pd.DataFrame) -> "Size":
+        """Return the size of one method's predictions."""
+        weights, folds = weights_of(rows), max(1, rows["fold"].nunique()) if "fold" in rows else 1
+        return cls(len(rows), len(weights), count_groups(rows), folds, float(weights.sum()), float(weights @ weights))
+
+    @property
+    def effective_users(self) -> int:
+        """How many users of equal weight would give as precise a mean (Kish 1965)."""
+        return round(self.weight**2 / self.squared_weights)
+
+    @property
+    def folds_factor(self) -> float:
+        """The variance that overlapping folds add, as a multiple of the examples' own (Nadeau and Bengio 2003)."""
+        return self.folds / (self.folds - 1) if self.folds > 1 else 0.0
+
+
+def weighted_ratios(rows: pd.DataFrame, metric: Metric, by_example: bool = False) -> Ratios:
+    """Return the ratios of each user, sorted by id, or of each example. They count by the user's weight."""
+    users, weights = pd.factorize(rows["user"], sort=True)[0], weights_of(rows).to_numpy()
+    groups = np.arange(len(rows)) if by_example else users
+    ratios = metric.ratios(*_texts(rows, metric), rows["score"].to_numpy(), groups)
+    own = (weights[users] if by_example else weights)[ratios.group]
+    return replace(ratios, numerator=own * ratios.numerator, denominator=own * ratios.denominator)
+
+
+def example_weights(rows: pd.DataFrame) -> Floats:
+    """Return each example's part of its user's weight."""
+    users = pd.factorize(rows["user"], sort=True)[0]
+    return np.asarray((weights_of(rows).to_numpy() / np.bincount(users))[users])
+
+
+def changes_in_score(ratios: Ratios, pooled: Floats, denominators: np.ndarray) -> Floats:
+    """Return for each group by how much the sum of the `pooled` ratios changes if the group counts once more."""
+    changes = quotients(ratios.numerator - pooled[ratios.column] * ratios.denominator, denominators[ratios.column])
+    return np.bincount(ratios.group, changes).astype(float)
 
 
 def _influences(rows: pd.DataFrame, metric: Metric) -> Floats:
     """Return for each example by how much the score and the user mean change if it counts once more."""
-    users, weights = pd.factorize(rows["user"], sort=True)[0], weights_of(rows).to_numpy()
-    ratios = _weighted(
-        metric.ratios(*_texts(rows, metric), rows["score"].to_numpy(), np.arange(len(rows))), weights[users]
+    ratios, shares, scores = weighted_ratios(rows, metric, True), example_weights(rows), rows["score"].to_numpy()
+    pooled, shares = ratios.pooled(), shares / shares.sum()
+    of_score = changes_in_score(ratios, pooled, np.bincount(ratios.column, ratios.denominator)) / len(pooled)
+    return np.column_stack([of_score, shares * (scores - shares @ scores)])
+
+
+def covariances(methods: Sequence[pd.DataFrame], influences: Sequence[Floats]) -> tuple[Floats, Floats, list[int]]:
+    """Return the covariance of the errors within users, that of groups, and the first's degrees of freedom.
+
+    Each matrix has two rows for a method: for its score, and for its user mean.
+    """
+    parts, freedoms = zip(*map(_errors_within_users, methods, influences), strict=True)
+    # Resampling users already covers what one user's rows of a group share (Cameron, Gelbach and Miller 2011).
+    whole, of_one_user = (
+        products(_sums_by_group(rows, own, *more) for rows, own in zip(methods, influences, strict=True))
+        for more in ([], ["user"])
     )
-    pooled, totals = ratios.pooled(), np.bincount(ratios.column, ratios.denominator)
-    changes = quotients(ratios.numerator - pooled[ratios.column] * ratios.denominator, totals[ratios.column])
-    shares, scores = (weights / np.bincount(users) / weights.sum())[users], rows["score"].to_numpy()
-    return np.column_stack([np.bincount(ratios.group, changes) / len(pooled), shares * (scores - shares @ scores)])
+    return products(parts), whole - of_one_user, list(freedoms)
 
 
 def _errors_within_users(rows: pd.DataFrame, influences: Floats) -> tuple[pd.DataFrame, int]:
@@ -75,13 +124,13 @@ def _sums_by_group(rows: pd.DataFrame, influences: Floats, *more: str) -> pd.Dat
     return pd.DataFrame(influences).groupby([groups, *(rows[name].to_numpy() for name in more)]).sum()
 
 
-def _products(parts: Iterable[pd.DataFrame]) -> Floats:
+def products(parts: Iterable[pd.DataFrame]) -> Floats:
     """Return the sums of products of the tables' columns, over the rows with equal labels."""
     table = pd.concat(list(parts), axis=1).fillna(0).to_numpy(float)
     return np.asarray(table.T @ table)
 
 
-def _drawn(covariance: Floats, purpose: str) -> list[Floats]:
+def drawn(covariance: Floats, purpose: str) -> list[Floats]:
     """Return for each method the normal errors of its two figures in every resample. No variance is below zero."""
     values, directions = np.linalg.eigh(covariance)
     root = directions * np.sqrt(values.clip(min=0)) @ directions.T
@@ -100,8 +149,10 @@ class Estimate:
     """A method's scores: for each user, as the mean over users, and over all examples."""
 
     by_user: pd.Series
+    """It is empty for real sites, which keep their users' scores."""
     user_mean: Measured
     score: Measured
+    size: Size
 
     @classmethod
     def of(cls, rows: pd.DataFrame, metric: Metric) -> "Estimate":
@@ -115,35 +166,16 @@ class Estimate:
         `population` is the number of users that there are, or 0 if they stand for any number of others.
         """
         estimates = [cls._over_users(rows, metric, population == 1) for rows in methods]
-        if not any(population or _folds_factor(rows) or count_groups(rows) < len(rows) for rows in methods):
+        if not any(population or one.size.folds > 1 or one.size.groups < one.size.examples for one in estimates):
             return estimates
-        influences = [_influences(rows, metric) for rows in methods]
-        parts, freedoms = zip(*map(_errors_within_users, methods, influences), strict=True)
-        within = _drawn(_products(parts), "errors within users")
-        # Resampling users already covers what one user's rows of a group share (Cameron, Gelbach and Miller 2011).
-        whole, of_one_user = (
-            _products(_sums_by_group(rows, own, *more) for rows, own in zip(methods, influences, strict=True))
-            for more in ([], ["user"])
-        )
-        of_groups = _drawn(whole - of_one_user, "errors of groups")
-        for number, (rows, estimate) in enumerate(zip(methods, estimates, strict=True)):
-            share, folds = min(1.0, len(estimate.by_user) / population) if population else 0.0, _folds_factor(rows)
-            errors = np.sqrt(share + folds) * within[number] + np.sqrt(1 + folds) * of_groups[number]
-            units = min(freedoms[number] + 1 if share == 1 else estimate.score.users, count_groups(rows))
-            score, user_mean = (
-                _two_stage(figure, share, own, units)
-                for figure, own in zip((estimate.score, estimate.user_mean), errors.T, strict=True)
-            )
-            # Most users have too few examples of each class for the errors of a pooled metric's user mean.
-            estimates[number] = cls(estimate.by_user, estimate.user_mean if metric.is_pooled else user_mean, score)
-        return estimates
+        within, of_groups, freedoms = covariances(methods, [_influences(rows, metric) for rows in methods])
+        return with_other_errors(estimates, within, of_groups, freedoms, metric, population)
 
     @classmethod
     def _over_users(cls, rows: pd.DataFrame, metric: Metric, is_only_user: bool) -> "Estimate":
         """Score one method's predictions, with the error from which users were drawn."""
-        weights = weights_of(rows)
-        ratios, users = _weighted(_ratios(rows, metric)[1], weights.to_numpy()), effective_users(weights)
-        by_user = pd.Series(ratios.scores(), weights.index)
+        weights, ratios, size = weights_of(rows), weighted_ratios(rows, metric), Size.of(rows)
+        by_user, users = pd.Series(ratios.scores(), weights.index), size.effective_users
 
         def ratio(above: np.ndarray, below: np.ndarray) -> Measured:
             value, sums = float(quotients(above.sum(), below.sum())), resampled_sums(np.column_stack([above, below]))
@@ -155,7 +187,7 @@ class Estimate:
         else:
             score = ratio(np.bincount(ratios.group, ratios.numerator), np.bincount(ratios.group, ratios.denominator))
         least = metric.span * undetectable(len(rows))
-        return cls(by_user, replace(user_mean, least_half_width=least), replace(score, least_half_width=least))
+        return cls(by_user, replace(user_mean, least_half_width=least), replace(score, least_half_width=least), size)
 
     @classmethod
     def mean(cls, seeds: Sequence["Estimate"]) -> "Estimate":
@@ -164,12 +196,13 @@ class Estimate:
             sum(seed.by_user for seed in seeds) / len(seeds),
             over_seeds([seed.user_mean for seed in seeds]),
             over_seeds([seed.score for seed in seeds]),
+            seeds[0].size,
         )
 
     def minus(self, other: "Estimate") -> "Estimate":
         """Return the paired difference from another method's estimate for the same users."""
         user_mean, score = self.user_mean.minus(other.user_mean), self.score.minus(other.score)
-        return Estimate(self.by_user - other.by_user, user_mean, score)
+        return Estimate(self.by_user - other.by_user, user_mean, score, self.size)
 
     def compared(self, metric: Metric) -> Measured:
         """Return the figure on which methods are compared: the score for a pooled metric, else the user mean."""
@@ -185,21 +218,34 @@ class Estimate:
         }
 
 
-def _ratios(rows: pd.DataFrame, metric: Metric) -> tuple[pd.Index, Ratios]:
-    """Return one method's users, sorted by id, and the sums from which each user's score is computed."""
-    groups, users = pd.factorize(rows["user"], sort=True)
-    return users, metric.ratios(*_texts(rows, metric), rows["score"].to_numpy(), groups)
+def with_other_errors(
+    estimates: Sequence[Estimate],
+    within: Floats,
+    of_groups: Floats,
+    freedoms: Sequence[int],
+    metric: Metric,
+    population: int,
+) -> list[Estimate]:
+    """Return estimates that had only the error from drawing users, with the errors that `covariances` describes."""
+    found = []
+    draws = drawn(within, "errors within users"), drawn(of_groups, "errors of groups")
+    for estimate, of_examples, shared, freedom in zip(estimates, *draws, freedoms, strict=True):
+        size = estimate.size
+        share, folds = min(1.0, size.users / population) if population else 0.0, size.folds_factor
+        errors = np.sqrt(share + folds) * of_examples + np.sqrt(1 + folds) * shared
+        units = min(freedom + 1 if share == 1 else estimate.score.users, size.groups)
+        score, user_mean = (
+            _two_stage(figure, share, own, units)
+            for figure, own in zip((estimate.score, estimate.user_mean), errors.T, strict=True)
+        )
+        # Most users have too few examples of each class for the errors of a pooled metric's user mean.
+        found.append(replace(estimate, user_mean=estimate.user_mean if metric.is_pooled else user_mean, score=score))
+    return found
 
 
 def _texts(rows: pd.DataFrame, metric: Metric) -> tuple[list[str], list[str]]:
     """Return the labels and the predictions, which only a pooled metric reads."""
     return (rows["label"].tolist(), rows["prediction"].tolist()) if metric.is_pooled else ([], [])
-
-
-def _weighted(ratios: Ratios, weights: Floats) -> Ratios:
-    """Return the ratios, of which each group now counts so many times in the pooled score."""
-    own = weights[ratios.group]
-    return replace(ratios, numerator=own * ratios.numerator, denominator=own * ratios.denominator)
 
 
 def _two_stage(over_users: Measured, share: float, other_errors: Floats, units: int) -> Measured:
@@ -212,8 +258,8 @@ def by_user(predictions: pd.DataFrame, metric: Metric, methods: Sequence[str]) -
     """Return each user's score, with a row for each user and a column for each method."""
     columns = {}
     for name in methods:
-        users, ratios = _ratios(predictions[predictions["method"] == name], metric)
-        columns[name] = pd.Series(ratios.scores(), users)
+        rows = predictions[predictions["method"] == name]
+        columns[name] = pd.Series(weighted_ratios(rows, metric).scores(), weights_of(rows).index)
     return pd.DataFrame(columns).rename_axis("user")
 
 

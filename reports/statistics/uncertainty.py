@@ -163,19 +163,18 @@ def over_classes(ratios: Ratios, is_only_user: bool = False) -> Measured:
     users, pooled = int(ratios.group.max()) + 1, ratios.pooled()
     examples, holders = np.bincount(ratios.column, ratios.examples), np.bincount(ratios.column, ratios.examples > 0)
     above, below = (csr_array((part, (ratios.group, ratios.column))) for part in (ratios.numerator, ratios.denominator))
-    stretch = _stretch(holders, users)
+    factors = stretch(holders, users)
     resampled = []
     for counts in draw_counts(users):
         drawn = counts @ below
         # A class that a resample misses keeps its ratio. Leaving it out would make the mean another figure.
         filled = np.divide(counts @ above, drawn, out=np.tile(pooled, (len(counts), 1)), where=drawn > 0)
-        resampled.append((pooled + stretch * (filled - pooled)).clip(0, 1).mean(axis=1))
-    holders = examples if is_only_user else holders
-    allowance = _unseen_variance(examples[holders > 0], holders[holders > 0]) / len(pooled) ** 2 if holders.any() else 0
+        resampled.append((pooled + factors * (filled - pooled)).clip(0, 1).mean(axis=1))
+    allowance = unseen_variance(examples, examples if is_only_user else holders) / len(pooled) ** 2
     return Measured(float(pooled.mean()), np.concatenate(resampled), users, allowance)
 
 
-def _stretch(holders: np.ndarray, users: int) -> Floats:
+def stretch(holders: np.ndarray, users: int) -> Floats:
     """Return for each class the factor that widens its resamples. `holders` counts the users who have each class.
 
     The classes that few users have share the small-sample factor for Satterthwaite's degrees of freedom. That assumes
@@ -190,13 +189,16 @@ def _stretch(holders: np.ndarray, users: int) -> Floats:
     return np.where(is_small, max(1.0, factor), 1.0)
 
 
-def _unseen_variance(examples: np.ndarray, holders: np.ndarray) -> float:
+def unseen_variance(examples: np.ndarray, holders: np.ndarray) -> float:
     """Return how much of the variance of the sum of the classes' ratios resampling can miss.
 
     A ratio over n examples has a variance of at most 1/(4n), and resampling its m users misses 1/m of that on average.
     That average is too low if one class dominates the sum: a class of two examples that are both right shows no
     variance at all.
     """
+    if not holders.any():
+        return 0.0
+    examples, holders = examples[holders > 0], holders[holders > 0]
     missed = 1 / (4 * examples * holders)
     # One user shows nothing of how users differ, however many examples they have. Take any ratio as equally likely.
     missed = np.where(holders == 1, np.maximum(missed, 1 / 12), missed)

@@ -8,6 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from leaf_data.kinds import Kind
 from leaf_data.targets import Targets
+from reports.statistics.moments import Moments
 from reports.statistics.uncertainty import RELIABLE_USERS
 from reports.units import Interval
 from silo_core.errors import InputError, quoted
@@ -209,6 +210,16 @@ class Sweep(Record):
     """The option's value in each variant, by the variant's name."""
 
 
+class Totals(Record):
+    """What a study of real sites has in place of predictions."""
+
+    names: list[str]
+    parts: dict[str, Moments]
+    """By the path of a part of the test examples, such as "all", "all/unseen" or "all/unseen/with history"."""
+    own: str | None = None
+    """In a site's own run folder, its name. It then has the part "own site" too."""
+
+
 class Results(Record):
     """The whole of `results.json`: the task, its data, and each method's result or failure."""
 
@@ -234,6 +245,7 @@ class Results(Record):
     """With how many further seeds a finalist is fitted, if its randomness leaves the decision open."""
     look: Look = Look()
     sweeps: list[Sweep] = []
+    real_sites: Totals | None = None
 
     @property
     def targets(self) -> Targets:
@@ -251,6 +263,8 @@ class Results(Record):
         kind = self.targets.kind
         if kind.has_plain_labels:
             return METRICS["exact-match"] if self.metric == "f1" else None
+        if self.real_sites and kind.target == "ordinal":  # kappa is no sum over sites
+            return None
         return next(self.targets.metric(name) for name in kind.metrics if name != self.metric)
 
     @property

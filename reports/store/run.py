@@ -105,6 +105,7 @@ class StoredRun:
 
     def _read(self, name: str, columns: set[str], only: set[str] | None = None) -> pd.DataFrame:
         path = self.folder / name
+        require_examples(self)
         try:
             wanted = [column for column in pq.read_schema(path).names if column in only] if only else None
             table = pd.read_parquet(path, columns=wanted)
@@ -118,6 +119,12 @@ class StoredRun:
 def results_of(run: StoredRun) -> Results:
     """Return `Run.results` as typed objects, which are not part of the public API."""
     return run._results
+
+
+def require_examples(run: StoredRun) -> None:
+    """Raise `InputError` if the run is a study of real sites."""
+    if run._results.real_sites:
+        raise InputError(f"{run.folder} is a study of real sites. It has only totals, and no examples or users.")
 
 
 def slim_predictions(run: StoredRun) -> pd.DataFrame:

@@ -77,6 +77,14 @@ def check(folder: Path, wanted: Results) -> None:
                 raise InputError(f"{folder} holds a run with another {what}. Name a new folder with --out.")
 
 
+def write_totals(folder: Path, results: Results) -> StoredRun:
+    """Write the results of a study of real sites, which have no tables beside them, and return the run."""
+    check(folder, results)
+    private_folder(folder)
+    write_text(folder / RESULTS, results.model_dump_json(indent=1) + "\n")
+    return StoredRun(folder)
+
+
 @contextmanager
 def writing(folder: Path, wanted: Results, users: pd.DataFrame) -> Iterator["RunFolder"]:
     """Lock the folder against other processes, and yield its writer."""

@@ -15,7 +15,6 @@ from reports.analysis.gaps import Gap
 from reports.analysis.obstacles import Obstacle
 from reports.analysis.verdict import Verdict, same_model
 from reports.costs.bill import Device, bill_of, upload_of
-from reports.statistics.scores import weights_of
 from reports.units import counted, in_bytes
 from reports.wording import leaks
 from reports.wording.summary import short_model_name
@@ -60,10 +59,10 @@ def obstacle_sentences(comparison: Comparison, obstacle: Obstacle, folders: Sequ
                 "other method stands in for that side. Name a model that knows it."
             ]
         case "seen":
-            unseen = int(comparison.examples["seen"].eq(False).sum())
+            unseen = comparison.test_examples - comparison.seen_examples
             which = f"All but {unseen:,} of the" if unseen else "All"
             return [
-                f"{which} {len(comparison.examples):,} test inputs were seen in training, so "
+                f"{which} {comparison.test_examples:,} test inputs were seen in training, so "
                 f"memorising would be enough.{on_repeats(comparison)}"
             ]
 
@@ -102,7 +101,7 @@ def sentences(
     """
     paragraphs = [about_sites(comparison, text) for text in _sentences(comparison, verdict, device, folders)]
     if verdict.decision and not verdict.obstacle and verdict.decision.by_site:
-        paragraphs.insert(1, _on_sites(verdict.decision, names))
+        paragraphs.insert(1, _on_sites(verdict.decision, None if comparison.results.real_sites else names))
     return paragraphs
 
 
@@ -123,6 +122,8 @@ def _on_sites(decision: Decision, names: pd.Series | None) -> str:
         f"for {site}, {units.with_interval(part.gap.value, part.gap.interval, '+')}" for site, part in shown
     )
     text = f"Each site decides for itself whether to join. Its own gain and 95% range are: {gains}."
+    if decision.comparison.results.real_sites:
+        text = f"Only this site knows its own gain and 95% range: {gains}."
     for choice in ("federate", "local"):
         if choice != decision.choice and (others := [site for site, part in shown if part.choice == choice]):
             text += f" So for {' and '.join(others)}: {_CHOICES[choice].lower()}."
@@ -189,8 +190,7 @@ def _gain(comparison: Comparison, gap: Gap) -> str:
 def _on_history(decision: Decision) -> str:
     """Give the gain apart for users without and with labelled examples, and say if the answer for either differs."""
     comparison, parts = decision.comparison, decision.by_history
-    weights = weights_of(decision.local.trials[0].rows)
-    share = weights[comparison.users["train_examples"].reindex(weights.index) == 0].sum() / weights.sum()
+    share = parts[False].local.estimate.size.weight / decision.local.estimate.size.weight
     text = (
         f"For the {share:.0%} of users with no labelled example of their own it gains "
         f"{_gain(comparison, parts[False].gap)}, and for the others {_gain(comparison, parts[True].gap)}."
@@ -233,6 +233,12 @@ def _what_the_server_sees(entry: Entry) -> str:
     has_noise = entry.privacy == "federated-dp"
     if entry.result.all_options.get("strategy") == "decentralised":
         return f"{entry.name} has no server, but a user's peers see their model, which can reveal their data."
+    if entry.result.details.get("real_sites"):
+        seen = ", to which each adds noise" if has_noise else ", from which they may infer something of rare examples"
+        return (
+            f"With {entry.name}, the coordinator sees only masked numbers. The sites get the sums over all "
+            f"of them{seen}."
+        )
     if entry.result.details.get("secure_aggregation"):
         seen = "only the sum of the users' updates" + ", and is trusted to add noise to it" * has_noise
     else:
@@ -243,7 +249,9 @@ def _what_the_server_sees(entry: Entry) -> str:
 def _next_step(decision: Decision, folders: Sequence[str]) -> str:
     """Name the next command, or say what would settle the verdict if none would."""
     comparison = decision.comparison
-    predict = f"{PROGRAM}predict {shlex.quote(folders[0])} inputs.csv --history labelled.csv --out predicted.csv"
+    real = comparison.results.real_sites
+    folder = "SITE/run" if real and not real.own else folders[0]  # the models are at the sites
+    predict = f"{PROGRAM}predict {shlex.quote(folder)} inputs.csv --history labelled.csv --out predicted.csv"
     if decision.choice != "undecided":
         return (
             "To predict with the chosen method, from a table of new inputs and one of the users' labelled "
@@ -310,6 +318,8 @@ def _cautions(comparison: Comparison, verdict: Verdict, decision: Decision) -> I
     if decision.comparison.results.has_few_users:
         users = counted(data.scored_users, "user")
         yield f"With {users} the range is unreliable. If there are no others, give --population fixed."
+    if comparison.results.real_sites and decision.local.result.options.get("trees") and decision.choice != "federate":
+        yield "Real sites cannot boost trees together, which might have been better."
     if verdict.unbeaten:
         answer = verdict.unbeaten[0].second.result.constant_answer
         yield f"No method that reads the input clearly beats always answering {answer}."

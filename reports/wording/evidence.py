@@ -53,8 +53,8 @@ def paragraphs(comparison: Comparison, verdict: Verdict, device: Device) -> list
 
 def _basis(comparison: Comparison, decision: Decision | None) -> str:
     """Say what the intervals rest on, and what they leave out."""
-    users = len(comparison.users)
-    text = f"The run rests on {counted(users, 'user')} with {len(comparison.examples):,} test examples."
+    users = comparison.scored_users
+    text = f"The run rests on {counted(users, 'user')} with {comparison.test_examples:,} test examples."
     if comparison.results.population == "fixed":
         text += " The data's users are taken to be all that there will be, so the intervals say nothing of others."
     elif users < 2:

@@ -39,6 +39,8 @@ def trusts(result: MethodResult) -> str:
     """Return whom a user of this method must trust, and with what."""
     if result.all_options.get("strategy") == "decentralised" and result.privacy == Privacy.FEDERATED:
         return "other users, who get their whole model"
+    if result.details.get("real_sites"):
+        return "the other sites, which get the sums over all sites" + " with noise" * (result.epsilon is not None)
     return _TRUSTS.get((result.privacy, bool(result.details.get("secure_aggregation"))), "not known")
 
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from reports.analysis.comparison import Comparison
+from reports.analysis.comparison import Comparison, Part
 from reports.statistics.uncertainty import RELIABLE_USERS
 from reports.store.results import UNDECLARED, DataFacts, MethodResult, Results, columns_in_words
 from reports.store.run import without_ids
@@ -47,7 +47,7 @@ def remarks(result: MethodResult, test_examples: int, units: Units = PERCENT, lo
         phrases = [model_name(result), *_on_training(result, units), *_on_prompts(result, scored)]
         if result.details.get("precision", "float32") != "float32":
             phrases.append(f"precision {result.details['precision']}")
-    if result.details.get("secure_aggregation"):
+    if result.details.get("secure_aggregation") and not result.details.get("real_sites"):
         phrases.append("secure aggregation with simulated keys, so the server sees only sums")
     if result.test_examples:
         reason = "as a slow method," if result.look >= look else "no contender after an early look, so"
@@ -174,6 +174,8 @@ def summarise(results: Results, seeds: Sequence[int] = (), name: str | None = No
         notes.insert(0, f"Differences are in {metric.title} over all examples, not in the user mean.")
     task = (name or results.task) + (" on synthetic demo data" if results.data.demo else "")
     title = f"{task}, {'seeds' if len(seeds) > 1 else 'seed'} {', '.join(map(str, seeds or [results.seed]))}"
+    if real := results.real_sites:
+        title += f", at the sites {', '.join(real.names)}"
     rows = [_row(method, metric, second, baseline) for method in results.methods]
     return Summary(title, _scope(results.data, results.look.folds), [*header, "seconds"], rows, notes)
 
@@ -236,10 +238,11 @@ def seen_table(comparison: Comparison) -> Table | None:
     if not comparison.seen_share:
         return None
     header, rows = ["method"], {name: [name] for name in comparison.entries}
-    for title, is_seen in {"seen": True, "unseen": False}.items():
-        is_wanted = comparison.examples["seen"].eq(is_seen)
-        header.append(f"{is_wanted.sum():,} {title} inputs [95% CI]")
-        part = comparison.where(is_wanted, rows)
+    sizes: dict[Part, int] = {"seen": comparison.seen_examples}
+    sizes["unseen"] = comparison.test_examples - sizes["seen"]
+    for which, size in sizes.items():
+        header.append(f"{size:,} {which} inputs [95% CI]")
+        part = comparison.part(which, rows)
         for name, row in rows.items():
             row.append(_cell(part, name) if part and name in part.entries else "none")
     caption = f"The {comparison.units.heading(comparison.figure_name, ', in ')}. A seen input is a training input too."

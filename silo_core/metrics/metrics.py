@@ -39,6 +39,8 @@ class Ratios:
     """How many of the group's examples have that class as their label."""
     group_scores: Floats | None = None
     """The metric of each group, if that is not the mean of the group's ratios."""
+    names: Sequence[str] = ()
+    """The class of each column, if only the classes that occur have one."""
 
     def scores(self) -> Floats:
         """Return the metric of each group."""
@@ -106,8 +108,12 @@ class Metric:
 
     def of(self, predictions: Sequence[str], accepted: Sequence[Sequence[str]]) -> float:
         """Return the metric over all of these examples. An example's label is its first accepted answer."""
+        return float(self.as_one_group(predictions, accepted).pooled().mean())
+
+    def as_one_group(self, predictions: Sequence[str], accepted: Sequence[Sequence[str]]) -> Ratios:
+        """Return the ratios of all these examples together."""
         labels, one_group = [own[0] for own in accepted], np.zeros(len(accepted), np.intp)
-        return float(self.ratios(labels, predictions, self.marks(predictions, accepted), one_group).pooled().mean())
+        return self.ratios(labels, predictions, self.marks(predictions, accepted), one_group)
 
     def ratios(self, labels: Sequence[str], predictions: Sequence[str], marks: Floats, groups: Groups) -> Ratios:
         """Return the metric's ratios for each group.
@@ -130,6 +136,7 @@ class Metric:
             numerator=2 * hits if self.class_ratio == "f1" else hits,
             denominator=np.bincount(entries).astype(float),
             examples=np.bincount(entries[: len(labels)], minlength=len(pairs)).astype(float),
+            names=list(columns),
         )
 
 

@@ -1,5 +1,7 @@
 """Seeded simulations of the decision with a known gain, and what the verdict says."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -134,8 +136,6 @@ def test_the_verdict_says_when_the_mean_over_users_and_the_pooled_score_disagree
     federated = comparison.entries["fl"]
     for entry in comparison.entries.values():
         entry._pairs.clear()
-    federated.estimate = Estimate(
-        federated.estimate.by_user, federated.estimate.user_mean, comparison.entries["icl"].estimate.score
-    )
+    federated.estimate = replace(federated.estimate, score=comparison.entries["icl"].estimate.score)
     said = " ".join(sentences(comparison, verdict_of(comparison), DEVICES["phone"], ["."]))
     assert "counting every example alike, not every user, the gain is +0.0" in said

@@ -108,7 +108,7 @@ def test_an_unfinished_run_is_to_be_resumed(run, cli, monkeypatch):
             raise KeyboardInterrupt
         return outcome
 
-    monkeypatch.setattr(execution, "_with_ledger", stop_at_the_third)
+    monkeypatch.setattr(execution, "with_ledger", stop_at_the_third)
     with pytest.raises(KeyboardInterrupt):
         run("user-majority", "fed-ridge", "majority")
     assert benchmarks.Run("run").decision["obstacle"] == "unfinished"

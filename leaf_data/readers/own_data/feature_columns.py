@@ -25,6 +25,7 @@ from silo_core.seeds import generator
 _CELLS_AT_ONCE, _SAMPLE = 500_000, 20_000
 _ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid|guid|index|idx|mrn|ssn)$|^(id[\W_]|unnamed|column \d+$))|[a-z]I[dD]$")
 _MANY_VALUES = 50
+IS_EMPTY = "is empty"
 _LEFT_TO_CHANCE = 0.05
 """A column gives the label away if it leaves less than this share of the differences between labels."""
 
@@ -100,6 +101,7 @@ class FeatureCells:
                 cells = file.read([str(place)]).column(0).combine_chunks().take(rows)
                 numbers, codes = features.read_column(cells, mark)
                 fault = None if how == "+" else self._fault(name, cells, numbers, codes, targets)
+                writer.facts.setdefault("faults", {})[name] = fault
                 if fault and how == "name":
                     writer.doubt(f"The column {name!r} {fault}. Leave it out, or write +{name} to keep it.")
                 if fault and how == "pattern":
@@ -129,7 +131,7 @@ class FeatureCells:
         filled, words = int((codes != EMPTY).sum()), cells.filter(codes > EMPTY)
         distinct = pc.count_distinct(words).as_py()
         if not filled:
-            return "is empty"
+            return IS_EMPTY
         if distinct > filled / 2 and data_warnings.are_sentences(words):
             if self._writer.may_lack_text:
                 return "holds free text"

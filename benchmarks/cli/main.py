@@ -9,7 +9,20 @@ from collections.abc import Sequence
 from contextlib import nullcontext
 from pathlib import Path
 
-from benchmarks.cli.commands import cache, check, costs, data, decide, fetch, listing, predict, report, run, study
+from benchmarks.cli.commands import (
+    cache,
+    check,
+    costs,
+    data,
+    decide,
+    fetch,
+    listing,
+    predict,
+    report,
+    run,
+    sites,
+    study,
+)
 from benchmarks.cli.commands.privacy import audit, guard
 from benchmarks.cli.parsing import Parser
 from silo_core.errors import InputError, MethodError
@@ -21,6 +34,7 @@ _COMMANDS = {
     "run": run,
     "decide": decide,
     "predict": predict,
+    "sites": sites,
     "list": listing,
     "fetch": fetch,
     "data": data,
@@ -32,7 +46,7 @@ _COMMANDS = {
     "guard": guard,
     "cache": cache,
 }
-_USING_THE_CACHE = {"run", "decide", "fetch", "data", "study", "audit"}
+_USING_THE_CACHE = {"run", "decide", "fetch", "data", "study", "audit", "sites"}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -59,7 +73,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         notice(f"Error: {error}")
         return 2
     except MethodError as error:
-        notice(f"The {parsed.command} failed: {error}.")
+        notice(f"The {'study' if parsed.command == 'sites' else parsed.command} failed: {error}.")
         return 3
     except KeyboardInterrupt:
         notice("Stopped. Finished work is saved. Run the same command again to resume.")

@@ -62,11 +62,15 @@ def main(arguments: Namespace) -> int:
 def _saved_method(folder: Path) -> Path:
     """Return the folder itself, or for a run folder that of its winner."""
     from benchmarks.results.run import Run
-    from reports.store.run import RESULTS
+    from reports.store.run import RESULTS, results_of
 
     if not ((folder / RESULTS).exists() or any(folder.glob(f"*/{RESULTS}"))):
         return folder
     run = Run(folder)
+    if (real := results_of(run).real_sites) and not real.own:
+        raise InputError(
+            f"The models of {folder} are at its sites. Each has them in the folder run/ of its own folder."
+        )
     winner, is_decided = run.winner, run.decision and run.decision["decision"] != "undecided"
     notice(
         f"Using {winner.name}, " + ("the run's winner." if is_decided else "the best local method: nothing is decided.")

@@ -1,0 +1,154 @@
+"""What `sites run` does: add up the sites' masked messages, and write the results that they send at the end.
+
+It keeps no state. When it starts again, it asks each site for its latest message.
+"""
+
+import json
+import time
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Protocol
+
+import numpy as np
+
+from benchmarks.runner.execution import write_report
+from benchmarks.sites.link.messages import Envelope, Stop
+from benchmarks.sites.masks import INTEGER
+from benchmarks.sites.study import Study
+from reports.analysis.comparison import Comparison
+from reports.store import run_folder
+from reports.store.results import Results
+from reports.units import in_time
+from silo_core.errors import InputError, MethodError, listed
+from silo_core.runtime.progress import notice
+
+_POLL_SECONDS, _PARTING_SECONDS = 0.02, 10
+_TIMED_EXCHANGES, _NOTICE_SECONDS = 8, 60
+
+
+class Server(Protocol):
+    """The way to the sites, as `SuperLink` gives it."""
+
+    def send(self, name: str, envelope: Envelope) -> None:
+        """Send a site this message."""
+
+    def receive(self, name: str) -> Envelope | None:
+        """Return the site's reply if it has arrived."""
+
+    def is_online(self, name: str) -> bool:
+        """Return whether the site is connected."""
+
+    def has_fetched(self, name: str) -> bool:
+        """Return whether the site has fetched the last message."""
+
+
+def check_out(out: Path, fingerprint: str) -> None:
+    """Raise `InputError` unless the folder is free for the results of the study with this fingerprint."""
+    stored = run_folder.stored_results(out)
+    if stored and (stored.data.fingerprint != fingerprint or not stored.real_sites or stored.real_sites.own):
+        raise InputError(f"{out} holds another run. Name a new folder with --out.")
+
+
+def coordinate(study: Study, fingerprint: str, server: Server, out: Path, wait: float) -> Comparison:
+    """Serve the study until it ends, and write its run folder. A site may be away for `wait` seconds."""
+    names, forecast = list(study.keys), _Forecast()
+    message = Envelope(kind="ask")
+    try:
+        while True:
+            replies = _exchange(server, names, message, wait)
+            first = min(replies.values(), key=lambda reply: reply.number)
+            if any(reply.number != first.number for reply in replies.values()):
+                if (message.kind, message.number) == ("ask", first.number):
+                    raise Stop("step", names)
+                message = Envelope(kind="ask", number=first.number)
+            elif all(reply.kind == "result" for reply in replies.values()):
+                break
+            else:
+                message = Envelope(kind="answer", number=first.number, body=_answer(replies))
+                forecast.note(first)
+        run = run_folder.write_totals(out, _results(first.body, fingerprint, names))
+    except Stop as stop:
+        _part(server, names, stop.envelope)
+        raise stop.error() from None
+    _part(server, names, Envelope(kind="done"))
+    notice(f"The study took {first.number + 1:,} exchanges.")
+    return write_report(run)
+
+
+def _exchange(server: Server, names: list[str], message: Envelope, wait: float) -> dict[str, Envelope]:
+    """Send every site the message, and return their replies."""
+    replies, away_since = dict[str, Envelope](), dict[str, float]()
+    for name in names:
+        server.send(name, message)
+    while waited_for := [name for name in names if name not in replies]:
+        for name in waited_for:
+            if reply := server.receive(name):
+                if reply.kind == "stop":
+                    raise Stop.of(reply, names)
+                replies[name] = reply
+        away = {name: away_since.get(name, time.monotonic()) for name in waited_for if not server.is_online(name)}
+        if away and away.keys() != away_since.keys():
+            notice(f"Waiting for {listed(list(away), 'and')} to join, for up to {wait:g} s.")
+        if (away_since := away) and time.monotonic() > min(away.values()) + wait:
+            raise MethodError(
+                f"{listed(list(away), 'and')} did not join in {wait:g} s. The same commands resume the study"
+            )
+        time.sleep(_POLL_SECONDS)
+    return {name: replies[name] for name in names}
+
+
+def _answer(replies: Mapping[str, Envelope]) -> bytes:
+    """Return the sum of the sites' masked numbers, or all that they share with each other."""
+    kinds = {reply.kind for reply in replies.values()}
+    with suppress(ValueError):
+        if kinds == {"sum"}:
+            return (
+                np.stack([np.frombuffer(reply.body, INTEGER) for reply in replies.values()]).sum(0, INTEGER).tobytes()
+            )
+        if kinds == {"share"}:
+            return json.dumps({name: json.loads(reply.body) for name, reply in replies.items()}).encode()
+    raise Stop("step", list(replies))
+
+
+def _results(body: bytes, fingerprint: str, names: list[str]) -> Results:
+    try:
+        results = Results.model_validate_json(body)
+    except ValueError:
+        raise Stop("step", names) from None
+    if results.data.fingerprint != fingerprint:
+        raise InputError(
+            "The sites have run other settings than those in the coordinator's study.toml. Restore that file."
+        )
+    return results
+
+
+def _part(server: Server, names: Collection[str], message: Envelope) -> None:
+    """Send the last message, and give the sites a moment to fetch it."""
+    end = time.monotonic() + _PARTING_SECONDS
+    for name in names:
+        server.send(name, message)
+    while names and time.monotonic() < end:
+        names = [name for name in names if not (server.receive(name) or server.has_fetched(name))]
+        time.sleep(_POLL_SECONDS)
+
+
+class _Forecast:
+    """Says how long a training will take, from the time of its exchanges so far."""
+
+    def __init__(self) -> None:
+        self._times: list[float] = []
+        self._next_notice = self._left = 0.0
+
+    def note(self, reply: Envelope) -> None:
+        """Count an exchange."""
+        now = time.monotonic()
+        if not 0 < reply.left < self._left:  # another training
+            self._times, self._next_notice = [], now
+        self._left, self._times = reply.left, [*self._times, now]
+        if len(self._times) > _TIMED_EXCHANGES and now >= self._next_notice:
+            each, self._next_notice = float(np.median(np.diff(self._times))), now + _NOTICE_SECONDS
+            notice(
+                f"The training has {reply.left:,} more exchanges, of {each:.2g} s each: about "
+                f"{in_time(each * reply.left)}."
+            )

@@ -22,7 +22,7 @@ from privacy_audit.options import MEMBERSHIP_OPTIONS, SAME_DOMAIN, AuditOptions
 from privacy_audit.results import Audit
 from reports.store.audit import AUDIT, AUDIT_FOLDER, run_digest
 from reports.store.results import MethodResult
-from reports.store.run import StoredRun, results_of, scored_model, without_ids
+from reports.store.run import StoredRun, require_examples, results_of, scored_model, without_ids
 from silo_core.context import Context
 from silo_core.errors import InputError, MethodError, unknown
 from silo_core.plugins import require_trust
@@ -54,6 +54,7 @@ class AuditRequest:
 
 def of_run(run: StoredRun, data: DataOptions, options: AuditOptions, request: AuditRequest) -> Audit:
     """Return an audit of the run's trained methods: those that the request names, or all."""
+    require_examples(run)
     if request.is_of_training:
         reason = "has no use with --updates or --canaries, which attack the training. To attack the saved models too, "
         _refuse_others(options, data, {"seed", "device"}, reason + "audit again without them: the folder keeps both")

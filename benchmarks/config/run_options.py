@@ -11,7 +11,7 @@ OF_THE_DECISION = {"margin", "population", "repeats", "refits"}
 """The options that change no method's result. A run folder keeps them until others are given."""
 
 NOT_OF_A_STUDY = {"data", "partition", "holdout_users", "merge_classes", "attributes", "classes"}
-NOT_OF_A_STUDY |= {"engine", "ray_address", "keep_prompts", "sweep", "refits", "device"}
+NOT_OF_A_STUDY |= {"engine", "ray_address", "keep_prompts", "sweep", "device"}
 """The run and data options that a study of real sites does not take."""
 OF_A_SITE = {
     "device",

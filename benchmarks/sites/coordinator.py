@@ -78,7 +78,7 @@ def coordinate(study: Study, fingerprint: str, server: Server, out: Path, wait: 
 
 def _exchange(server: Server, names: list[str], message: Envelope, wait: float) -> dict[str, Envelope]:
     """Send every site the message, and return their replies."""
-    replies, away_since = dict[str, Envelope](), dict[str, float]()
+    replies, away_since, missed = dict[str, Envelope](), dict[str, float](), set[str]()
     for name in names:
         server.send(name, message)
     while waited_for := [name for name in names if name not in replies]:
@@ -88,7 +88,8 @@ def _exchange(server: Server, names: list[str], message: Envelope, wait: float) 
                     raise Stop.of(reply, names)
                 replies[name] = reply
         away = {name: away_since.get(name, time.monotonic()) for name in waited_for if not server.is_online(name)}
-        if away and away.keys() != away_since.keys():
+        if not missed.issuperset(away):
+            missed.update(away)
             notice(f"Waiting for {listed(list(away), 'and')} to join, for up to {wait:g} s.")
         if (away_since := away) and time.monotonic() > min(away.values()) + wait:
             raise MethodError(

@@ -68,7 +68,7 @@ class Journal(ExitStack):
             _write(file, basis.encode())
         self.number = 0
         """The number of the next exchange."""
-        self._asked = -1
+        self._asked, self._is_stopped = -1, False
 
     def exchange(self, kind: Any, body: Callable[[], bytes], contents: dict[str, Any], left: int = 0) -> bytes:
         """Send this site's next message, and return the answer. `contents` describes it in the log."""
@@ -88,6 +88,7 @@ class Journal(ExitStack):
             reply = self._connection.receive()
             assert reply
             if reply.kind == "stop":
+                self._is_stopped = True
                 raise Stop.of(reply, self._names)
             if reply.kind == "done" and kind == "result":
                 return b""
@@ -104,7 +105,7 @@ class Journal(ExitStack):
 
     def stop(self, stop: Stop) -> None:
         """Tell the coordinator that this site cannot go on, if it is waiting for it."""
-        if self._connection.owes_a_reply:
+        if self._connection.owes_a_reply and not self._is_stopped:
             self._connection.reply(stop.envelope)
             self._connection.receive(_PARTING_SECONDS)
 

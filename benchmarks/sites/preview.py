@@ -17,7 +17,7 @@ from silo_core.other_sites import Result
 from silo_core.storage.files import write_text
 
 FILE = "preview.json"
-_NUMBERED = re.compile(r": fold \d+|(?<=sum) \d+")
+_NUMBERED = re.compile(r": (fold|further seed) \d+|(?<=sum) \d+")
 _MOST_REPEATED = 1000
 """Of a longer sum that recurs, as in each round of a training, only the first values are written."""
 

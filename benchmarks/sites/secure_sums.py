@@ -4,7 +4,7 @@ Methods and folds run side by side as coroutines. Each runs until it needs a sum
 """
 
 import json
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -41,8 +41,7 @@ class RealSites(OtherSites):
 
     def __init__(self, names: Sequence[str], own: str, masks: Masks) -> None:
         self.names, self.own, self.count, self._masks = list(names), own, len(names), masks
-        self.seconds = Counter[str]()
-        """For how long each job has computed, without its waiting."""
+        self._waited = defaultdict[greenlet, float](float)
         self._main, self._releases, self._left = getcurrent(), dict[str, PrivateRelease](), 0
 
     def total(self, what: str, values: ArrayLike, has_noise: bool = False) -> Floats:
@@ -56,9 +55,7 @@ class RealSites(OtherSites):
         while True:
             asked: dict[str, Summands] = {}
             for name, job in running.items():
-                stopwatch = Stopwatch()
                 given = job.switch(answers[name]) if name in answers else job.switch()
-                self.seconds[name] += stopwatch.seconds  # type: ignore[assignment]
                 (results if job.dead else asked)[name] = given
             if not (running := {name: running[name] for name in asked}):
                 return {name: results[name] for name in jobs}
@@ -77,6 +74,11 @@ class RealSites(OtherSites):
     def secret(self, purpose: str) -> int:
         """Return a seed that follows from the site's secret."""
         return int.from_bytes(self._masks.derived(f"seed of {purpose}"))
+
+    @property
+    def waited(self) -> float:
+        """The seconds for which the calling job has waited for sums, and for other jobs."""
+        return self._waited[getcurrent()]
 
     @property
     def spent(self) -> dict[str, float]:
@@ -100,8 +102,11 @@ class RealSites(OtherSites):
         raise NotImplementedError
 
     def _totals(self, summands: Summands) -> dict[str, Floats]:
-        if getcurrent() is not self._main:
-            return dict(getcurrent().parent.switch(summands))
+        if (job := getcurrent()) is not self._main:
+            away = Stopwatch()
+            totals: dict[str, Floats] = job.parent.switch(summands)
+            self._waited[job] += away.seconds
+            return totals
         self._left = max(0, self._left - 1)
         parts = np.split(self._add(summands), np.cumsum([one.values.size for one in summands.values()]))
         return {

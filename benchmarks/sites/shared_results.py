@@ -42,6 +42,8 @@ class Scored:
     result: MethodResult
     rows: pd.DataFrame
     folds: int
+    seconds: float
+    """For how long this site has computed it, in all looks."""
 
 
 def scored(
@@ -84,7 +86,7 @@ def scored(
         unknown_language=method.language if total.pop("unknown_language") else None,
         **{name: bool(total[name]) for name in flags if name in total},
     )
-    return Scored(result, rows, look.folds)
+    return Scored(result, rows, look.folds, seconds)
 
 
 def results_of_all(plan: Plan, data: SiteData, sites: RealSites, look: Look, methods: Mapping[str, Scored]) -> Results:
@@ -122,7 +124,7 @@ def results_of_all(plan: Plan, data: SiteData, sites: RealSites, look: Look, met
         made_users=False,
         **plan.results.data.model_dump(include={"has_sites", "eligibility", "narrowed"}),
     )
-    found = [_completed(one.result, moments["all"], tests) for one in methods.values()]
+    found = [_completed(one.result, moments["all"], tests) for one in map(methods.__getitem__, plan.methods)]
     real = Totals(names=sites.names, parts=moments)
     return plan.results.model_copy(update={"data": facts, "methods": found, "look": look, "real_sites": real})
 

@@ -94,6 +94,8 @@ class SiteFile:
             "study": study.fingerprint(folder),
             "code": [results_version(), code_version("benchmarks.sites", "reports")[:16]],
             "inputs": [corpus.kind, federation.has_text],
+            # A column such as patient_id could turn one site into many users unnoticed.
+            "users": len(federation) > 1 and not self._data.options.user_column,
             "columns": {code: votes.get(corpus.faults[name], -1) for code, name in sorted(self._columns.items())},
         }
         self.basis = digest([self._description, federation.fingerprint])
@@ -119,7 +121,10 @@ class SiteFile:
             own = replace(
                 own, spread=_spread(numbers_of(data.federation.train_labels(data.federation.population)), sites)
             )
-        # Each fold would spend epsilon again. That matters unless the sites share sums without noise anyway.
+        # Each fold and each further seed spends epsilon again. That matters unless sums without noise are shared
+        # anyway.
+        if is_private:
+            settings = replace(settings, run=settings.run.model_copy(update={"refits": 0}))
         folds = 1 if is_private else own.folds
         is_whole = folds > 1 and len(own.samples(Look(folds=folds))) == folds
         is_common = sites.total("whether this site can cross-validate", is_whole) == sites.count
@@ -127,7 +132,7 @@ class SiteFile:
 
     def _features(self, described: dict[str, Any]) -> list[str]:
         """Return the columns that most sites take for features, or raise `Stop` if the sites do not fit together."""
-        for cause in ("study", "code", "inputs"):
+        for cause in ("study", "code", "inputs", "users"):
             require_alike(cause, {name: own[cause] for name, own in described.items()})
         votes = Counter[str]()
         for own in described.values():

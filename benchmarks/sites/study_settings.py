@@ -45,8 +45,7 @@ def settings_of(study: Study, kind: Kind, file: Path, own: Mapping[str, Any]) ->
     task = Task(study.name, "A study of real sites", kind, file, template)
     usual = [name for name in KINDS[kind].methods if name not in _NOT_BY_DEFAULT]
     methods = study.methods or [*usual, *(name for name, options in study.options.items() if "method" in options)]
-    # A further seed would spend privacy again.
-    settings = resolve(task, methods=methods, options=study.options, given=study.settings | dict(own) | {"refits": 0})
+    settings = resolve(task, methods=methods, options=study.options, given=study.settings | dict(own))
     if settings.metric() == "quadratic-kappa":
         raise InputError("quadratic-kappa is no sum over sites. Use --metric mae.")
     for variant, options, needs in with_parts(settings):

@@ -11,7 +11,7 @@ import pandas as pd
 
 from reports.statistics.scores import Estimate, Scored, on_shared, paired
 from reports.store.audit import RunFindings, joined_findings
-from reports.store.results import REMEDY, CurvePoint, Difference, MethodResult, Results, default_baseline
+from reports.store.results import REFIT, REMEDY, CurvePoint, Difference, MethodResult, Results, default_baseline
 from reports.store.run import StoredRun, pseudonyms, refits_of, results_of, slim_predictions
 from reports.units import Units
 from silo_core.errors import InputError, unknown
@@ -352,12 +352,13 @@ def _summed_entries(results: Results, path: str) -> dict[str, Entry]:
         return {}
     users = max(means.size.users for means in moments.methods.values())
     population = round(results.population_size * users / results.data.scored_users)
-    estimates = moments.estimates(results.scoring, population)
-    return {
-        one.name: _entry(one.name, [Trial(one, results.seed, pd.DataFrame())], [estimates[one.name]], population)
-        for one in results.methods
-        if one.name in estimates
-    }
+    estimates, entries = moments.estimates(results.scoring, population), {}
+    for result in results.methods:
+        if seeds := [own for name, own in estimates.items() if name.partition(REFIT)[0] == result.name]:
+            entries[result.name] = _entry(
+                result.name, [Trial(result, None, pd.DataFrame())] * len(seeds), seeds, population
+            )
+    return entries
 
 
 def _entry(name: str, trials: list[Trial], estimates: list[Estimate], population: int) -> Entry:

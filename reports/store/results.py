@@ -20,6 +20,8 @@ UNDECLARED = "undeclared"
 """The privacy level of predictions that were made outside Silobench."""
 REMEDY = "Restore the file from a copy, or remove the run folder or name another --out, and run again."
 """The advice that ends an error about a damaged file in a run folder."""
+REFIT = ": further seed "
+"""In the totals of real sites, this stands between a method's name and the number of one of its further seeds."""
 DEFAULT_MARGIN = 2.0
 DEFAULT_BASELINE = "fedavg"
 """The result that the others are compared with, if a run has it and the user names no other."""

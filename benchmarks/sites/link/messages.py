@@ -14,6 +14,8 @@ _CAUSES = {
     "study": "The study's settings at {} differ from the others'. Hand out the folders of one `sites init` again.",
     "code": "Silobench at {} is another version than at the others. Install the same one at every site.",
     "inputs": "The file at {} has other inputs than the others': a text, features, or both. Check its columns.",
+    "users": "A column of users was found in some sites' files and not in others, and {} is the exception. If that is "
+    "right, give --user-column to `sites join` wherever there is one. If not, give --user-column none.",
     "columns": "The feature columns at {} differ from the others'. Each site's terminal names its own. Give all "
     "files the same columns, or name those to use with --feature-columns of `sites init`.",
     "models": "The pretrained models at {} are other versions than at the others. Download them again there.",

@@ -12,7 +12,6 @@ import threading
 import time
 import zipfile
 from base64 import b64encode
-from collections import Counter
 from collections.abc import Mapping
 from contextlib import ExitStack
 from pathlib import Path
@@ -20,8 +19,11 @@ from typing import Any, cast
 
 import uvicorn
 from cryptography.hazmat.primitives.serialization import load_ssh_public_key
+from fastapi import HTTPException, Request, Response
 from flwr.app import Message
 from flwr.common.constant import NOOP_ACCOUNT_NAME, NOOP_FLWR_AID, SUPERLINK_NODE_ID
+from flwr.proto.fleet_pb2 import PullMessagesRequest
+from flwr.proto.node_pb2 import Node
 from flwr.supercore.constant import FLEET_HTTP_PUBLIC_KEY_HEADER, NOOP_FEDERATION_ID, TaskType
 from flwr.supercore.fab import Fab
 from flwr.supercore.inflatable.inflatable_object import get_all_nested_objects, get_object_tree, iterate_object_tree
@@ -29,14 +31,14 @@ from flwr.supercore.inflatable.inflatable_utils import inflate_object_from_conte
 from flwr.supercore.primitives.asymmetric import public_key_to_bytes
 from flwr.supercore.task_identity import TaskIdentity
 from flwr.superlink.main import create_app
-from starlette.responses import Response
+from flwr.superlink.routers.fleet.node_auth import authenticate_node
 from starlette.types import Receive, Scope, Send
 
 from benchmarks.sites.link.credentials import CERTIFICATE, SERVER_KEY
 from benchmarks.sites.link.messages import Envelope
 from silo_core.errors import InputError, MethodError
 
-POLL_SECONDS = 0.02
+_POLL_SECONDS = 0.02
 _HELD_SECONDS = 20
 """A SuperNode that finds no message sleeps for 3 s. So its request is held until there is one, for up to so long."""
 _LIFETIME = 365 * 86400
@@ -64,15 +66,15 @@ class SuperLink(ExitStack):
         self._nodes = {
             name: state.create_node(NOOP_FLWR_AID, NOOP_ACCOUNT_NAME, key, 0) for name, key in public.items()
         }
-        self._by_header = {b64encode(key): self._nodes[name] for name, key in public.items()}
-        self._logins = Counter[int]()
+        self._by_header = {b64encode(key).decode(): self._nodes[name] for name, key in public.items()}
         self._activate, state.activate_node = state.activate_node, self._log_in
         self._waiting: dict[str, Envelope] = {}
         """The message to which each site has yet to reply."""
-        self._sent: dict[str, tuple[str, int]] = {}
-        """The id of that message in the SuperLink, and the site's number of logins when it was put there."""
+        self._sent: dict[str, str] = {}
+        """The id of that message in the SuperLink, as `_replies` has that of a reply which may still be uploading."""
         self._replies: dict[str, str] = {}
-        self._has_news: set[int] = set()
+        self._idle: set[int] = set()
+        """The nodes that are asking for a message. Their request is held until they leave this set."""
         self._start_run()
         self._serve(folder, host, port)
 
@@ -83,30 +85,31 @@ class SuperLink(ExitStack):
 
     def receive(self, name: str) -> Envelope | None:
         """Return the site's reply if it has arrived. This also does the sending, so call it often."""
-        state, node = self._state, self._nodes[name]
-        if not state.acknowledge_task_heartbeat(TaskIdentity.task_id):
+        if not self._state.acknowledge_task_heartbeat(TaskIdentity.task_id):
             raise MethodError("this machine was suspended. Run the same command again")
-        if name in self._sent and self._sent[name][1] != self._logins[node]:
+        is_idle = self._nodes[name] in self._idle
+        if name in self._sent and (reply := self._reply(name)):
             self._withdraw(name)
-        if name not in self._sent:
-            if name in self._waiting and self.is_online(name):
-                self._post(name)
-            return None
-        for reply in state.get_message_res({self._sent[name][0]}, TaskIdentity.run_id):
+            del self._waiting[name]
+            return Envelope.of(reply) or Envelope(kind="stop")
+        # A SuperNode asks for a message only after it has replied to the last. So that one, or the reply, was lost.
+        if is_idle and name in self._waiting:
+            self._withdraw(name)
+            self._post(name)
+        return None
+
+    def _reply(self, name: str) -> Message | None:
+        store = self._state.object_store
+        for reply in self._state.get_message_res({self._sent[name]}, TaskIdentity.run_id):
             if reply.has_error():  # Flower's own, for a node that went offline
                 self._withdraw(name)
-                return None
-            self._replies[name] = reply.metadata.message_id
-        if name not in self._replies:
+            else:
+                self._replies[name] = reply.metadata.message_id
+        if name not in self._replies or self._replies[name] not in store:
             return None
-        tree = state.object_store.get_object_tree(self._replies[name])
-        parts = {part.object_id: state.object_store.get(part.object_id) for part in iterate_object_tree(tree)}
-        if not all(parts.values()):  # they are still being uploaded
-            return None
-        envelope = Envelope.of(cast(Message, inflate_object_from_contents(self._replies[name], parts)))
-        self._withdraw(name)
-        del self._waiting[name]
-        return envelope or Envelope(kind="stop")
+        tree = iterate_object_tree(store.get_object_tree(self._replies[name]))
+        parts = {part.object_id: store.get(part.object_id) for part in tree}
+        return cast(Message, inflate_object_from_contents(self._replies[name], parts)) if all(parts.values()) else None
 
     def is_online(self, name: str) -> bool:
         """Return whether the site is connected. Flower notices a lost one after about a minute."""
@@ -114,21 +117,21 @@ class SuperLink(ExitStack):
 
     def has_fetched(self, name: str) -> bool:
         """Return whether the site has fetched the last message."""
-        return name in self._sent and self._sent[name][0] not in self._state.object_store
+        return name in self._sent and self._sent[name] not in self._state.object_store
 
     def _post(self, name: str) -> None:
         node, store = self._nodes[name], self._state.object_store
-        logins, message = self._logins[node], Message(self._waiting[name].content(), node, "query", ttl=_LIFETIME)
+        message = Message(self._waiting[name].content(), node, "query", ttl=_LIFETIME)
         vars(message.metadata)["_message_id"] = message.object_id
         store.preregister(TaskIdentity.run_id, get_object_tree(message))
         for object_id, part in get_all_nested_objects(message).items():
             store.put(object_id, part.deflate())
-        self._sent[name] = self._state.store_message_ins(message), logins
-        self._has_news.add(node)
+        self._sent[name] = self._state.store_message_ins(message)
+        self._idle.discard(node)
 
     def _withdraw(self, name: str) -> None:
         if name in self._sent:
-            self._state.delete_messages({message_id := self._sent.pop(name)[0]})
+            self._state.delete_messages({message_id := self._sent.pop(name)})
             self._state.object_store.delete(message_id)
         if name in self._replies:
             self._state.object_store.delete(self._replies.pop(name))
@@ -136,7 +139,6 @@ class SuperLink(ExitStack):
     def _log_in(self, node: int, heartbeat: float) -> bool:
         """Let a site that has shown its key join at once. Flower would first wait for its last connection to expire."""
         self._state.deactivate_node(node)
-        self._logins[node] += 1
         return bool(self._activate(node, heartbeat))
 
     def _start_run(self) -> None:
@@ -176,12 +178,19 @@ class SuperLink(ExitStack):
         """Pass a request on to the SuperLink, if it is one that a SuperNode makes."""
         if not (scope["path"] == "/health" or scope["path"].startswith("/v1/fleet/")):
             return await Response("This server starts no runs.", 403)(scope, receive, send)
-        node = self._by_header.get(dict(scope["headers"]).get(FLEET_HTTP_PUBLIC_KEY_HEADER.lower().encode(), b""))
-        if node and scope["path"].endswith("/pull-messages"):
-            logins, end = self._logins[node], time.monotonic() + _HELD_SECONDS
-            while node not in self._has_news and time.monotonic() < end and not self._server.should_exit:
-                await asyncio.sleep(POLL_SECONDS)
-            if logins != self._logins[node]:  # the request of a process that has ended must not take the message
-                return await Response(status_code=409)(scope, receive, send)
-            self._has_news.discard(node)
+        if scope["path"].endswith("/pull-messages"):
+            await self._hold(Request({**scope, "app": self._app, "state": {}}))
         return await self._app(scope, receive, send)
+
+    async def _hold(self, request: Request) -> None:
+        """Return once there is a message for the node that has signed this request, or after `_HELD_SECONDS`."""
+        node = self._by_header.get(request.headers.get(FLEET_HTTP_PUBLIC_KEY_HEADER, ""), 0)
+        request.state.protobuf_request = PullMessagesRequest(node=Node(node_id=node))
+        try:
+            authenticate_node(request)
+        except HTTPException:  # the SuperLink will refuse it
+            return
+        self._idle.add(node)
+        end = time.monotonic() + _HELD_SECONDS
+        while node in self._idle and time.monotonic() < end and not self._server.should_exit:
+            await asyncio.sleep(_POLL_SECONDS)

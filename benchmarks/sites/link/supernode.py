@@ -25,7 +25,11 @@ from flwr.proto.node_pb2 import Node
 from flwr.supercore.constant import TaskType
 from flwr.supercore.heartbeat import HeartbeatSender
 from flwr.supercore.inflatable import inflatable_protobuf_utils as calls
-from flwr.supercore.inflatable.inflatable_utils import ObjectPullError, pull_and_inflate_object_from_tree
+from flwr.supercore.inflatable.inflatable_utils import (
+    ObjectPullError,
+    ObjectPushError,
+    pull_and_inflate_object_from_tree,
+)
 from flwr.supercore.interceptors import RuntimeTokenHttpInterceptor, SuperExecAuthHttpInterceptor
 from flwr.supercore.primitives.asymmetric import public_key_to_bytes
 from flwr.supercore.runtime import RuntimeHttpClient
@@ -45,12 +49,17 @@ from silo_core.storage.files import write_text
 LOG = "supernode.log"
 _POLL_SECONDS = 0.05
 _PROGRAM = """
-import os, sys, threading
+import os, threading, traceback
 threading.Thread(target=lambda: (os.read(0, 1), os._exit(0)), daemon=True).start()
-from flwr.supernode.cli import flower_supernode
-flower_supernode()
+try:
+    from flwr.supernode.cli import flower_supernode
+    flower_supernode()
+except BaseException:
+    traceback.print_exc()
+os._exit(1)
 """
-"""The command `flower-supernode`. It ends when its standard input does, and so with `join`, even if that is killed."""
+"""The command `flower-supernode`. It ends when its standard input does, and so with `join`, even if that is killed.
+It also ends when it has lost the server, where Flower's own would linger."""
 _HOST_MISMATCHES, _OUT_OF_DATE = (62, 64), (9, 10)  # OpenSSL's X509_V_ERR codes
 _FAILED_STARTS = 3
 
@@ -98,7 +107,7 @@ class SuperNode(ExitStack):
         assert self._unanswered
         (message, client), self._unanswered = self._unanswered, None
         context = Context(TaskIdentity.run_id, TaskIdentity.node_id, {}, RecordDict(), {})
-        with self._of_message, suppress(httpx.HTTPError):
+        with self._of_message, suppress(httpx.HTTPError, ObjectPushError):
             push_message(client, Message(content, reply_to=message), context)
             push_task_output(client, None, SubStatus.COMPLETED, "")
 

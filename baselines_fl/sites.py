@@ -93,6 +93,7 @@ class Sites(ExitStack):
         self.cohort_size = min(options.cohort, users)
         cohorts.sampling_rate = self.cohort_size / users
         cohorts.size = math.ceil(cohorts.sampling_rate * len(cohorts.population))
+        self.roles.site_weight = cohorts.sampling_rate * len(cohorts.population) / cohorts.size
         cohorts.generators = generators(options, self._context.seed, others.secret(fitting))
         self._options = options.model_copy(update={"cohort": cohorts.size})
         if self.budget:
@@ -183,7 +184,7 @@ class Sites(ExitStack):
 
         A training that diverges has None.
         """
-        return trials.scores(self._job(class_weights), rates, self.roles, self._connect, self._trials)
+        return trials.scores(self._job(class_weights), rates, self.targets, self.roles, self._connect, self._trials)
 
     def train(self, class_weights: list[float] | None, rate: float, watch: Watch) -> TrainedModel:
         """Run the rounds of federated training, and return the model. `watch` is called after some of the rounds."""

@@ -17,6 +17,7 @@ from baselines_fl.server.round_runner import Diverged, Roles
 from baselines_fl.server.server_app import serve
 from baselines_fl.server.usage import UsageCounts
 from leaf_data.federation.building import tuning_examples, validation_of
+from leaf_data.targets import Targets
 from silo_core.metrics.across_sites import pooled_score
 
 _LENGTH_DIVISOR, _MIN_ROUNDS = 5, 20
@@ -41,7 +42,7 @@ def rounds_of(options: FedAvgOptions) -> int:
 
 
 def scores(
-    job: Job, rates: list[float], roles: Roles, connect: Connect, usages: list[UsageCounts]
+    job: Job, rates: list[float], targets: Targets, roles: Roles, connect: Connect, usages: list[UsageCounts]
 ) -> tuple[list[float | None], int]:
     """Return what `Sites.evaluate` does, and add each trial's counts to `usages`.
 
@@ -52,7 +53,8 @@ def scores(
     job = job.changed(rounds=rounds_of(options))
     job = job.model_copy(update={"federation": validation.folder})
     attacking = np.searchsorted(federation.population, roles.attackers)
-    roles = Roles(Cohorts(validation, job.options, context.seed), attacking[:0], attacking, others=roles.others)
+    cohorts = Cohorts(validation, job.options, context.seed)
+    roles = Roles(cohorts, attacking[:0], attacking, others=roles.others, site_weight=roles.site_weight)
     held_out = tuning_examples(validation, np.setdiff1d(roles.cohorts.everyone(), attacking), context.seed)
 
     def train(trial: Job, title: str) -> tuple[Learner, Tensor, UsageCounts]:
@@ -63,8 +65,8 @@ def scores(
 
     def score(learner: Learner, weights: Tensor) -> float:
         learner.load_flat(weights)
-        metric, made = federation.targets.metric(context.metric), predict(learner, held_out.inputs())[0]
-        return pooled_score(metric, made, held_out.answers, federation.classes, roles.others)
+        metric, made = targets.metric(context.metric), predict(learner, held_out.inputs())[0]
+        return pooled_score(metric, made, held_out.answers, targets.classes, roles.others)
 
     def one_rate(number: int, rate: float) -> float | None:
         with suppress(Diverged):

@@ -95,6 +95,8 @@ class Roles:
     """Sees some of the updates, in an audit."""
     others: OtherSites = ALONE
     """The real sites, whose users train in the same rounds."""
+    site_weight: float = 1.0
+    """A real site's share of a cohort is rounded up to whole users. This is the factor that makes up for it."""
 
 
 def assign_roles(federation: Federation, options: FedAvgOptions, scored: Indices, seed: int) -> Roles:
@@ -110,6 +112,7 @@ class RoundRunner:
         self._trainer, self._engine, self._cohorts, self._budget = trainer, engine, roles.cohorts, budget
         self._scored, self._attackers = set(roles.scored.tolist()), set(roles.attackers.tolist())
         self._observer, self._others = roles.observer, roles.others
+        self._site_weight = roles.site_weight
         self.states = ClientStates(trainer.learner.device, trainer.job.checkpoints)
         self.usage = UsageCounts(len(trainer.federation))
         self.pipeline = Pipeline(trainer.job.options, trainer.ghost_clipping)
@@ -170,9 +173,11 @@ class RoundRunner:
         own[-1] = 1
         with suppress(Diverged):
             mean, examples = self._mean(users, messages, where) or (torch.zeros_like(where.start), 0)
-            weight = self._aggregator.divisor if isinstance(self._aggregator, NoisyMean) else examples
+            weight = counted = self._site_weight * examples
+            if isinstance(self._aggregator, NoisyMean):  # its users are drawn at the exact rate
+                weight, counted = self._aggregator.divisor, self._site_weight * self._aggregator.divisor
             if mean.abs().max() < _LARGEST_UPDATE:
-                own[:-2], own[-2:] = weight * mean.cpu().double().numpy(), (weight, 0)
+                own[:-2], own[-2:] = weight * mean.cpu().double().numpy(), (counted, 0)
         total = self._others.total("the update of the model", own, has_noise=bool(self._budget))
         if total[-1]:
             raise Diverged(f"an update is too large in round {where.round}; lower learning_rate")

@@ -158,7 +158,7 @@ class TaskData:
             notes=notes,
             eligible_users=represented,
             eligibility=self._eligibility(),
-            narrowed=self._narrowed(represented),
+            narrowed=self.narrowed(represented),
             entropy_of="training",
             columns=self.columns,
             seen_test_examples=seen,
@@ -169,13 +169,14 @@ class TaskData:
             unused_examples=self.testable_examples - examples if len(samples) == 1 else 0,
         )
 
-    def _narrowed(self, represented: int) -> str:
+    def narrowed(self, represented: int) -> str:
         """Return for which users the scores stand, as words that complete "users ...", or "" if they stand for all."""
-        options, dropped = self.options, self.federation.dropped
-        conditions = [self._eligibility()] if represented < len(self.federation) or options.holdout_users else []
-        if "of users below --min-examples" in dropped:
+        # A real site does not know whether another has dropped users.
+        options, dropped, is_unknown = self.options, self.federation.dropped, self.others.count > 1
+        conditions = [self._eligibility()] if represented < self.size[0] or options.holdout_users else []
+        if "of users below --min-examples" in dropped or (is_unknown and options.min_examples > 1):
             conditions.append(f"have {options.min_examples:,} or more examples")
-        if "of users below --train-examples" in dropped:
+        if "of users below --train-examples" in dropped or (is_unknown and options.train_examples):
             conditions.append(f"have {options.train_examples:,} or more training examples")
         return f"who {' and '.join(conditions)}" if conditions else ""
 

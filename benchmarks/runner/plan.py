@@ -91,7 +91,7 @@ class Plan:
         """Return the data as a method gets it, with these users as the scored ones."""
         access = Access(sample.federation, sample.users, self.data.declared_classes)
         access.may_be_scored = np.union1d(sample.users, self.widest_sample.users)
-        access.others = self.data.others
+        access.others, access.targets = self.data.others, self.results.targets
         return access
 
 

@@ -1,11 +1,11 @@
 """What `sites run` does: add up the sites' masked messages, and write the results that they send at the end.
 
-It keeps no state. When it starts again, it asks each site for its latest message.
+It keeps nothing of the exchanges. When it starts again, it asks each site for its latest message.
 """
 
 import json
 import time
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Protocol
@@ -19,11 +19,14 @@ from benchmarks.sites.study import Study
 from reports.analysis.comparison import Comparison
 from reports.store import run_folder
 from reports.store.results import Results
+from reports.store.run import StoredRun
 from reports.units import in_time
 from silo_core.errors import InputError, MethodError, listed
 from silo_core.runtime.progress import notice
+from silo_core.storage.files import write_text
 
-_POLL_SECONDS, _PARTING_SECONDS = 0.02, 10
+_TOLD = "sites-told-of-the-end.txt"
+_POLL_SECONDS, _PARTING_SECONDS, _REJOINING_SECONDS = 0.02, 10, 120
 _TIMED_EXCHANGES, _NOTICE_SECONDS = 8, 60
 
 
@@ -43,16 +46,29 @@ class Server(Protocol):
         """Return whether the site has fetched the last message."""
 
 
-def check_out(out: Path, fingerprint: str) -> None:
-    """Raise `InputError` unless the folder is free for the results of the study with this fingerprint."""
+def has_ended(out: Path, fingerprint: str) -> bool:
+    """Return whether the folder has the results of the study with this fingerprint. Refuse one that has others."""
     stored = run_folder.stored_results(out)
     if stored and (stored.data.fingerprint != fingerprint or not stored.real_sites or stored.real_sites.own):
         raise InputError(f"{out} holds another run. Name a new folder with --out.")
+    return bool(stored)
 
 
-def coordinate(study: Study, fingerprint: str, server: Server, out: Path, wait: float) -> Comparison:
-    """Serve the study until it ends, and write its run folder. A site may be away for `wait` seconds."""
-    names, forecast = list(study.keys), _Forecast()
+def coordinate(study: Study, folder: Path, server: Server, out: Path, wait: float) -> Comparison:
+    """Serve the study in `folder` until it ends, and write its run folder. A site may be away for `wait` seconds."""
+    names, fingerprint, seconds = list(study.keys), study.fingerprint(folder), min(wait, _REJOINING_SECONDS)
+    if not has_ended(out, fingerprint):
+        run_folder.write_totals(out, _serve(names, fingerprint, server, wait))
+        seconds = _PARTING_SECONDS
+    # A site that was killed at the very end has yet to hear that the study is done.
+    told = (folder / _TOLD).read_text().split() if (folder / _TOLD).exists() else []
+    absent = _part(server, [name for name in names if name not in told], Envelope(kind="done"), seconds)
+    write_text(folder / _TOLD, " ".join(name for name in names if name not in absent))
+    return write_report(StoredRun(out))
+
+
+def _serve(names: list[str], fingerprint: str, server: Server, wait: float) -> Results:
+    forecast = _Forecast()
     message = Envelope(kind="ask")
     try:
         while True:
@@ -63,17 +79,16 @@ def coordinate(study: Study, fingerprint: str, server: Server, out: Path, wait: 
                     raise Stop("step", names)
                 message = Envelope(kind="ask", number=first.number)
             elif all(reply.kind == "result" for reply in replies.values()):
+                results = _results(first.body, fingerprint, names)
                 break
             else:
                 message = Envelope(kind="answer", number=first.number, body=_answer(replies))
                 forecast.note(first)
-        run = run_folder.write_totals(out, _results(first.body, fingerprint, names))
     except Stop as stop:
-        _part(server, names, stop.envelope)
+        _part(server, names, stop.envelope, _PARTING_SECONDS)
         raise stop.error() from None
-    _part(server, names, Envelope(kind="done"))
     notice(f"The study took {first.number + 1:,} exchanges.")
-    return write_report(run)
+    return results
 
 
 def _exchange(server: Server, names: list[str], message: Envelope, wait: float) -> dict[str, Envelope]:
@@ -124,14 +139,15 @@ def _results(body: bytes, fingerprint: str, names: list[str]) -> Results:
     return results
 
 
-def _part(server: Server, names: Collection[str], message: Envelope) -> None:
-    """Send the last message, and give the sites a moment to fetch it."""
-    end = time.monotonic() + _PARTING_SECONDS
+def _part(server: Server, names: list[str], message: Envelope, seconds: float) -> list[str]:
+    """Send the last message, and return the sites that have not fetched it in so many seconds."""
+    end = time.monotonic() + seconds
     for name in names:
         server.send(name, message)
     while names and time.monotonic() < end:
         names = [name for name in names if not (server.receive(name) or server.has_fetched(name))]
         time.sleep(_POLL_SECONDS)
+    return names
 
 
 class _Forecast:

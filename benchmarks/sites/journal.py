@@ -56,12 +56,14 @@ class Journal(ExitStack):
         except Timeout:
             raise InputError(f"Another `sites join` is using {folder}. End that one first.") from None
         if not (file := self._state / "basis").exists() or file.read_text() != basis:
-            if any(self._state.glob("*.sum")):
+            if self._log.exists() and '"kind": "sum"' in self._log.read_text(encoding="utf-8"):
                 self.close()
+                cause = (
+                    "with other data, other flags or another Silobench" if file.exists() else f"and {STATE}/ is gone"
+                )
                 raise InputError(
-                    f"{folder} has begun its study with other data, other flags or another Silobench. Go on "
-                    "with those, "
-                    "or start a new study. This site would otherwise send sums of two versions of its data."
+                    f"{folder} has sent sums of this study {cause}. Sending them anew would reveal more, and spend "
+                    "ε again. Restore what it had, or start a new study."
                 )
             for old in self._state.glob("[0-9]*"):
                 old.unlink()
@@ -91,6 +93,7 @@ class Journal(ExitStack):
                 self._is_stopped = True
                 raise Stop.of(reply, self._names)
             if reply.kind == "done" and kind == "result":
+                _write(answer, b"")
                 return b""
             self._asked = reply.number + (reply.kind == "answer")
             if reply.kind == "answer" and reply.number == number:

@@ -2,6 +2,7 @@
 
 import json
 import re
+import secrets
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -32,6 +33,10 @@ class Preview(RealSites):
         ]
         self._shown: set[str] = set()
         self._sums: dict[tuple[str, bool], list[int]] = {}
+
+    def secret(self, purpose: str) -> int:
+        """Return a new seed, so that the preview's file does not show the noise of the study."""
+        return secrets.randbits(128)
 
     def compare(self, what: str, own: Any, check: Callable[[dict[str, Any]], Result]) -> Result:
         """Record the value, and return `check` of it."""

@@ -96,7 +96,8 @@ def results_of_all(plan: Plan, data: SiteData, sites: RealSites, look: Look, met
     has_history = users.reindex(rows["user"].unique()).fillna(1) > 0
     own = [len(rows), rows["seen"].sum(), len(has_history), has_history.sum()]
     own += [data.federation.train_sizes.sum(), data.sampler.represented if look.folds == 1 else len(data.federation)]
-    tests, seen, scored_users, experienced, training, eligible = map(
+    own.append(max(0, data.testable_examples - len(rows)))
+    tests, seen, scored_users, experienced, training, eligible, unused = map(
         round, sites.total("the numbers of scored examples and users", own)
     )
     # A few seen inputs count as none, and all but a few as all.
@@ -120,9 +121,10 @@ def results_of_all(plan: Plan, data: SiteData, sites: RealSites, look: Look, met
         notes=list(data.shared_notes),
         eligible_users=eligible,
         seen_test_examples=seen,
-        unused_examples=0,
+        unused_examples=unused if unused >= LEAST_COUNT else 0,
+        narrowed=data.narrowed(eligible),
         made_users=False,
-        **plan.results.data.model_dump(include={"has_sites", "eligibility", "narrowed"}),
+        **plan.results.data.model_dump(include={"has_sites", "eligibility"}),
     )
     found = [_completed(one.result, moments["all"], tests) for one in map(methods.__getitem__, plan.methods)]
     real = Totals(names=sites.names, parts=moments)

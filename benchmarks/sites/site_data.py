@@ -105,6 +105,13 @@ class SiteFile:
         settings = study_settings.settings_of(self._study, self._corpus.kind, self._file, self._own | dict(changes))
         return settings, task_data.load(settings, offline=True, site=self._study.site)
 
+    def as_given(self, value: Any) -> Any:
+        """Return options in which the folders of models have the study's spelling, and not this machine's full path."""
+        if isinstance(value, dict):
+            return {name: self.as_given(part) for name, part in value.items()}
+        given = (text for table in self._study.options.values() for text in table.values() if isinstance(text, str))
+        return next((text for text in given if value == str(Path(text).expanduser().resolve())), value)
+
     def agreed(self, sites: RealSites) -> tuple[Settings, SiteData]:
         """Return the settings and the data with which this site takes part."""
         features = sites.compare("hashes of the study, the code and the columns", self._description, self._features)

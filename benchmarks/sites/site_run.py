@@ -19,8 +19,9 @@ from benchmarks.sites import shared_results
 from benchmarks.sites.secure_sums import RealSites
 from benchmarks.sites.shared_results import Scored
 from benchmarks.sites.site_data import SiteFile, require_alike
-from foundation_models.hub import revision
+from foundation_models.hub import commit_of
 from foundation_models.loading import free_models
+from foundation_models.weights import weights_checksum
 from leaf_data.federation.sample import Sample
 from reports.analysis.comparison import Comparison
 from reports.analysis.verdict import decision_of
@@ -43,12 +44,17 @@ class SiteRun:
         results = self.plan.results
         results.data.fingerprint, results.spread = study, self._data.spread
         results.real_sites = Totals(names=sites.names, parts={})
-        self._sites, self._models, versions = sites, {}, []
+        self._file, self._sites, self._models, versions = file, sites, {}, []
         for name, found in self.plan.fetch_models().items():
             if isinstance(found, MethodError):
                 raise MethodError(f"{name}: {found}")
             self._models[name] = found
-            versions.append([self.plan.methods[name].table(), list(map(revision, found.values()))])
+            versions.append(
+                [
+                    file.as_given(self.plan.methods[name].table()),
+                    [commit_of(one) or weights_checksum(one) for one in found.values()],
+                ]
+            )
         sites.compare("a hash of the models", digest(versions), partial(require_alike, "models"))
         self._fitted: dict[tuple[int, int], dict[str, Fitted]] = {}
         """For each further seed, counted from 0 for the run's own, and each fold, the methods by their name."""
@@ -113,7 +119,7 @@ class SiteRun:
                 if title not in self._scored or self._scored[title].result.look < look.number:
                     due[title] = name, seed
         how = f", by {look.folds}-fold cross-validation" if look.folds > 1 else ""
-        notice(f"Look {look.number}: scoring {listed(list(due), 'and')}{how}.")
+        notice(f"Look {look.number}: scoring {', '.join(due)}{how}.")
         # A method that wraps another waits for it, and so does not fit it again.
         depths = {name: len(list(self.plan.methods[name].with_parts())) for name in names}
         for depth in sorted(set(depths.values())):
@@ -128,7 +134,9 @@ class SiteRun:
         jobs = {own: partial(self._predict, name, seed, *folds[own], f"{title}: {own}") for own in folds}
         outcomes = list(self._sites.together(jobs).values())
         seconds = stopwatch.seconds - self._sites.waited + (self._scored[title].seconds if title in self._scored else 0)
-        return shared_results.scored(self.plan, look, self._fitted[seed, 0][name], samples, outcomes, seconds)
+        scored = shared_results.scored(self.plan, look, self._fitted[seed, 0][name], samples, outcomes, seconds)
+        scored.result.options = self._file.as_given(scored.result.options)
+        return scored
 
     def _predict(self, name: str, seed: int, fold: int, sample: Sample, title: str) -> Outcome:
         """Fit a method unless that is done, and predict. `title` must be unique, since its noise follows from it."""

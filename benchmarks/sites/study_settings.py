@@ -94,7 +94,7 @@ def _refuse_options(value: Any) -> None:
             if found := sorted({name.replace("-", "_") for name in value} & set(names.split())):
                 raise InputError(f"A study does not take the option {found[0]}, since {reason}.")
     if isinstance(value, dict | list):
-        for part in value.values() if isinstance(value, dict) else value:
+        for part in [*value, *value.values()] if isinstance(value, dict) else value:  # a key names a method
             _refuse_options(part)
     elif isinstance(value, str) and any(is_import_path(part.strip()) for part in value.split(",")):
         raise InputError(f"{quoted(value)} is an import path. A site runs only Silobench's own code.")

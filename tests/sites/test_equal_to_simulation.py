@@ -82,6 +82,15 @@ def test_texts_with_ridge_regression_a_wrapper_and_tuned_federated_averaging(tin
     assert rates[0] == rates[1]
 
 
+def test_a_learning_rate_for_numbers_is_chosen_on_one_scale():
+    table = sites.patients()
+    table["label"] = (table["lab0"] + table["lab1"]) * np.where(table["site"] == "b", 50, 1)
+    flags = ["--kind", "number", "--methods", "local-linear,fedavg", "--set", "fedavg.rounds=2", "--looks", "1"]
+    runs = both(table, "", *flags, "--refits", "0", "--feature-columns", "+lab*", points=1)
+    ours, theirs = ([trial["score"] for trial in run.results["methods"][1]["details"]["tuning"]] for run in runs)
+    assert ours == pytest.approx(theirs, rel=1e-4)
+
+
 def test_a_network_with_noise_for_each_record():
     options = ["rounds=5", "epsilon=8", "secret_seed=false"]
     flags = [word for option in options for word in ("--set", f"fedavg.{option}")]

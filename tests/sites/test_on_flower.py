@@ -97,12 +97,13 @@ def test_three_sites_equal_the_simulation_through_two_kills_and_send_no_marked_s
     names = ["local-linear", "fed-linear", "fed-linear-dp"]
     flags = ["--methods", ",".join(names), "--id-column", "id", "--feature-columns", "lab*,ward", "--refits", "0"]
     flags += ["--looks", "1", "--set", "fed-linear-dp.secret_seed=false"]
-    flags += [word for name in names for word in ("--set", f"{name}.encoder={tiny_encoder}")]
+    flags += [word for name in names for word in ("--set", f"{name}.encoder=encoder")]
     sites.init("--classes", "ill,well", *flags, folder="centre/study", address=sites.free_address())
     for name in sites.NAMES:
         Path(name).mkdir(0o700)
         shutil.move(f"centre/study/{name}", name)
         shutil.move(f"{name}.csv", name)
+        shutil.copytree(tiny_encoder, f"{name}/encoder")
         os.chown(name, 65534, 65534)
     # Without its capabilities, root is an ordinary account, to which the sites' folders do not belong.
     ordinary = ["setpriv", "--bounding-set=-all", "--inh-caps=-all"]
@@ -130,6 +131,7 @@ def test_three_sites_equal_the_simulation_through_two_kills_and_send_no_marked_s
         sites.succeed(coordinate(), *joined.values())
 
     Path("classes.toml").write_text('ill = "ill"\nwell = "well"\n')
+    shutil.copytree(tiny_encoder, "encoder")
     output_of("run", "all.csv", "--out", "simulated", "--classes", "classes.toml", *flags)
     sites.assert_same_verdict("centre/run", "simulated", points=0.006)
     log = sites.log_of("b/b")
@@ -138,6 +140,7 @@ def test_three_sites_equal_the_simulation_through_two_kills_and_send_no_marked_s
     assert len(received) > sum(entry["bytes"] for entry in log) and b'"real_sites"' in received
     assert silobench.Run("simulated").users["user"].str.contains("MARKEDUSER").all()
     files = [file for file in Path("centre").rglob("*") if file.is_file()]
+    assert silobench.Run("centre/run").results["methods"][0]["options"]["encoder"] == "encoder"
     assert {"report.html", "terminal.txt", "received.bin"} <= {file.name for file in files}
     for file in files:
         assert not re.search(rb"(?i:MARKED[ITWURL])|\bWELL\b|\"ILL\"", file.read_bytes()), file

@@ -95,8 +95,11 @@ def test_stopping_at_any_exchange_gives_the_same_result_and_sends_no_sum_anew():
     assert [entry.get("epsilon") for entry in sites.log_of("study/b")] == [
         entry.get("epsilon") for entry in sites.log_of("unbroken/b")
     ]
+    assert sites.run_in_threads(on_reply=lambda name, envelope: pytest.fail("a study that has ended sent again")) == {}
     pd.read_csv("a.csv")[1:].to_csv("a.csv", index=False)
-    assert "other data" in str(sites.run_in_threads()["a"])
+    shutil.rmtree("study/b/state")
+    errors = sites.run_in_threads()
+    assert "other data" in str(errors["a"]) and "state/ is gone" in str(errors["b"])
 
 
 @pytest.mark.page
@@ -268,11 +271,16 @@ def test_init_refuses_a_study_that_could_not_run(cli, flags, cause):
 
 @pytest.mark.parametrize(
     "table",
-    ['fedavg]\nclient = "planted:Client"', 'adapted.method_options]\nwraps = "planted:X"', 'x]\nmethod = "planted:X"'],
+    [
+        'fedavg]\nclient = "planted:Client"',
+        'adapted.method_options]\nwraps = "planted:X"',
+        'x]\nmethod = "planted:X"',
+        '"planted:X"]\nmethod = "fed-linear"',
+    ],
 )
 def test_a_site_imports_nothing_that_its_study_names(cli, table):
     sites.write_files(sites.patients())
-    file = sites.init(*SMALL) / "a/study.toml"
+    file = sites.init(*CLASSES) / "a/study.toml"
     file.write_text(f"{file.read_text()}\n[options.{table}\n")
     Path("planted.py").write_text("open('ran', 'w').close()")
     status, _, errors = cli("sites", "join", "study/a", "--data", "a.csv", "--preview")

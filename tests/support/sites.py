@@ -133,9 +133,7 @@ def run_in_threads(folder="study", out="real", on_reply=lambda name, envelope: N
     with ThreadPoolExecutor(len(study.keys) + 1) as pool, pytest.MonkeyPatch.context() as patch:
         patch.setattr(coordinator, "_POLL_SECONDS", 0.001)
         parties = {name: pool.submit(join, name) for name in study.keys}
-        parties["coordinator"] = pool.submit(
-            coordinator.coordinate, study, study.fingerprint(folder), network, Path(out), wait=0.05
-        )
+        parties["coordinator"] = pool.submit(coordinator.coordinate, study, folder, network, Path(out), wait=0.05)
         parties["coordinator"].exception()
         for name in study.keys:
             network.send(name, None)

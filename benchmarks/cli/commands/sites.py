@@ -110,8 +110,7 @@ def _run(folder: Path, arguments: Namespace) -> list[str]:
 
     study = Study.read(folder, of_a_site=False)
     out, address = Path(arguments.out or Path("runs", study.name)).expanduser(), arguments.listen or study.address
-    coordinator.check_out(out, fingerprint := study.fingerprint(folder))
     with SuperLink(folder, study.keys, *host_and_port(address)) as server:
         notice(f"Listening on {address}.")
-        comparison = coordinator.coordinate(study, fingerprint, server, out, arguments.wait)
+        comparison = coordinator.coordinate(study, folder, server, out, arguments.wait)
     return ["", plain.text(comparison), "", f"Report: {out / PAGE}"]

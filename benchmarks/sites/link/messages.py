@@ -21,7 +21,8 @@ _CAUSES = {
     "models": "The pretrained models at {} are other versions than at the others. Download them again there.",
     "keys": "The keys of secure aggregation are not those that {} expects. Its terminal says more.",
     "input": "There is a fault in the data or the settings at {}. Its terminal names the cause.",
-    "failed": "there was an error at {}. Its terminal names the cause. Remove it, and run the same commands again.",
+    "failed": "there was an error at {}. Its terminal names the cause. Remove it, and run the same commands again. "
+    "To change a setting, start a new study.",
     "step": "the messages of {} do not fit together. Start a new study, with `sites init`.",
 }
 """All that a site can say about an error. The error's own text stays there, since it may quote a row."""

@@ -18,7 +18,7 @@ from benchmarks.runner.plan import Plan
 from benchmarks.sites.secure_sums import RealSites
 from benchmarks.sites.site_data import SiteData
 from leaf_data.federation.sample import Sample
-from reports.analysis.decision import LEAST_IN_A_PART
+from reports.analysis.decision import LEAST_IN_A_PART, MANY_SEEN
 from reports.statistics.moments import Moments, moments_of
 from reports.store.results import DataFacts, Look, MethodResult, Results, Totals
 from silo_core.costs import COSTS
@@ -103,7 +103,7 @@ def results_of_all(plan: Plan, data: SiteData, sites: RealSites, look: Look, met
     # A few seen inputs count as none, and all but a few as all.
     seen = 0 if seen < LEAST_COUNT else tests if tests - seen < LEAST_COUNT else seen
     parts: dict[str, Any] = {"all": lambda rows: rows}
-    if 0 < seen < tests:
+    if MANY_SEEN * tests < seen < tests:  # a smaller part would show the scores of a slow method's few seen inputs
         parts |= {"all/seen": lambda rows: rows[rows["seen"]], "all/unseen": lambda rows: rows[~rows["seen"]]}
     if min(experienced, scored_users - experienced) >= LEAST_IN_A_PART:
         for path, name in itertools.product(sorted(parts.keys() - {"all/seen"}), ("with history", "without history")):

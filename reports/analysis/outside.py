@@ -14,7 +14,8 @@ from leaf_data.readers.formats.rows import each_row
 from leaf_data.readers.formats.tables import tables
 from leaf_data.readers.own_data.label_cells import listed_labels
 from leaf_data.readers.spelling import label_key, unicode_key
-from reports.analysis.comparison import Trial, examples_of
+from reports.analysis.comparison import examples_of
+from reports.analysis.entries import Trial
 from reports.statistics.scores import OF_THE_SAMPLE
 from reports.store.results import UNDECLARED, MethodResult
 from reports.store.run import StoredRun, results_of, slim_predictions

@@ -8,8 +8,9 @@ from typing import Any, Literal
 import numpy as np
 from pydantic import BaseModel, Field
 
-from reports.analysis.comparison import Comparison, Entry
+from reports.analysis.comparison import Comparison
 from reports.analysis.confusions import Confusions
+from reports.analysis.entries import Entry
 from reports.store.run import StoredRun, require_examples
 from reports.tables import Table
 from reports.units import Units

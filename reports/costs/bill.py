@@ -14,7 +14,8 @@ from silo_core.options import Options
 from silo_core.storage.text_files import read_toml
 
 if TYPE_CHECKING:
-    from reports.analysis.comparison import Comparison, Entry
+    from reports.analysis.comparison import Comparison
+    from reports.analysis.entries import Entry
 
 BITS = (32, 16, 8, 4)
 """The precisions, in bits for each weight, at which a model is tested for fitting a device."""

@@ -73,8 +73,9 @@ def settings(report: Report) -> Section:
     caption = f"Of {data.test_examples:,} test examples. An unparsed answer counts as wrong."
     inputs = Table(["method", "truncated inputs", "unparsed answers"], rows, caption=caption)
     versions = [f"{name} {number}" for run in comparison.runs for name, number in results_of(run).versions.items()]
+    scored = data.scored_fingerprint and f"; scored examples {data.scored_fingerprint}"
     facts = [
-        f"Data: {data.source}, fingerprint {data.fingerprint}; scored examples {data.scored_fingerprint}.",
+        f"Data: {data.source}, fingerprint {data.fingerprint}{scored}.",
         f"Seeds: {', '.join(map(str, comparison.seeds))}.",
         f"Versions: {', '.join(dict.fromkeys(versions))}.",
     ]

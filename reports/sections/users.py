@@ -10,8 +10,9 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from reports.analysis.comparison import Comparison, Entry
+from reports.analysis.comparison import Comparison
 from reports.analysis.decision import Decision
+from reports.analysis.entries import Entry
 from reports.analysis.verdict import leading_methods
 from reports.plots import distributions
 from reports.sections.section import Block, Folded, Report, Section

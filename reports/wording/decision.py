@@ -9,8 +9,9 @@ from collections.abc import Iterator, Sequence
 
 import pandas as pd
 
-from reports.analysis.comparison import Comparison, Entry
+from reports.analysis.comparison import Comparison
 from reports.analysis.decision import MANY_SEEN, Decision, margin_of
+from reports.analysis.entries import Entry
 from reports.analysis.gaps import Gap
 from reports.analysis.obstacles import Obstacle
 from reports.analysis.verdict import Verdict, same_model
@@ -249,9 +250,9 @@ def _what_the_server_sees(entry: Entry) -> str:
 def _next_step(decision: Decision, folders: Sequence[str]) -> str:
     """Name the next command, or say what would settle the verdict if none would."""
     comparison = decision.comparison
-    real = comparison.results.real_sites
-    folder = "SITE/run" if real and not real.own else folders[0]  # the models are at the sites
-    predict = f"{PROGRAM}predict {shlex.quote(folder)} inputs.csv --history labelled.csv --out predicted.csv"
+    predict = f"{PROGRAM}predict {shlex.quote(folders[0])} inputs.csv --history labelled.csv --out predicted.csv"
+    if (real := comparison.results.real_sites) and not real.own:
+        predict = "each site has the models, and its own report has the command."
     if decision.choice != "undecided":
         return (
             "To predict with the chosen method, from a table of new inputs and one of the users' labelled "

@@ -1,7 +1,8 @@
 """The evidence behind a verdict, in words: every difference with its interval, the costs and the basis."""
 
-from reports.analysis.comparison import Comparison, Entry
+from reports.analysis.comparison import Comparison
 from reports.analysis.decision import Decision
+from reports.analysis.entries import Entry
 from reports.analysis.gaps import ASSUMED_SEED_DEVIATION, Gap, lacks_seeds
 from reports.analysis.verdict import Verdict
 from reports.costs.bill import Device, bill_of

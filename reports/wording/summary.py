@@ -235,7 +235,7 @@ def _notes(results: Results) -> Iterator[str]:
 
 def seen_table(comparison: Comparison) -> Table | None:
     """Return each method's score on the seen and on the unseen inputs, or None if no input was seen."""
-    if not comparison.seen_share:
+    if not comparison.seen_share or (comparison.results.real_sites and not comparison.unseen):
         return None
     header, rows = ["method"], {name: [name] for name in comparison.entries}
     sizes: dict[Part, int] = {"seen": comparison.seen_examples}

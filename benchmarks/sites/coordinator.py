@@ -119,9 +119,8 @@ def _answer(replies: Mapping[str, Envelope]) -> bytes:
     kinds = {reply.kind for reply in replies.values()}
     with suppress(ValueError):
         if kinds == {"sum"}:
-            return (
-                np.stack([np.frombuffer(reply.body, INTEGER) for reply in replies.values()]).sum(0, INTEGER).tobytes()
-            )
+            parts = np.stack([np.frombuffer(reply.body, INTEGER) for reply in replies.values()])
+            return bytes(parts.sum(0, INTEGER).tobytes())
         if kinds == {"share"}:
             return json.dumps({name: json.loads(reply.body) for name, reply in replies.items()}).encode()
     raise Stop("step", list(replies))

@@ -5,7 +5,7 @@ it.
 """
 
 import itertools
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -102,7 +102,7 @@ def results_of_all(plan: Plan, data: SiteData, sites: RealSites, look: Look, met
     )
     # A few seen inputs count as none, and all but a few as all.
     seen = 0 if seen < LEAST_COUNT else tests if tests - seen < LEAST_COUNT else seen
-    parts: dict[str, Any] = {"all": lambda rows: rows}
+    parts: dict[str, Callable[..., pd.DataFrame]] = {"all": lambda rows: rows}
     if MANY_SEEN * tests < seen < tests:  # a smaller part would show the scores of a slow method's few seen inputs
         parts |= {"all/seen": lambda rows: rows[rows["seen"]], "all/unseen": lambda rows: rows[~rows["seen"]]}
     if min(experienced, scored_users - experienced) >= LEAST_IN_A_PART:
@@ -126,7 +126,7 @@ def results_of_all(plan: Plan, data: SiteData, sites: RealSites, look: Look, met
         made_users=False,
         **plan.results.data.model_dump(include={"has_sites", "eligibility"}),
     )
-    found = [_completed(one.result, moments["all"], tests) for one in map(methods.__getitem__, plan.methods)]
+    found = [_completed(methods[name].result, moments["all"], tests) for name in plan.methods]
     real = Totals(names=sites.names, parts=moments)
     return plan.results.model_copy(update={"data": facts, "methods": found, "look": look, "real_sites": real})
 
@@ -143,10 +143,11 @@ def with_own_site(results: Results, plan: Plan, name: str, methods: Mapping[str,
     return own
 
 
-def _moments(plan: Plan, methods: Mapping[str, Scored], part: Any, others: OtherSites) -> Moments:
-    rows, folds = (
-        {name: get(one) for name, one in methods.items()} for get in (lambda one: part(one.rows), lambda one: one.folds)
-    )
+def _moments(
+    plan: Plan, methods: Mapping[str, Scored], part: Callable[..., pd.DataFrame], others: OtherSites
+) -> Moments:
+    rows = {name: part(one.rows) for name, one in methods.items()}
+    folds = {name: one.folds for name, one in methods.items()}
     least = LEAST_COUNT if others.count > 1 else 1
     return moments_of(rows, folds, plan.results.scoring, plan.results.classes, others, least)
 

@@ -95,13 +95,17 @@ def progress(
     """Show a progress bar titled `what`, and yield a function that advances it by a number of units.
 
     With `may_stop`, a dry run leaves the block once it has timed some units, and goes on after it. The bar
-    appears after `delay` seconds, and that of a single unit only if that is slow.
+    appears after `delay` seconds, and that of a single user, as at a real site, only if that is slow.
     """
     from tqdm import tqdm
 
     interval = 0.2 if sys.stderr.isatty() else 15.0  # a log file should get a line now and then, not several a second
     units = {"unit": unit, "unit_scale": True} if unit == "B" else {"unit": f" {unit}"}
-    timing = {"mininterval": interval, "maxinterval": max(interval, 10.0), "delay": 2 if total == 1 else delay}
+    timing = {
+        "mininterval": interval,
+        "maxinterval": max(interval, 10.0),
+        "delay": 2 if (total, unit) == (1, "users") else delay,
+    }
     since: list[tuple[Stopwatch, int]] = []
 
     def advance_in_trial(count: int) -> None:

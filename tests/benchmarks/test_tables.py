@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 
 import silobench
@@ -16,6 +17,7 @@ from baselines_fl.sites import Sites
 from leaf_data.access import Access
 from leaf_data.loading import load_federation, load_own_corpus
 from leaf_data.options import DataOptions
+from leaf_data.readers.features import read_column
 from silo_core.context import Context
 from tests.support.command_line import call, output_of
 from tests.support.tables import patients, run, with_labels
@@ -218,10 +220,10 @@ def test_a_private_model_has_no_trace_of_a_rare_category_or_value():
         json.loads((done.folder / "models" / name / "table-model.json").read_bytes())["model"]["encoding"]
         for name in ("fed-linear", "fed-linear-dp")
     )
-    assert (
-        len(plain["category_codes"]) == 4
-        and sum(code in plain["category_codes"] for code in private["category_codes"]) == 3
-    )
+    # Without noise, too, the four rows of the fourth ward are too few to be encoded.
+    assert len(set(plain["category_codes"]) & set(private["category_codes"])) == len(plain["category_codes"]) == 3
+    (secret,) = read_column(pa.array(["secret"]), ".")[1]
+    assert secret not in private["category_codes"]
     assert private["high"][0] == 128 and done.results["methods"][1]["epsilon"] <= 4
 
 

@@ -155,7 +155,9 @@ class SuperLink(ExitStack):
 
     def _serve(self, folder: Path, host: str, port: int) -> None:
         tls: dict[str, Any] = {"ssl_certfile": folder / CERTIFICATE, "ssl_keyfile": folder / SERVER_KEY}
-        config = uvicorn.Config(self._gate, interface="asgi3", lifespan="off", ws="none", log_level="critical", **tls)
+        # Uvicorn's own configuration of logging would close every handler of this process.
+        quiet: dict[str, Any] = {"log_config": None, "log_level": "critical"}
+        config = uvicorn.Config(self._gate, interface="asgi3", lifespan="off", ws="none", **quiet, **tls)
         try:
             config.load()
         except OSError as error:

@@ -11,7 +11,7 @@ from safetensors.torch import load, save
 
 from baselines_fl.models.learner import Weights
 from silo_core.storage.cache import scratch
-from silo_core.storage.files import atomic
+from silo_core.storage.files import write_bytes
 
 
 class ClientStates:
@@ -52,8 +52,7 @@ class ClientStates:
             content = save({name: v.detach().clone(memory_format=torch.contiguous_format) for name, v in state.items()})
             self._files[user] = round_number, zlib.crc32(content)
             self._changed.add(user)
-            with atomic(self._file(user, self._files[user])) as temporary:
-                temporary.write_bytes(content)
+            write_bytes(self._file(user, self._files[user]), content)
 
     def state(self) -> np.ndarray:
         """Return a row of user, round and checksum for each state, for a checkpoint."""

@@ -22,7 +22,7 @@ from silo_core.context import Context
 from silo_core.errors import InputError, MethodError, first_line
 from silo_core.plugins import require_trust
 from silo_core.storage import migrations
-from silo_core.storage.files import atomic, checksum, write_text
+from silo_core.storage.files import checksum, write_bytes, write_text
 from silo_core.storage.stored import COPY_AGAIN, FORMAT, read_stored
 from table_models.encoding import Encoding
 
@@ -92,8 +92,7 @@ def write_tensors(tensors: dict[str, torch.Tensor], path: Path) -> None:
     copies = {
         name: value.detach().cpu().clone(memory_format=torch.contiguous_format) for name, value in tensors.items()
     }
-    with atomic(path) as temporary:
-        temporary.write_bytes(save(copies))
+    write_bytes(path, save(copies))
 
 
 def read_tensors(path: Path) -> dict[str, torch.Tensor]:

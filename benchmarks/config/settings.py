@@ -5,7 +5,7 @@
 
 import os
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -22,7 +22,8 @@ from silo_core.errors import InputError, quoted, unknown
 from silo_core.options import Options
 from silo_core.plugins import imported, is_import_path
 
-_NAME = re.compile(r"[A-Za-z0-9][\w-]{0,59}", re.ASCII)
+NAME = re.compile(r"[A-Za-z0-9][\w-]{0,59}", re.ASCII)
+"""What may name a method or a site. Either becomes the name of a folder."""
 _DEEPEST_PART = 10
 _LOOKS = 4
 _TEST_LIMITS = {"max_test_examples", "test_budget", "slow_test_budget"}
@@ -140,10 +141,16 @@ class Settings:
             raise InputError(f"{variant.source} is a part of itself. Check the methods that it wraps.")
         return needs, parts
 
+    def with_parts(self, variants: Iterable[Variant]) -> Iterator[tuple[Variant, Options, Needs]]:
+        """Yield these variants and their parts, each with its options and needs as they are without the data."""
+        for variant in variants:
+            needs, parts = self.needs(variant, options := self.options(variant))
+            yield variant, options, needs
+            yield from self.with_parts(parts.values())
+
     def models(self, variant: Variant) -> list[str]:
         """Return the pretrained models of a variant and its parts, as far as they are known without the data."""
-        needs, parts = self.needs(variant, self.options(variant))
-        return [*needs.models, *(model for part in parts.values() for model in self.models(part))]
+        return [model for _, _, needs in self.with_parts([variant]) for model in needs.models]
 
     def metric(self) -> str | None:
         """Return the metric that the user named, in its usual spelling."""
@@ -243,7 +250,7 @@ def _method(name: str, given: Mapping[str, Any]) -> Method:
     source, _ = config_file.split(name, given)
     if source not in catalog.methods() and not is_import_path(source):
         raise unknown("method", source, catalog.methods())
-    if not (_NAME.fullmatch(name) or name == source):
+    if not (NAME.fullmatch(name) or name == source):
         raise InputError(f"{quoted(name)} cannot name a method. Use up to 60 letters, digits, - and _.")
     return _imported_method(source) if is_import_path(source) else catalog.methods()[source]
 

@@ -23,7 +23,7 @@ from silo_core.errors import InputError
 from silo_core.runtime.environment import cache_root
 from silo_core.runtime.progress import notice
 from silo_core.storage.cache import cache_folder, digest
-from silo_core.storage.files import atomic, checksum
+from silo_core.storage.files import checksum, write_bytes
 
 _CACHE_PART = "results"
 
@@ -109,8 +109,7 @@ def check_replaceable(out: Path, inputs: Iterable[Path]) -> None:
 
 def write(content: bytes, out: Path) -> None:
     """Write a file that only its owner can read, and note in the cache that it may be replaced."""
-    with atomic(out) as temporary:
-        temporary.write_bytes(content)
+    write_bytes(out, content)
     with suppress(InputError):  # without a cache, the file is just never replaced
         (cache_folder(_CACHE_PART) / _receipt(out)).touch()
 

@@ -17,7 +17,7 @@ from filelock import FileLock, Timeout
 
 from benchmarks.sites.link.messages import Envelope, Stop
 from silo_core.errors import InputError
-from silo_core.storage.files import atomic, private_folder
+from silo_core.storage.files import private_folder, write_bytes
 
 LOG, STATE = "sent.jsonl", "state"
 _PARTING_SECONDS = 10
@@ -41,7 +41,7 @@ def secret_of(folder: Path) -> bytes:
     """Return the site's secret, from which its masks and its noise follow. It is made at the site, on first use."""
     private_folder(folder / STATE)
     if not (file := folder / STATE / "secret").exists():
-        _write(file, secrets.token_bytes(32))
+        write_bytes(file, secrets.token_bytes(32))
     return file.read_bytes()
 
 
@@ -67,7 +67,7 @@ class Journal(ExitStack):
                 )
             for old in self._state.glob("[0-9]*"):
                 old.unlink()
-            _write(file, basis.encode())
+            write_bytes(file, basis.encode())
         self.number = 0
         """The number of the next exchange."""
         self._asked, self._is_stopped = -1, False
@@ -80,7 +80,7 @@ class Journal(ExitStack):
             return answer.read_bytes()
         if not sent.exists():
             self._record(number, kind, content := body(), contents)
-            _write(sent, content)
+            write_bytes(sent, content)
         while True:
             if self._connection.owes_a_reply:
                 # A site that is behind needs an earlier message again.
@@ -93,11 +93,11 @@ class Journal(ExitStack):
                 self._is_stopped = True
                 raise Stop.of(reply, self._names)
             if reply.kind == "done" and kind == "result":
-                _write(answer, b"")
+                write_bytes(answer, b"")
                 return b""
             self._asked = reply.number + (reply.kind == "answer")
             if reply.kind == "answer" and reply.number == number:
-                _write(answer, reply.body)
+                write_bytes(answer, reply.body)
                 (self._state / f"{number - 2}.sum").unlink(missing_ok=True)  # no site is so far behind
                 return reply.body
 
@@ -117,8 +117,3 @@ class Journal(ExitStack):
         entry |= {"bytes": len(body), "sha256": hashlib.sha256(body).hexdigest()}
         with self._log.open("a", encoding="utf-8") as log:
             log.write(json.dumps(entry | contents, ensure_ascii=False) + "\n")
-
-
-def _write(path: Path, content: bytes) -> None:
-    with atomic(path) as temporary:
-        temporary.write_bytes(content)

@@ -36,7 +36,7 @@ _GIGA = 1e9
 
 
 @dataclass(frozen=True)
-class Scored:
+class SiteScores:
     """A method's result over all sites, apart from its scores, and its predictions at this site."""
 
     result: MethodResult
@@ -48,7 +48,7 @@ class Scored:
 
 def scored(
     plan: Plan, look: Look, fitted: Fitted, samples: list[Sample], outcomes: list[Outcome], seconds: float
-) -> Scored:
+) -> SiteScores:
     """Score a method's outcome in each fold of a look, and add up its costs and counts with the other sites'."""
     method, ledger, others, targets = fitted.planned, fitted.ledger, plan.data.others, plan.results.targets
     first, outcome = execution.with_ledger(outcomes[0], ledger, samples[0]), later_look.joined(outcomes)
@@ -86,10 +86,12 @@ def scored(
         unknown_language=method.language if total.pop("unknown_language") else None,
         **{name: bool(total[name]) for name in flags if name in total},
     )
-    return Scored(result, rows, look.folds, seconds)
+    return SiteScores(result, rows, look.folds, seconds)
 
 
-def results_of_all(plan: Plan, data: SiteData, sites: RealSites, look: Look, methods: Mapping[str, Scored]) -> Results:
+def results_of_all(
+    plan: Plan, data: SiteData, sites: RealSites, look: Look, methods: Mapping[str, SiteScores]
+) -> Results:
     """Return the results of the study so far. They are the same at every site."""
     rows = pd.concat([one.rows for one in methods.values()]).drop_duplicates("example")
     users = scoring.describe_users(data.samples(look)).set_index("user")["train_examples"]
@@ -131,7 +133,7 @@ def results_of_all(plan: Plan, data: SiteData, sites: RealSites, look: Look, met
     return plan.results.model_copy(update={"data": facts, "methods": found, "look": look, "real_sites": real})
 
 
-def with_own_site(results: Results, plan: Plan, name: str, methods: Mapping[str, Scored]) -> Results:
+def with_own_site(results: Results, plan: Plan, name: str, methods: Mapping[str, SiteScores]) -> Results:
     """Return the results for a site's own run folder: with its own scores, and the notes on its own file."""
     own = results.model_copy(deep=True)
     assert own.real_sites
@@ -144,7 +146,7 @@ def with_own_site(results: Results, plan: Plan, name: str, methods: Mapping[str,
 
 
 def _moments(
-    plan: Plan, methods: Mapping[str, Scored], part: Callable[..., pd.DataFrame], others: OtherSites
+    plan: Plan, methods: Mapping[str, SiteScores], part: Callable[..., pd.DataFrame], others: OtherSites
 ) -> Moments:
     rows = {name: part(one.rows) for name, one in methods.items()}
     folds = {name: one.folds for name, one in methods.items()}

@@ -25,7 +25,7 @@ def preview(folder: Path, file: Path, own: Mapping[str, Any], *, offline: bool) 
     study = Study.read(folder, of_a_site=True)
     site_file, masks = SiteFile(study, folder, file, own), Masks(str(study.site), secret_of(folder))
     sites = Preview(list(study.keys), str(study.site), masks)
-    site = SiteRun(site_file, sites, study.fingerprint(folder), offline)
+    site = SiteRun(site_file, sites, offline)
     sites.finish(site.settle(takes_every_look=True).model_dump_json())
     own_file = [f"Columns: {columns_in_words(site.plan.data.columns)}.", *site.plan.results.data.notes, ""]
     key = f"This site's key is {fingerprint(masks.public_key)}. Tell the other sites, for their --peers."
@@ -42,7 +42,7 @@ def join(
     with Journal(folder, names, site_file.basis, connection) as journal:
         try:
             sites = ConnectedSites(names, name, masks, journal, peers)
-            site = SiteRun(site_file, sites, study.fingerprint(folder), offline)
+            site = SiteRun(site_file, sites, offline)
             results = site.settle()
             comparison = site.write(results, folder / RUN)
             sites.finish(results.model_dump_json())

@@ -77,7 +77,7 @@ class SiteFile:
     """A site's file, read and checked against the study. That needs no other site."""
 
     def __init__(self, study: Study, folder: Path, file: Path, own: Mapping[str, Any]) -> None:
-        self._study, self._file = study, file
+        self._study, self._file, self.study_fingerprint = study, file, study.fingerprint(folder)
         self._own = dict(own) | ({"classes": str(folder / WORDING)} if (folder / WORDING).exists() else {})
         self._corpus = corpus = load_own_corpus(file, study_settings.data_options(study, own))
         self._settings, self._data = self._read({})
@@ -85,13 +85,14 @@ class SiteFile:
         if min(sizes := (federation.train_sizes.sum(), self._data.sampler.examples)) < LEAST_COUNT:
             raise InputError(
                 f"{file} gives {sizes[0]:,} training and {sizes[1]:,} test examples. A site needs {LEAST_COUNT} "
-                "of each, "
-                "since its sums would otherwise be little more than its rows."
+                "of each, since its sums would otherwise be little more than its rows."
             )
+        given = [text for table in study.options.values() for text in table.values() if isinstance(text, str)]
+        self._spellings = {str(Path(text).expanduser().resolve()): text for text in reversed(given)}
         self._columns = {digest(key(name))[:12]: name for name in corpus.faults}
         votes = {None: 1, IS_EMPTY: 0}
         self._description = {
-            "study": study.fingerprint(folder),
+            "study": self.study_fingerprint,
             "code": [results_version(), code_version("benchmarks.sites", "reports")[:16]],
             "inputs": [corpus.kind, federation.has_text],
             # A column such as patient_id could turn one site into many users unnoticed.
@@ -109,8 +110,7 @@ class SiteFile:
         """Return options in which the folders of models have the study's spelling, and not this machine's full path."""
         if isinstance(value, dict):
             return {name: self.as_given(part) for name, part in value.items()}
-        given = (text for table in self._study.options.values() for text in table.values() if isinstance(text, str))
-        return next((text for text in given if value == str(Path(text).expanduser().resolve())), value)
+        return self._spellings.get(value, value) if isinstance(value, str) else value
 
     def agreed(self, sites: RealSites) -> tuple[Settings, SiteData]:
         """Return the settings and the data with which this site takes part."""
@@ -119,7 +119,8 @@ class SiteFile:
         if data.features and set(features) != set(data.features.names):
             text = data.columns.get("text", "none")
             settings, data = self._read({"feature_columns": [f"+{name}" for name in features], "text_column": text})
-        federated = [needs for _, _, needs in study_settings.with_parts(settings) if needs.privacy == Privacy.FEDERATED]
+        every = settings.with_parts(settings.variants)
+        federated = [needs for _, _, needs in every if needs.privacy == Privacy.FEDERATED]
         is_private = bool(federated) and all(needs.private for needs in federated)
         own = _with_totals(data, sites)
         if own.federation.classes:

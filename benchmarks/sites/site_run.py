@@ -17,7 +17,7 @@ from benchmarks.runner.plan import plan
 from benchmarks.runner.saving import Releasing
 from benchmarks.sites import shared_results
 from benchmarks.sites.secure_sums import RealSites
-from benchmarks.sites.shared_results import Scored
+from benchmarks.sites.shared_results import SiteScores
 from benchmarks.sites.site_data import SiteFile, require_alike
 from foundation_models.hub import commit_of
 from foundation_models.loading import free_models
@@ -35,30 +35,27 @@ from silo_core.storage.cache import digest, scratch
 
 
 class SiteRun:
-    """The methods of a study at one site. `study` is the study's fingerprint."""
+    """The methods of a study at one site."""
 
-    def __init__(self, file: SiteFile, sites: RealSites, study: str, offline: bool) -> None:
+    def __init__(self, file: SiteFile, sites: RealSites, offline: bool) -> None:
         settings, self._data = file.agreed(sites)
         with scratch() as unused:
             self.plan = plan(settings, unused, offline=offline, allow_remote=False, data=self._data)
         results = self.plan.results
-        results.data.fingerprint, results.spread = study, self._data.spread
+        results.data.fingerprint, results.spread = file.study_fingerprint, self._data.spread
         results.real_sites = Totals(names=sites.names, parts={})
-        self._file, self._sites, self._models, versions = file, sites, {}, []
+        self._file, self._sites, self._models = file, sites, {}
         for name, found in self.plan.fetch_models().items():
             if isinstance(found, MethodError):
                 raise MethodError(f"{name}: {found}")
             self._models[name] = found
-            versions.append(
-                [
-                    file.as_given(self.plan.methods[name].table()),
-                    [commit_of(one) or weights_checksum(one) for one in found.values()],
-                ]
-            )
+        folders = dict.fromkeys(folder for own in self._models.values() for folder in own.values())
+        versions: list[object] = [file.as_given(method.table()) for method in self.plan.methods.values()]
+        versions += [commit_of(folder) or weights_checksum(folder) for folder in folders]
         sites.compare("a hash of the models", digest(versions), partial(require_alike, "models"))
         self._fitted: dict[tuple[int, int], dict[str, Fitted]] = {}
         """For each further seed, counted from 0 for the run's own, and each fold, the methods by their name."""
-        self._scored: dict[str, Scored] = {}
+        self._scored: dict[str, SiteScores] = {}
         self._refitted: set[str] = set()
 
     def settle(self, takes_every_look: bool = False) -> Results:
@@ -128,7 +125,7 @@ class SiteRun:
             }
             self._scored |= self._sites.together(jobs)
 
-    def _score(self, look: Look, title: str, name: str, seed: int) -> Scored:
+    def _score(self, look: Look, title: str, name: str, seed: int) -> SiteScores:
         stopwatch, samples = Stopwatch(), self.plan.samples_for(self.plan.methods[name], self._models[name], look)
         folds = {f"fold {fold + 1}": (fold, sample) for fold, sample in enumerate(samples)}
         jobs = {own: partial(self._predict, name, seed, *folds[own], f"{title}: {own}") for own in folds}

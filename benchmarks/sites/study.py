@@ -11,6 +11,7 @@ from urllib.parse import urlsplit
 import tomli_w
 from pydantic import BaseModel, ValidationError
 
+from benchmarks.config.settings import NAME
 from benchmarks.sites.link import credentials
 from leaf_data.readers.own_data.feature_columns import parts_of
 from leaf_data.readers.spelling import label_key
@@ -24,7 +25,6 @@ from silo_core.storage.stored import FORMAT
 from silo_core.storage.text_files import read_toml
 
 FILE, WORDING = "study.toml", "classes.toml"
-_NAME = re.compile(r"[A-Za-z0-9][\w-]{0,59}", re.ASCII)
 _HOST = re.compile(r"[\w.:-]+", re.ASCII)
 
 
@@ -110,7 +110,7 @@ def classes_in(given: str | None, kind: str | None) -> tuple[list[str], Path | N
 
 def new_study(folder: Path, names: Sequence[str], address: str, classes: list[str], **asked: Any) -> Study:
     """Return a study that has no keys yet. `asked` has its `methods`, `settings` and `options`."""
-    if len({name.lower() for name in names}) < max(2, len(names)) or not all(map(_NAME.fullmatch, names)):
+    if len({name.lower() for name in names}) < max(2, len(names)) or not all(map(NAME.fullmatch, names)):
         raise InputError("--names needs two or more different names, each of up to 60 letters, digits, - and _.")
     if host_and_port(address)[0] in {"0.0.0.0", "::"}:
         raise InputError(

@@ -3,14 +3,14 @@
 A site checks that itself, since its folder comes from the coordinator.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from baselines_fl.config.federated_options import MEAN_STRATEGIES
 from benchmarks.config.run_options import NOT_OF_A_STUDY, RunOptions
-from benchmarks.config.settings import Settings, Variant, resolve
-from benchmarks.declarations import Needs, Task
+from benchmarks.config.settings import Settings, resolve
+from benchmarks.declarations import Task
 from benchmarks.kind_defaults import KINDS
 from benchmarks.sites.study import Study
 from leaf_data.kinds import Kind
@@ -18,7 +18,6 @@ from leaf_data.options import DataOptions
 from prompts import custom
 from prompts.template import Template, shipped
 from silo_core.errors import InputError, quoted
-from silo_core.options import Options
 from silo_core.plugins import is_import_path
 from silo_core.privacy import Privacy
 
@@ -48,7 +47,7 @@ def settings_of(study: Study, kind: Kind, file: Path, own: Mapping[str, Any]) ->
     settings = resolve(task, methods=methods, options=study.options, given=study.settings | dict(own))
     if settings.metric() == "quadratic-kappa":
         raise InputError("quadratic-kappa is no sum over sites. Use --metric mae.")
-    for variant, options, needs in with_parts(settings):
+    for variant, options, needs in settings.with_parts(settings.variants):
         if needs.privacy == Privacy.POOLED or variant.source == "majority" or getattr(options, "demos", "") == "pooled":
             raise InputError(f"{variant.name} needs all data in one place, so real sites cannot run it.")
         if needs.privacy == Privacy.FEDERATED and getattr(options, "trees", False):
@@ -77,14 +76,6 @@ def data_options(study: Study, own: Mapping[str, Any]) -> DataOptions:
     """Return the options with which a site reads its file."""
     given = {name: value for name, value in (study.settings | dict(own)).items() if name not in RunOptions.model_fields}
     return DataOptions.parse(given, "the data")
-
-
-def with_parts(settings: Settings, variants: list[Variant] | None = None) -> Iterator[tuple[Variant, Options, Needs]]:
-    """Yield each method of the study and each inner method, with its options and needs."""
-    for variant in settings.variants if variants is None else variants:
-        needs, parts = settings.needs(variant, options := settings.options(variant))
-        yield variant, options, needs
-        yield from with_parts(settings, list(parts.values()))
 
 
 def _refuse_options(value: Any) -> None:

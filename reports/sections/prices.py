@@ -58,8 +58,7 @@ def cost(comparison: Comparison, bills: Mapping[str, Bill]) -> Plot | None:
     figure.legend(*left.get_legend_handles_labels(), loc="outside lower center", ncols=2)
     caption = (
         f"What the mean user pays, with their {float(f'{predictions:.3g}'):,g} predictions and the upload of a user "
-        "who takes part. "
-        "Markers show the privacy level."
+        "who takes part. Markers show the privacy level."
     )
     best = numbers.loc[(comparison.metric.sign * numbers["score"]).idxmax()]
     finding = (

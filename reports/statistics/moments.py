@@ -92,10 +92,12 @@ def _means(
     rows: pd.DataFrame, folds: int, metric: Metric, classes: Sequence[str], others: OtherSites, least: int
 ) -> tuple[Means, Floats, pd.DataFrame] | None:
     """Return a method's means over all sites, and the influence on them of each example here, and of each user."""
-    own = np.zeros(8)
-    if ratios := scores.weighted_ratios(rows, metric) if len(rows) else None:
-        weights, parts, marks = scores.weights_of(rows), scores.example_weights(rows), rows["score"].to_numpy()
-        own[:] = *astuple(Size.of(rows)), weights @ ratios.scores() / metric.span, parts @ marks / metric.span
+    own, ratios = np.zeros(8), None
+    if len(rows):
+        (codes, weights), marks = scores.users_of(rows), rows["score"].to_numpy()
+        ratios = scores.weighted_ratios(rows, metric, codes, weights.to_numpy())
+        of_examples, parts = scores.of_examples(rows, metric, codes, weights.to_numpy())
+        own[:] = *astuple(Size.of(rows, weights)), weights @ ratios.scores() / metric.span, parts @ marks / metric.span
     total = others.total("sums of scores", np.append(own, column_sums(ratios, metric, classes)))
     size, sums = Size(*map(round, total[:3]), folds, *total[4:6]), total[8:].reshape(5, -1)  # type: ignore[call-arg]
     if size.examples < least:
@@ -106,9 +108,8 @@ def _means(
     if ratios is None:
         return means, np.zeros((0, 2)), pd.DataFrame()
     pooled, widening = metric.span * quotients(sums[0], sums[1]), stretch(sums[3], size.users) ** metric.by_class
-    of_examples = in_class_order(scores.weighted_ratios(rows, metric, by_example=True), classes)
     examples = [
-        scores.changes_in_score(of_examples, pooled, columns * sums[1]),
+        scores.changes_in_score(in_class_order(of_examples, classes), pooled, columns * sums[1]),
         parts * (marks - mean_mark) / size.weight,
     ]
     users = [

@@ -25,11 +25,11 @@ from silo_core.seeds import generator
 OF_THE_SAMPLE = ("weight", "group", "fold")
 
 
-def weights_of(rows: pd.DataFrame) -> pd.Series:
-    """Return the weight of each user, sorted by id."""
+def users_of(rows: pd.DataFrame) -> tuple[np.ndarray, pd.Series]:
+    """Return the number of each row's user, and the weight of each user. Users are sorted by id."""
     weights = rows["weight"].fillna(1.0).to_numpy() if "weight" in rows else np.ones(len(rows))
     codes, users = pd.factorize(rows["user"], sort=True)
-    return pd.Series(np.bincount(codes, weights) / np.bincount(codes), users)
+    return codes, pd.Series(np.bincount(codes, weights) / np.bincount(codes), users)
 
 
 def count_groups(rows: pd.DataFrame) -> int:
@@ -50,9 +50,9 @@ class Size:
     squared_weights: float
 
     @classmethod
-    def of(cls, rows: pd.DataFrame) -> "Size":
-        """Return the size of one method's predictions."""
-        weights, folds = weights_of(rows), max(1, rows["fold"].nunique()) if "fold" in rows else 1
+    def of(cls, rows: pd.DataFrame, weights: pd.Series) -> "Size":
+        """Return the size of one method's predictions, whose users have these weights."""
+        folds = max(1, rows["fold"].nunique()) if "fold" in rows else 1
         return cls(len(rows), len(weights), count_groups(rows), folds, float(weights.sum()), float(weights @ weights))
 
     @property
@@ -66,19 +66,16 @@ class Size:
         return self.folds / (self.folds - 1) if self.folds > 1 else 0.0
 
 
-def weighted_ratios(rows: pd.DataFrame, metric: Metric, by_example: bool = False) -> Ratios:
-    """Return the ratios of each user, sorted by id, or of each example. They count by the user's weight."""
-    users, weights = pd.factorize(rows["user"], sort=True)[0], weights_of(rows).to_numpy()
-    groups = np.arange(len(rows)) if by_example else users
+def weighted_ratios(rows: pd.DataFrame, metric: Metric, groups: np.ndarray, weights: Floats) -> Ratios:
+    """Return the ratios of these groups of rows, such as users. Each counts by its weight in the pooled score."""
     ratios = metric.ratios(*_texts(rows, metric), rows["score"].to_numpy(), groups)
-    own = (weights[users] if by_example else weights)[ratios.group]
+    own = weights[ratios.group]
     return replace(ratios, numerator=own * ratios.numerator, denominator=own * ratios.denominator)
 
 
-def example_weights(rows: pd.DataFrame) -> Floats:
-    """Return each example's part of its user's weight."""
-    users = pd.factorize(rows["user"], sort=True)[0]
-    return np.asarray((weights_of(rows).to_numpy() / np.bincount(users))[users])
+def of_examples(rows: pd.DataFrame, metric: Metric, users: np.ndarray, weights: Floats) -> tuple[Ratios, Floats]:
+    """Return the ratios of each example, and each example's part of its user's weight."""
+    return weighted_ratios(rows, metric, np.arange(len(rows)), weights[users]), (weights / np.bincount(users))[users]
 
 
 def changes_in_score(ratios: Ratios, pooled: Floats, denominators: np.ndarray) -> Floats:
@@ -89,7 +86,8 @@ def changes_in_score(ratios: Ratios, pooled: Floats, denominators: np.ndarray) -
 
 def _influences(rows: pd.DataFrame, metric: Metric) -> Floats:
     """Return for each example by how much the score and the user mean change if it counts once more."""
-    ratios, shares, scores = weighted_ratios(rows, metric, True), example_weights(rows), rows["score"].to_numpy()
+    (users, weights), scores = users_of(rows), rows["score"].to_numpy()
+    ratios, shares = of_examples(rows, metric, users, weights.to_numpy())
     pooled, shares = ratios.pooled(), shares / shares.sum()
     of_score = changes_in_score(ratios, pooled, np.bincount(ratios.column, ratios.denominator)) / len(pooled)
     return np.column_stack([of_score, shares * (scores - shares @ scores)])
@@ -174,7 +172,8 @@ class Estimate:
     @classmethod
     def _over_users(cls, rows: pd.DataFrame, metric: Metric, is_only_user: bool) -> "Estimate":
         """Score one method's predictions, with the error from which users were drawn."""
-        weights, ratios, size = weights_of(rows), weighted_ratios(rows, metric), Size.of(rows)
+        codes, weights = users_of(rows)
+        ratios, size = weighted_ratios(rows, metric, codes, weights.to_numpy()), Size.of(rows, weights)
         by_user, users = pd.Series(ratios.scores(), weights.index), size.effective_users
 
         def ratio(above: np.ndarray, below: np.ndarray) -> Measured:
@@ -229,10 +228,10 @@ def with_other_errors(
     """Return estimates that had only the error from drawing users, with the errors that `covariances` describes."""
     found = []
     draws = drawn(within, "errors within users"), drawn(of_groups, "errors of groups")
-    for estimate, of_examples, shared, freedom in zip(estimates, *draws, freedoms, strict=True):
+    for estimate, within_users, shared, freedom in zip(estimates, *draws, freedoms, strict=True):
         size = estimate.size
         share, folds = min(1.0, size.users / population) if population else 0.0, size.folds_factor
-        errors = np.sqrt(share + folds) * of_examples + np.sqrt(1 + folds) * shared
+        errors = np.sqrt(share + folds) * within_users + np.sqrt(1 + folds) * shared
         units = min(freedom + 1 if share == 1 else estimate.score.users, size.groups)
         score, user_mean = (
             _two_stage(figure, share, own, units)
@@ -259,14 +258,15 @@ def by_user(predictions: pd.DataFrame, metric: Metric, methods: Sequence[str]) -
     columns = {}
     for name in methods:
         rows = predictions[predictions["method"] == name]
-        columns[name] = pd.Series(weighted_ratios(rows, metric).scores(), weights_of(rows).index)
+        users, weights = users_of(rows)
+        columns[name] = pd.Series(weighted_ratios(rows, metric, users, weights.to_numpy()).scores(), weights.index)
     return pd.DataFrame(columns).rename_axis("user")
 
 
 def on_shared(methods: Sequence[pd.DataFrame], column: str) -> list[pd.DataFrame]:
     """Return the predictions for the users or the examples that all have, with the smallest sample's weights."""
     smallest = min(methods, key=lambda rows: rows["user"].nunique())
-    shared, weights = reduce(set.intersection, (set(rows[column]) for rows in methods)), weights_of(smallest)
+    shared, weights = reduce(set.intersection, (set(rows[column]) for rows in methods)), users_of(smallest)[1]
     parts = [rows[rows[column].isin(shared)] for rows in methods]
     return [rows.assign(weight=rows["user"].map(weights)) for rows in parts]
 

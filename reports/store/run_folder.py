@@ -81,7 +81,7 @@ def write_totals(folder: Path, results: Results) -> StoredRun:
     """Write the results of a study of real sites, which have no tables beside them, and return the run."""
     check(folder, results)
     private_folder(folder)
-    write_text(folder / RESULTS, results.model_dump_json(indent=1) + "\n")
+    _write_results(folder, results)
     return StoredRun(folder)
 
 
@@ -247,12 +247,16 @@ class RunFolder:
         _write_table(self._users, self.path / USERS)
 
     def _write_results(self) -> None:
-        write_text(self.path / RESULTS, self.results.model_dump_json(indent=1) + "\n")
+        _write_results(self.path, self.results)
 
 
 def _with_costs(users: pd.DataFrame, stored: pd.DataFrame) -> pd.DataFrame:
     """Return the table that describes these users, with the costs that the `stored` one has for them."""
     return users.merge(stored.drop(columns=list(users.columns.drop("user")), errors="ignore"), how="left", on="user")
+
+
+def _write_results(folder: Path, results: Results) -> None:
+    write_text(folder / RESULTS, results.model_dump_json(indent=1) + "\n")
 
 
 def _write_table(table: pd.DataFrame, path: Path) -> None:

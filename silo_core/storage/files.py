@@ -56,6 +56,12 @@ def write_text(path: Path, text: str) -> None:
         temporary.write_text(text, encoding="utf-8", newline="\n")
 
 
+def write_bytes(path: Path, content: bytes) -> None:
+    """Write a binary file atomically."""
+    with atomic(path) as temporary:
+        temporary.write_bytes(content)
+
+
 def checksum(path: Path) -> str:
     """Return a file's SHA-256 hash in hexadecimal."""
     with path.open("rb") as file:

@@ -167,8 +167,7 @@ class SuperLink(ExitStack):
         except OSError as error:
             raise InputError(
                 f"Cannot listen on {host}, port {port}: {str(error.strerror).partition(' (')[0]}. If that is no "
-                "address of this "
-                "machine, name one with --listen. If the port is in use, end the program that has it."
+                "address of this machine, name one with --listen. If the port is in use, end the program that has it."
             ) from error
         self._server = uvicorn.Server(config)
         thread = threading.Thread(target=self._server.run, args=([listener],), daemon=True)

@@ -229,9 +229,8 @@ def _check_clock(server_time: str) -> None:
     if not -TIMESTAMP_TOLERANCE < lead < SYSTEM_TIME_TOLERANCE - 1:
         raise InputError(
             f"This machine's clock is about {abs(lead):,.0f} s {'ahead of' if lead > 0 else 'behind'} the "
-            "coordinator's. Flower "
-            f"allows {SYSTEM_TIME_TOLERANCE} s ahead and {TIMESTAMP_TOLERANCE} s behind. Set both clocks from the "
-            "network."
+            f"coordinator's. Flower allows {SYSTEM_TIME_TOLERANCE} s ahead and {TIMESTAMP_TOLERANCE} s behind. Set "
+            "both clocks from the network."
         )
 
 

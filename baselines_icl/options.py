@@ -57,6 +57,7 @@ class WrapperOptions(Options):
     )
     encoder: str | None = Field(None, min_length=1, description="Frozen encoder that gives the examples' vectors.")
     max_tokens: int = with_default(EncoderOptions, "max_tokens", 128)
+    precision: Literal["float32", "auto"] = with_default(EncoderOptions, "precision", "auto")
     image_size: int = with_default(EncoderOptions, "image_size", 128)
     max_examples: PositiveInt | Literal["all"] = with_default(PrototypeOptions, "max_examples", "all")
 

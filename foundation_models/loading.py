@@ -1,34 +1,35 @@
-"""Choose the device on which models run, and load them quietly, so that only one stays in memory at a time."""
+"""Choose the device on which models run, and load them quietly, so that few stay in memory at a time."""
 
 import gc
 from collections.abc import Callable, Hashable
-from typing import Any, TypeVar
+from pathlib import Path
+from typing import Any, TypeVar, cast
 
+from foundation_models.weights import weight_bytes
 from silo_core.errors import InputError, MethodError, first_line
 from silo_core.runtime.environment import keep_freed, return_freed
 from silo_core.runtime.progress import notice, untimed
 
 Model = TypeVar("Model")
 
-_resident: dict[Hashable, Any] = {}
+_SMALL_BYTES = 450e6
+"""Models stay in memory together while their weight files have at most so many bytes in all."""
+_resident: dict[Hashable, tuple[Any, int]] = {}
 
 
-def resident(key: Hashable, name: str, load: Callable[[], Model]) -> Model:
-    """Return the model for `key`, calling `load` unless it is the one in memory. The previous model is released first.
-
-    Consecutive methods that use the same model therefore load it once.
-    """
+def resident(key: Hashable, name: str, folder: Path, load: Callable[[], Model]) -> Model:
+    """Return the model for `key`, calling `load` unless it is in memory. Others are released first to make room."""
     if key not in _resident:
         with untimed():
-            free_models()
-            _resident[key] = loaded(name, load)
-    return _resident[key]
+            free_models(but=_SMALL_BYTES - (size := weight_bytes(folder)))
+            _resident[key] = loaded(name, load), size
+    return cast(Model, _resident[key][0])
 
 
 def loaded(name: str, load: Callable[[], Model]) -> Model:
     """Return `load()`, with its errors turned into `MethodError`.
 
-    The caller keeps this model beside the resident one.
+    The caller keeps this model beside the resident ones.
     """
     with untimed():
         silence_transformers()
@@ -39,18 +40,23 @@ def loaded(name: str, load: Callable[[], Model]) -> Model:
             raise
         except Exception as error:
             raise MethodError(f"the model {name} does not load: {first_line(error)}") from error
-        _return_memory()
+        return_memory()
     return model
 
 
-def free_models() -> None:
-    """Free the resident model's memory."""
-    if _resident:
-        _resident.clear()
-        _return_memory()
+def free_models(but: float = -1) -> None:
+    """Free the resident models, the oldest first, until the others' weight files have at most `but` bytes."""
+    while _resident and sum(size for _, size in _resident.values()) > but:
+        del _resident[next(iter(_resident))]
+        return_memory()
 
 
-def _return_memory() -> None:
+def free_large_models() -> None:
+    """Free a model that is too large to be kept for later methods."""
+    free_models(but=_SMALL_BYTES)
+
+
+def return_memory() -> None:
     """Return freed memory to the system. Otherwise the process would grow with each model."""
     gc.collect()
     return_freed()

@@ -18,6 +18,7 @@ class TableOptions(Options):
         None, min_length=1, description="Frozen encoder of the text column. Default: MiniLM, if there is a text."
     )
     max_tokens: int = with_default(EncoderOptions, "max_tokens", 128)
+    precision: Literal["float32", "auto"] = with_default(EncoderOptions, "precision", "auto")
 
 
 class LinearOptions(TableOptions):

@@ -38,7 +38,7 @@ class ModelOptions(Options):
         description="The public model whose tokenizer gives the vocabulary, for next-word tasks.",
     )
     prefix: str | None = with_default(EncoderOptions, "prefix", None)
-    precision: Literal["float32", "auto"] = with_default(EncoderOptions, "precision", "float32")
+    precision: Literal["float32", "auto"] = with_default(EncoderOptions, "precision", "auto")
     prompted: bool = Field(
         False,
         description="Train the head on a causal language model's state for the zero-shot prompt, starting from "

@@ -33,8 +33,6 @@ def check_training(options: TrainingOptions, kind: Kind) -> None:
         raise InputError("lora_layers and lora_freeze_a need lora_rank.")
     if options.prompted and (options.prefix or not options.frozen):
         raise InputError("prompted is for a head: it needs frozen=true, and takes no prefix.")
-    if options.precision == "auto" and not options.frozen:
-        raise InputError("precision=auto is for a frozen model: 8-bit layers pass no gradient. Leave it out.")
     if options.frozen and kind not in CLASSIFICATION:
         raise InputError(f"A frozen encoder has only a head for classes of texts or images, and this is a {kind} task.")
     if options.frozen and not pretrained:

@@ -85,7 +85,7 @@ class PromptEncoder(Encoder):
         with open_model(options, folder, context.device) as model:
             self._model: Any = model
         self._prompts = ZeroShotPrompts(model, template, spec.classes, max_tokens)
-        self._cached = CachedModel(model, context, keep_states=True)
+        self._cached = CachedModel(model, context)
         self.identity = (model.identity, template.model_dump_json(), max_tokens)
         self.result_cache = self._cached.result_cache
 

@@ -56,7 +56,7 @@ class Querier:
         self, questions: Sequence[Question], model: LanguageModel, options: PromptOptions, context: Context
     ) -> None:
         self.model, self._options = model, options
-        self.cached_model = CachedModel(model, context, keep_states=not options.shots)
+        self.cached_model = CachedModel(model, context)
         self._prompts: list[list[str]] | None = [[] for _ in questions] if context.keep_prompts else None
         users = {user: index for index, user in enumerate(dict.fromkeys(question.silo.user for question in questions))}
         self._owners = [users[question.silo.user] for question in questions]

@@ -124,6 +124,11 @@ class Settings:
         defaults = listed(method.name)
         if method.task_defaults:
             defaults = method.task_defaults(listed, variant.given, self.preset.methods)
+        if (
+            self.run.preset == "paper"
+            and getattr(method.options.model_fields.get("precision"), "default", None) == "auto"
+        ):
+            defaults = defaults | {"precision": "float32"}
         options = method.options.parse({**defaults, **(from_data or {}), **variant.given}, variant.name)
         try:
             method.check(options, self.task.kind)

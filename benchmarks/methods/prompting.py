@@ -33,6 +33,8 @@ def _prompt(given: Assignment) -> Outcome:
             from inference_guard.decisions import GuardDecisions
         judge = GuardDecisions(options, [given.folders[name] for name in _guard_needs(options)], context)
     folder = None if options.base_url else given.folders[options.model]
+    if options.precision == "auto" and (not given.access.classes or options.scoring == "generate"):
+        options = options.model_copy(update={"precision": "float32"})  # only scoring is converted
     with open_model(options, folder, context.device, context.checkpoints) as model:
         outcome = prediction.predict(given.access, questions, given.template, model, options, context, judge)
     if judge:

@@ -50,7 +50,8 @@ def _fit_together(given: Assignment, watch: Watch) -> TrainedTableModel:
 
     options, public = given.options, None
     if options.encoder:
-        public = public_model_of(given, ModelOptions(frozen=True, model=options.encoder, max_tokens=options.max_tokens))
+        reading = options.model_dump(include={"max_tokens", "precision"})
+        public = public_model_of(given, ModelOptions(frozen=True, model=options.encoder, **reading))
     with Sites(given.access, options.of_the_sum(), given.context, public) as sites:
         model, record = tables.fit(sites, options)
     shared = Shared(

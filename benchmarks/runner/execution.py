@@ -19,7 +19,7 @@ from benchmarks.runner.resumption import attempt_at, delete_checkpoints
 from benchmarks.runner.saving import Releasing, SavePlan
 from benchmarks.runner.scoring import Scores
 from foundation_models.hub import revision
-from foundation_models.loading import free_models
+from foundation_models.loading import free_large_models
 from foundation_models.readability import trained_on
 from leaf_data.access import Access
 from leaf_data.federation.sample import Sample
@@ -62,7 +62,7 @@ def execute(plan: Plan, *, use_cache: bool) -> StoredRun:
                 else:
                     folder.fail(Failure(name=name, error=str(found), privacy=method.expected_privacy))
         finally:
-            free_models()
+            free_large_models()
         return folder.finish(list(config.methods))
 
 
@@ -105,7 +105,7 @@ class Execution:
             delete_checkpoints(plan.folder, name, signature)
             return
         if not models:
-            free_models()
+            free_large_models()
         fitted = Fitted(method, models, self.wrapped)
         try:
             result, scored, to_save = self._first_look(fitted, sample, signature)

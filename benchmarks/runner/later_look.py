@@ -19,7 +19,7 @@ from benchmarks.runner.plan import Plan
 from benchmarks.runner.planned_method import PlannedMethod
 from benchmarks.runner.resumption import attempt_at, delete_checkpoints
 from benchmarks.runner.sharding import SUMMED_DETAILS
-from foundation_models.loading import free_models
+from foundation_models.loading import free_large_models
 from leaf_data.federation.sample import Sample
 from reports.store import run_folder
 from reports.store.results import Look, MethodResult
@@ -64,7 +64,7 @@ def take(plan: Plan, look: Look, names: Collection[str], use_cache: bool) -> Non
                 folder.renew(renewed, scored.predictions)
                 delete_checkpoints(plan.folder, result.name)
         finally:
-            free_models()
+            free_large_models()
         folder.finish([result.name for result in folder.results.methods])
 
 

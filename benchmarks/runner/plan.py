@@ -31,8 +31,9 @@ from silo_core.runtime.progress import notice
 from silo_core.storage.cache import digest
 
 _LIBRARIES = (
-    "silobench torch transformers sentence-transformers flwr timm open-clip-torch numpy pyarrow scikit-learn".split()
-)
+    "silobench torch onnxruntime transformers sentence-transformers flwr timm open-clip-torch numpy "
+    "pyarrow scikit-learn"
+).split()
 _SLOW_BYTES = 150e6
 """A model with larger weight files reads some ten inputs a second on a laptop, and a smaller one over a hundred."""
 

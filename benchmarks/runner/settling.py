@@ -19,6 +19,7 @@ from benchmarks.data import looks, task_data
 from benchmarks.runner import later_look
 from benchmarks.runner.execution import execute, write_report
 from benchmarks.runner.plan import Plan, plan
+from foundation_models.loading import free_models
 from leaf_data.federation.federation import Cap
 from reports.analysis.comparison import Comparison, groups
 from reports.analysis.verdict import decision_of, verdict_of
@@ -70,6 +71,7 @@ class Settling:
                 self._look(later, names)
             else:
                 break
+        free_models()
         return bool(done)
 
     def _look(self, look: Look, names: Sequence[str]) -> None:

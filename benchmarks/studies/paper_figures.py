@@ -77,9 +77,9 @@ _MODELS = {
 }
 
 
-def _at_size(size: str, users: int, draws: int, prompts: dict[str, dict[str, Any]], **options: str) -> Step:
+def _at_size(size: str, users: int, draws: int, prompts: dict[str, dict[str, Any]]) -> Step:
     """Return a step with these prompts on the SmolLM2 of this size."""
-    shared = {"method": "few-shot", "model": f"HuggingFaceTB/SmolLM2-{size}-Instruct", "instruction": False, **options}
+    shared = {"method": "few-shot", "model": f"HuggingFaceTB/SmolLM2-{size}-Instruct", "instruction": False}
     methods = {name: shared | own for name, own in prompts.items()}
     return Step("sent140", methods, _ACTIVE | {"users": users}, name=f"size-{size}", draws=draws)
 
@@ -91,7 +91,7 @@ DEMONSTRATIONS = Study(
         # A larger model gets fewer users and draws, for the time that it takes.
         _at_size("135M", 100, 3, _PROMPTS | _AGAINST_SKEW),
         _at_size("360M", 75, 2, _PROMPTS),
-        _at_size("1.7B", 50, 1, _PROMPTS, precision="auto"),
+        _at_size("1.7B", 50, 1, _PROMPTS),
     ],
     figures.own("reports.plots.studies.scores:gains", _GAINS),
 )
@@ -115,8 +115,6 @@ def _variants(*without: str) -> dict[str, dict[str, Any]]:
     for name, (family, model) in _MODELS.items():
         if family not in without and model not in without:
             variants[name] = {"method": "similarity" if family == _ENCODERS else "zero-shot", "model": model}
-            if model == _LARGEST:
-                variants[name]["precision"] = "auto"
     return variants
 
 

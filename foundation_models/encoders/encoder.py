@@ -88,7 +88,7 @@ class Encoder:
         return self.embed(inputs, "inputs").copy()
 
     def describe(self, texts: Sequence[str]) -> Vectors:
-        """Return a unit vector for each class description."""
+        """Return a unit vector for each class description. It is in float32, since its error touches all inputs."""
         keys = [("description", text) for text in texts]
         return self._cached_rows(keys, lambda new: self._network().texts([texts[index] for index in new]))[:, :-1]
 

@@ -86,7 +86,7 @@ class ImageEncoder(Encoder):
 
             return ImageNetwork(self._name, self._folder, self._size, self._context.device)
 
-        return resident(self.identity, self._name, load)
+        return resident(self.identity, self._name, self._folder, load)
 
 
 def open_clip_equivalent(name: str) -> str | None:

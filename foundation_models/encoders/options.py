@@ -37,9 +37,9 @@ class EncoderOptions(Options):
         None, description="Text put before each input of a frozen encoder. E5 and Nomic have defaults."
     )
     precision: Literal["float32", "auto"] = Field(
-        "float32",
-        description="Number format of a frozen model. auto multiplies in 8 bits if that is faster here and agrees "
-        "with float32.",
+        "auto",
+        description="Number format of a frozen model. auto takes 8 bits on a CPU, if they agree with float32. Default "
+        "with the preset paper: float32.",
     )
 
 

@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
@@ -17,15 +17,18 @@ from foundation_models import readability
 from foundation_models.encoders.encoder import Encoder, Inputs
 from foundation_models.flops import shape_of
 from foundation_models.hub import PROMPTS_CONFIG, commit_of, obtain, revision
-from foundation_models.loading import resident
+from foundation_models.loading import loaded, resident
 from foundation_models.weights import STATIC, first_module
 from silo_core.context import Context
 from silo_core.costs import Shape
-from silo_core.errors import MethodError
 from silo_core.runtime.progress import untimed
 from silo_core.storage.cache import code_version, digest
 from silo_core.storage.result_cache import ResultCache
 
+if TYPE_CHECKING:
+    from foundation_models.converted.conversion import Converted
+
+_CHECKED_TOKENS = 512
 _token_counts: dict[str, np.ndarray] = {}
 _unreadable_counts: dict[str, int] = {}
 """Both by a hash of the encoder and the texts. Methods ask about the same texts, and tokenizing long ones is slow."""
@@ -67,25 +70,33 @@ class TextEncoder(Encoder):
     @property
     def precision(self) -> str:
         """The precision that is used."""
-        return "w8a8" if self._saved_bytes else "float32"
+        return self._on_onnx.precision if self._on_onnx else "float32"
+
+    def converted(self) -> "Converted | None":
+        """Return the model as ONNX graphs, or None if it does not convert."""
+        from foundation_models.encoders.text_on_onnx import convert
+
+        longest = min(reading_length(self._folder, self.tokenizer), _CHECKED_TOKENS)
+        return loaded(self._name, partial(convert, self._name, self._folder, self.tokenizer, longest, self.prefix))
 
     def count_unreadable(self, inputs: Inputs) -> int:
         """Return how many of the texts the tokenizer cannot read."""
         key = digest([self.identity, inputs.texts])
         if key not in _unreadable_counts:
-            _unreadable_counts[key] = readability.count_unreadable(self._tokenizer, inputs.texts)
+            _unreadable_counts[key] = readability.count_unreadable(self.tokenizer, inputs.texts)
         return _unreadable_counts[key]
 
     def description_warnings(self, descriptions: Mapping[str, str]) -> list[str]:
         """Return warnings about the classes whose descriptions the model cannot read or tell apart."""
         texts = list(descriptions.values())
-        rows = self._tokenizer(self._prefixed(texts), truncation=True, max_length=self._max_tokens)["input_ids"]
-        return readability.class_warnings(list(descriptions), rows, readability.unreadable(self._tokenizer, texts))
+        rows = self.tokenizer(self._prefixed(texts), truncation=True, max_length=self.max_tokens)["input_ids"]
+        return readability.class_warnings(list(descriptions), rows, readability.unreadable(self.tokenizer, texts))
 
     def facts(self) -> dict[str, Any]:
         """Return the model's name, its parameters and their bytes, its precision and its prefix."""
         parameters = self._shape.parameters
-        facts = {"parameters": parameters, "model_bytes": 4 * parameters - self._saved_bytes, "encoder": self._name}
+        model_bytes = self._on_onnx.sizes[self.precision] if self._on_onnx else 4 * parameters
+        facts = {"parameters": parameters, "model_bytes": model_bytes, "encoder": self._name}
         return facts | {"precision": self.precision} | ({"prefix": self.prefix} if self.prefix else {})
 
     def flops(self, inputs: Inputs) -> np.ndarray:
@@ -95,30 +106,21 @@ class TextEncoder(Encoder):
         with untimed():
             key = digest([self.identity, texts])
             if key not in _token_counts:
-                rows = self._tokenizer(self._prefixed(texts), verbose=False)["input_ids"]
-                _token_counts[key] = np.minimum([len(ids) for ids in rows], self._max_tokens)
+                rows = self.tokenizer(self._prefixed(texts), verbose=False)["input_ids"]
+                _token_counts[key] = np.minimum([len(ids) for ids in rows], self.max_tokens)
         return np.asarray(self._shape.flops(_token_counts[key]))
 
     def _prefixed(self, texts: Sequence[str]) -> list[str]:
         return [self.prefix + text for text in texts]
 
     @cached_property
-    def _saved_bytes(self) -> int:
-        """What 8-bit layers save, or 0 without them. It is cached, since finding it out loads the model."""
-        if not self._is_auto:
-            return 0
-        with untimed():
-            from foundation_models.precision.auto import machine
-
-            cache = ResultCache.of((*self.identity, "auto"), self._context)
-            return int(cache.through([machine()], lambda _: [b"%d" % self._network().saved_bytes])[0])
+    def max_tokens(self) -> int:
+        """The most tokens that it reads of a text."""
+        return min(self._size or 10**9, reading_length(self._folder, self.tokenizer))
 
     @cached_property
-    def _max_tokens(self) -> int:
-        return min(self._size or 10**9, reading_length(self._folder, self._tokenizer))
-
-    @cached_property
-    def _tokenizer(self) -> Any:
+    def tokenizer(self) -> Any:
+        """Its tokenizer."""
         with untimed():
             return tokenizer_of(self._folder)
 
@@ -130,20 +132,34 @@ class TextEncoder(Encoder):
             return shape_of(first_module(self._folder).folder, generates=False)
 
     def _compute(self, inputs: Inputs) -> tuple[np.ndarray, np.ndarray]:
+        if self._on_onnx:
+            return self._network().texts(inputs.texts, self.precision)
         return self._network().texts(inputs.texts)
 
+    @cached_property
+    def _on_onnx(self) -> "Converted | None":
+        """The converted model, if `auto` takes it."""
+        if not self._is_auto:
+            return None
+        with untimed():
+            from foundation_models.converted.conversion import is_worth_converting
+
+            if is_static(self._folder) or not is_worth_converting(self._shape, self._context.device):
+                return None
+        return resident(("converted", revision(self._folder), self.prefix), self._name, self._folder, self.converted)
+
     def _network(self) -> Any:
-        network = resident((self.identity, self._is_auto), self._name, self._load)
-        if self._is_auto and vars(self).get("_saved_bytes", network.saved_bytes) != network.saved_bytes:
-            raise MethodError("precision=auto chose otherwise than in an earlier run. Run `cache clear results`")
-        return network
+        if self._on_onnx:
+            from foundation_models.encoders.text_on_onnx import OnnxTextNetwork
 
-    def _load(self) -> Any:
-        from foundation_models.encoders.text_network import TextNetwork
+            return OnnxTextNetwork(self._on_onnx, self.tokenizer, self.max_tokens, self.prefix)
 
-        load = partial(TextNetwork, self._folder, self._size, self._context.device, self.prefix)
-        network = load()
-        return load() if self._is_auto and not network.try_w8a8() else network
+        def load() -> Any:
+            from foundation_models.encoders.text_network import TextNetwork
+
+            return TextNetwork(self._folder, self._size, self._context.device, self.prefix)
+
+        return resident(self.identity, self._name, self._folder, load)
 
 
 def tokenizer_of(folder: Path) -> Any:

@@ -1,18 +1,13 @@
 """Sentence embeddings through sentence-transformers."""
 
-from collections.abc import Sequence
-from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 
 import numpy as np
 import torch
 from sentence_transformers import SentenceTransformer
-from torch import Tensor
 
 from foundation_models.architectures import fixed_date, pad_on_the_right
 from foundation_models.encoders.text_encoder import is_static, static_tokenizer
-from foundation_models.precision import auto
-from foundation_models.precision.attention import Float64Matmul
 from silo_core.costs import Shape
 from silo_core.errors import MethodError
 
@@ -29,11 +24,7 @@ class TextNetwork:
     def __init__(self, folder: Path, max_tokens: int | None, device: str, prefix: str = "") -> None:
         # A checkpoint may be in 16 bits. transformers converts it if asked, and `float` converts any other layers.
         settings = {"device": device, "local_files_only": True, "model_kwargs": {"dtype": torch.float32}}
-        self._model = model = SentenceTransformer(str(folder), **settings).float()
-        self._longest, self._padding_tokens = model.max_seq_length, _PADDING_TOKENS
-        self._sums: AbstractContextManager[object] = nullcontext()
-        self.saved_bytes = 0
-        """How much smaller 8-bit layers have made the model; 0 if it has none."""
+        self.model = model = SentenceTransformer(str(folder), **settings).float()
         self._max_tokens = int(min(filter(None, [max_tokens, model.max_seq_length, _NO_LIMIT])))
         # sentence-transformers places a model's own prompt: as a system message, or left out of the pooling.
         self._prompt, self._prefix = (prefix, "") if prefix in model.prompts.values() else ("", prefix)
@@ -56,28 +47,7 @@ class TextNetwork:
 
     def static_shape(self) -> Shape:
         """Return the sizes of static embeddings. Their mean takes a multiply-add for each number of each token."""
-        return Shape(sum(value.numel() for value in self._model.parameters()), self._model[0].embedding_dim, 0)
-
-    @fixed_date()
-    def try_w8a8(self) -> bool:
-        """Switch to 8-bit products if they would be faster. False means that they failed, and spoilt this encoder."""
-        if not (self._model.transformers_model and auto.suits(self._model.transformers_model)):
-            return True
-        # Padding and batch mates change a text's float32 sums in the last bit, which 8-bit rounding would magnify.
-        self._padding_tokens, self._sums = 0, Float64Matmul()
-
-        def embed(texts: Sequence[str]) -> list[Tensor]:
-            return list(torch.from_numpy(self.texts(list(texts))[0]).split(1))
-
-        def read(text: str) -> None:
-            """Read as much as the model can, so that the result does not depend on `max_tokens`."""
-            self._model.max_seq_length = self._longest
-            self._model.encode([text], show_progress_bar=False)
-            self._model.max_seq_length = self._max_tokens
-
-        saved = auto.try_w8a8(self._model, read, auto.Check(embed, auto.cosine_distance, auto.MOST_COSINE_DISTANCE))
-        self.saved_bytes = saved or 0
-        return saved is not None
+        return Shape(sum(value.numel() for value in self.model.parameters()), self.model[0].embedding_dim, 0)
 
     @fixed_date()
     def texts(self, texts: list[str]) -> tuple[np.ndarray, np.ndarray]:
@@ -93,11 +63,10 @@ class TextNetwork:
         while len(remaining):
             widths = lengths[remaining[:_BATCH_TOKENS]].clip(1, max_tokens)
             padding = np.cumsum(widths[0] - widths)
-            count = max(1, min(_BATCH_TOKENS // widths[0], int((padding <= self._padding_tokens).sum())))
+            count = max(1, min(_BATCH_TOKENS // widths[0], int((padding <= _PADDING_TOKENS).sum())))
             batch = [texts[index] for index in remaining[:count]]
             remaining = remaining[count:]
-            with self._sums:
-                parts.append(self._model.encode(batch, prompt=prompt, batch_size=len(batch), show_progress_bar=False))
+            parts.append(self.model.encode(batch, prompt=prompt, batch_size=len(batch), show_progress_bar=False))
         return np.concatenate(parts)[np.argsort(order)], lengths > max_tokens
 
     def _lengths(self, texts: list[str]) -> np.ndarray:

@@ -25,21 +25,20 @@ from silo_core.storage.result_cache import ResultCache
 class CachedModel:
     """A language model that answers each distinct request once. Answers are stored as soon as they arrive.
 
-    With `keep_states`, a model that gives states has them stored beside its scores. Zero-shot prompting and a head on
-    the same prompts then share one pass.
+    A model that gives states has them stored beside its scores. All methods that use the same prompt then share one
+    pass: zero-shot prompting, a head on the model, and few-shot prompting for a user without examples.
     """
 
-    def __init__(self, model: LanguageModel, context: Context, keep_states: bool = False) -> None:
-        self.model = model
-        self._name, self._keeps_states = context.name, keep_states and model.gives_states
-        self.result_cache = ResultCache.of((model.identity, self._keeps_states), context)
+    def __init__(self, model: LanguageModel, context: Context) -> None:
+        self.model, self._name = model, context.name
+        self.result_cache = ResultCache.of(model.identity, context)
 
     def score(self, requests: Sequence[Request]) -> list[NDArray[np.float64]]:
         """Return the log-probability of each continuation of each request."""
         return [np.array(row) for row, _ in self._answers(requests, self._checked_scores, self._name, "prompts")]
 
     def score_with_states(self, requests: Sequence[Request], what: str) -> list[Scored]:
-        """Return each request's scores and the state that they follow. This needs `keep_states`.
+        """Return each request's scores and the state that they follow, from a model that `gives_states`.
 
         `what` titles the progress bar, which counts inputs as that of an encoder does.
         """
@@ -51,9 +50,9 @@ class CachedModel:
         return self._answers(completions, self.model.generate, self._name, "prompts")
 
     def _checked_scores(self, requests: list[Request]) -> list[tuple[list[float], str]]:
-        """Return each request's scores, and its state in base64 if states are kept."""
+        """Return each request's scores, and its state in base64 if the model gives one."""
         model: Any = self.model
-        if self._keeps_states:
+        if model.gives_states:
             answers = [
                 (row, b64encode(state.astype("<f4")).decode()) for row, state in model.score_with_states(requests)
             ]
@@ -125,6 +124,7 @@ def open_model(
     def load() -> LanguageModel:
         from foundation_models.language.local import LocalModel
 
-        return LocalModel(folder, device, options.precision, options.chat)
+        return LocalModel(folder, device, options.precision, options.chat, name=options.model)
 
-    yield resident(("language model", revision(folder), device, options.precision, options.chat), options.model, load)
+    key = "language model", revision(folder), device, options.precision, options.chat
+    yield resident(key, options.model, folder, load)

@@ -23,10 +23,10 @@ _LABELS_AT_ONCE = 32
 class CausalRunner:
     """Runs a causal model. It prefers `TreeRunner`, then one pass per prompt, then one pass per continuation."""
 
-    def __init__(self, model: Any, window: int, pass_tokens: int | None = None) -> None:
+    def __init__(self, model: Any, window: int) -> None:
         self._model = model
-        span = min(window, _local_attention_span(model.config.get_text_config()) or window)
-        self._tree = TreeRunner(model, span, pass_tokens)
+        span = min(window, local_attention_span(model.config.get_text_config()) or window)
+        self._tree = TreeRunner(model, span)
         with torch.inference_mode():
             expected = [score for request in _PROBE for score in _score_plain(model, request)]
             # Also score the requests one after the other, which tests the reuse of a cached prefix.
@@ -36,13 +36,9 @@ class CausalRunner:
             works = self._agrees(lambda: [_score_with_cache(model, request) for request in _PROBE], expected)
             self._score_one = _score_with_cache if works else _score_plain
 
-    def score(self, requests: Sequence[Branches]) -> list[list[float]]:
-        """Return the log-probability of each continuation of each request."""
-        return [result.scores for result in self.score_with_states(requests)]
-
     @torch.inference_mode()
     def score_with_states(self, requests: Sequence[Branches]) -> list[Scored]:
-        """Return what `score` does, and from the same passes the model's state at the end of each context."""
+        """Return the log-probabilities of each request's continuations, and the model's state before them."""
         fitting = sorted(set(filter(self._fits_tree, requests)))
         results = dict(zip(fitting, self._tree.score(fitting), strict=True))
         return [results.get(request) or self._score_alone(request) for request in requests]
@@ -113,7 +109,7 @@ def _log_probability(logits: torch.Tensor, tokens: Sequence[int]) -> torch.Tenso
     return logits.float().log_softmax(-1)[range(len(tokens)), list(tokens)].sum()
 
 
-def _local_attention_span(config: Any) -> int | None:
+def local_attention_span(config: Any) -> int | None:
     """Return how far the model's local attention reaches, if it has any.
 
     Local attention counts tokens in the order of the pass and ignores their positions, so a tree must fit within it.

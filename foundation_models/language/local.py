@@ -1,28 +1,36 @@
-"""A causal or encoder-decoder language model on this machine, run through transformers.
+"""A causal or encoder-decoder language model on this machine, run through transformers or ONNX Runtime.
 
 Prompts are tokenized with or without its chat template.
 """
 
 import re
 from collections.abc import Sequence
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor
 from transformers import AutoConfig, AutoTokenizer
 
 from foundation_models.architectures import fixed_date, generating_class
-from foundation_models.cpu_linear import PackedLinear, pack_linear_layers, replaceable_layers
-from foundation_models.flops import measure
+from foundation_models.converted.conversion import Converted, Recipe, converted, is_worth_converting
+from foundation_models.cpu_linear import pack_linear_layers
+from foundation_models.flops import shape_of
 from foundation_models.hub import revision
-from foundation_models.language.causal import CausalRunner
-from foundation_models.language.interface import Branches, Completion, Request, Scored, Tokens, branch, exclusive
+from foundation_models.int8_weights import quantise_weights
+from foundation_models.language import on_onnx
+from foundation_models.language.causal import CausalRunner, local_attention_span
+from foundation_models.language.interface import (
+    Branches,
+    Completion,
+    Request,
+    Scored,
+    Tokens,
+    branch,
+    common_length,
+    exclusive,
+)
 from foundation_models.language.seq2seq import Seq2SeqRunner
-from foundation_models.language.tree import TreeRunner
-from foundation_models.precision import attention, auto
-from foundation_models.precision.attention import use_float64_attention
-from foundation_models.precision.w8a8 import quantise_weights
 from foundation_models.readability import load_tokenizer
 from foundation_models.weights import weight_bytes
 from silo_core.costs import Shape
@@ -30,12 +38,9 @@ from silo_core.errors import MethodError
 from silo_core.storage.cache import code_version
 
 _PLACEHOLDER = "PLACE-OF-THE-PROMPT"
-PASS_TOKENS = 1024
-"""The tokens of a forward pass. Large passes pay here, since this attention skips the prompts that it cannot see."""
-_TILE = 128
-_SPAN = 512
-"""The most tokens of a forward pass on the public text."""
-_UNSTATED_WINDOW = 2048
+_UNSTATED_WINDOW, _CHUNK_ON_ONNX = 2048, 1024
+_NEXT_EXAMPLE = re.compile(r"\n\n\S+")
+"""A blank line and the word after it, which is as far as prompts with the same examples are likely to agree."""
 
 
 class PromptTokenizer:
@@ -56,17 +61,17 @@ class PromptTokenizer:
                     turn, tokenize=False, add_generation_prompt=True, enable_thinking=False
                 )
             self._before, _, self._after = text.partition(_PLACEHOLDER)
-            self._head, self._tail = special([self._before, self._after], add_special_tokens=False)["input_ids"]
+            self.head, self.tail = special([self._before, self._after], add_special_tokens=False)["input_ids"]
         else:
             # Find the special tokens that the tokenizer puts before and after a text.
             wrapped = self.plain("a")["input_ids"]
             (bare,) = self.encode(["a"])
             start = wrapped.index(bare[0])
-            self._head, self._tail = wrapped[:start], wrapped[start + len(bare) :]
-        self.overhead = len(self._head) + len(self._tail)
+            self.head, self.tail = wrapped[:start], wrapped[start + len(bare) :]
+        self.overhead = len(self.head) + len(self.tail)
         """How many tokens are reserved for what surrounds a prompt."""
         if is_causal and not self._after:
-            self._tail = []  # the answer follows the prompt directly, not an end-of-text token
+            self.tail = []  # the answer follows the prompt directly, not an end-of-text token
 
     def render(self, prompt: str) -> str:
         """Return the prompt inside the chat template, if that is used."""
@@ -78,7 +83,7 @@ class PromptTokenizer:
 
     def encode_prompts(self, texts: Sequence[str]) -> list[Tokens]:
         """Return each prompt's tokens, with the special tokens or the chat template around them."""
-        return [(*self._head, *ids, *self._tail) for ids in self.encode(texts)]
+        return [(*self.head, *ids, *self.tail) for ids in self.encode(texts)]
 
     def decode(self, tokens: Sequence[int]) -> str:
         """Return the text of generated tokens, without special tokens."""
@@ -93,45 +98,6 @@ class PromptTokenizer:
         return text[starts[-most] :].lstrip() if keep_end else text[: starts[most]].rstrip()
 
 
-def try_w8a8(model: Any, tokenizer: Any) -> int | None:
-    """Quantise the model in place, and return the bytes saved. None means that it failed and must be loaded again."""
-
-    def read(text: str) -> None:
-        model(input_ids=torch.tensor([tokenizer(text)["input_ids"][:_SPAN]]), logits_to_keep=1, use_cache=False)
-
-    def logits(texts: Sequence[str]) -> list[Tensor]:
-        """Return for each text the logits after every second token, computed in prefix trees as scores are."""
-        rows = [tuple(ids) for ids in tokenizer(list(texts))["input_ids"]]
-        requests = [[Branches(ids[:end], ((0,),)) for end in range(2, len(ids) + 1, 2)] for ids in rows]
-        results = TreeRunner(model, _SPAN).score([request for own in requests for request in own])
-        states = torch.stack([torch.as_tensor(result.state) for result in results])
-        return list(model.get_output_embeddings()(states).split(list(map(len, requests))))
-
-    use_float64_attention(model)
-    _keep_narrowing_layers(model)
-    saved = auto.try_w8a8(model, read, auto.Check(logits, auto.divergence, auto.MOST_DIVERGENCE))
-    if saved is not None and not CausalRunner(model, _SPAN).uses_tree:
-        auto.refuse(auto.DEPENDS_ON_BATCH)
-        return None
-    return saved
-
-
-@torch.no_grad()
-def _keep_narrowing_layers(model: Any) -> None:
-    """Keep the layers with more inputs than outputs in float32.
-
-    In SmolLM2-135M they are a third of the work, and would cause most of the 8-bit error.
-    """
-    needs_tiles: dict[torch.Size, bool] = {}
-    for parent, name in replaceable_layers(model):
-        plain = getattr(parent, name)
-        if plain.in_features > plain.out_features:
-            packed, shape = PackedLinear(plain, differentiable=False), plain.weight.shape
-            if shape not in needs_tiles:
-                needs_tiles[shape] = attention.needs_tiles(packed, plain.in_features, _TILE)
-            setattr(parent, name, attention.TiledLayer(packed, _TILE) if needs_tiles[shape] else packed)
-
-
 class LocalModel:
     """A `LanguageModel` that is loaded from a folder and runs in this process.
 
@@ -141,41 +107,68 @@ class LocalModel:
     scoring, chunk, workers = "likelihood", 64, 0
 
     def __init__(
-        self, folder: Path, device: str, precision: str = "float32", chat: bool = False, trainable: bool = False
+        self,
+        folder: Path,
+        device: str,
+        precision: str = "float32",
+        chat: bool = False,
+        trainable: bool = False,
+        name: str = "the model",
     ) -> None:
-        config = AutoConfig.from_pretrained(folder, local_files_only=True)
+        self._config = config = AutoConfig.from_pretrained(folder, local_files_only=True)
+        self._folder, self._device, self._name, self._trainable = folder, device, name, trainable
+        self._loaded_as = "float32" if precision == "auto" else precision
         self.gives_states = is_causal = not config.is_encoder_decoder
-        self._tokenizer = PromptTokenizer(folder, chat, is_causal)
-        self.tokenizer: Any = self._tokenizer.plain
-        model = _load(folder, config, precision)
+        self.prompt_tokenizer = PromptTokenizer(folder, chat, is_causal)
+        self.tokenizer: Any = self.prompt_tokenizer.plain
         self.weight_bytes: int | None = weight_bytes(folder)
-        shape = measure(model)
+        shape = shape_of(folder, generates=True)
         self.shape: Shape | None = shape
-        if precision == "int8":
-            quantise_weights(model)
-        tensors = {value.data_ptr(): value.nbytes for value in model.state_dict().values()}  # shared weights count once
-        model.to(device).eval()
-        saved_bytes = None
-        if precision == "auto":
-            if is_causal and auto.suits(model):
-                saved_bytes = try_w8a8(model, self.tokenizer)
-                if saved_bytes is None:
-                    model = _load(folder, config, precision).eval()
-            precision = "float32" if saved_bytes is None else auto.W8A8
-        self.network, code = model, code_version("foundation_models")
-        self.identity: tuple[object, ...] = ("transformers", code, revision(folder), precision, device, chat)
-        model_bytes = sum(tensors.values()) - (saved_bytes or 0)
-        self._facts = {"parameters": shape.parameters, "model_bytes": model_bytes, "precision": precision}
-        if not trainable:
-            pack_linear_layers(model)
-        stated = getattr(model.config.get_text_config(), "max_position_embeddings", None)
-        window = stated or min(self.tokenizer.model_max_length, _UNSTATED_WINDOW)
-        self.window: int = window - self._tokenizer.overhead
-        ends = model.generation_config.eos_token_id
-        self._end_tokens = {self.tokenizer.eos_token_id, *(ends if isinstance(ends, list) else [ends])}
+        stated = getattr(config.get_text_config(), "max_position_embeddings", None)
+        self._span = stated or min(self.tokenizer.model_max_length, _UNSTATED_WINDOW)
+        self.window: int = self._span - self.prompt_tokenizer.overhead
         self._answer_is_separate = chat or not is_causal
-        pass_tokens = PASS_TOKENS if precision == auto.W8A8 else None
-        self._runner: Any = CausalRunner(model, window, pass_tokens) if is_causal else Seq2SeqRunner(model)
+        self._start = lru_cache(64)(lambda text: self.prompt_tokenizer.encode_prompts([text])[0])
+        self._onnx = None
+        if precision == "auto" and is_worth_converting(shape, device) and (graphs := self.converted()):
+            self._onnx, self.chunk = on_onnx.OnnxRunner(graphs, self.past_shape), _CHUNK_ON_ONNX
+            precision, model_bytes = graphs.precision, 4 * shape.parameters
+        else:  # shared weights count once
+            tensors = {value.data_ptr(): value.nbytes for value in self.network.state_dict().values()}
+            precision, model_bytes = self._loaded_as, sum(tensors.values())
+            _ = self._runner
+        code = code_version("foundation_models")
+        self.identity: tuple[object, ...] = ("transformers", code, revision(folder), precision, device, chat)
+        self._facts = {"parameters": shape.parameters, "model_bytes": model_bytes, "precision": precision}
+
+    def converted(self) -> Converted | None:
+        """Return the model as ONNX graphs, or None if it does not convert. Those have no local attention."""
+        if not self.gives_states or (local_attention_span(self._config.get_text_config()) or self._span) < self._span:
+            return None
+
+        def recipe() -> Recipe:
+            return on_onnx.recipe(_load(self._folder, self._config, "float32"), self.prompt_tokenizer.encode_prompts)
+
+        return converted(self._name, self._folder, "language model", recipe)
+
+    @property
+    def past_shape(self) -> list[int]:
+        """The shape of the converted model's keys and values for one prompt of no tokens."""
+        return on_onnx.past_shape(self._config.get_text_config())
+
+    @cached_property
+    def network(self) -> Any:
+        """The model in PyTorch. Beside ONNX Runtime it is loaded only to generate text."""
+        model = _load(self._folder, self._config, self._loaded_as)
+        if self._loaded_as == "int8":
+            quantise_weights(model)
+        return model.to(self._device)
+
+    @cached_property
+    def _runner(self) -> Any:
+        if not self._trainable:
+            pack_linear_layers(self.network)
+        return CausalRunner(self.network, self._span) if self.gives_states else Seq2SeqRunner(self.network)
 
     def facts(self) -> dict[str, Any]:
         """Return the number of parameters, their size in memory, and the precision that is used."""
@@ -183,64 +176,80 @@ class LocalModel:
 
     def render(self, prompt: str) -> str:
         """Return the prompt inside the chat template, if that is used."""
-        return self._tokenizer.render(prompt)
+        return self.prompt_tokenizer.render(prompt)
 
     def count(self, text: str) -> int:
         """Return the exact number of tokens in the text."""
-        return len(self._tokenizer.encode([text])[0])
+        return len(self.prompt_tokenizer.encode([text])[0])
 
     def clip(self, text: str, most: int, keep_end: bool = False) -> str:
         """Return the text truncated to `most` tokens. It keeps the start, or with `keep_end` the end."""
-        return self._tokenizer.clip(text, most, keep_end)
+        return self.prompt_tokenizer.clip(text, most, keep_end)
 
     def score(self, requests: Sequence[Request]) -> list[list[float]]:
         """Return each continuation's log-probability, less the probability of longer ones that start with it."""
-        branches = [self._branches(*request) for request in requests]
+        if self.gives_states:
+            return [result.scores for result in self.score_with_states(requests)]
+        branches = [self.branches(*request) for request in requests]
         scores = self._runner.score(branches)
         return [exclusive(row, request.tails) for row, request in zip(scores, branches, strict=True)]
 
     def score_with_states(self, requests: Sequence[Request]) -> list[Scored]:
         """Return what `score` does, with the model's last hidden state for each prompt. For causal models only."""
-        branches = [self._branches(*request) for request in requests]
-        results = zip(self._runner.score_with_states(branches), branches, strict=True)
-        return [Scored(exclusive(scores, request.tails), state) for (scores, state), request in results]
+        branches = [self.branches(*request) for request in requests]
+        if self._onnx:
+            results = self._onnx.score_with_states(list(map(self._in_pieces, requests, branches)))
+        else:
+            results = self._runner.score_with_states(branches)
+        pairs = zip(results, branches, strict=True)
+        return [Scored(exclusive(scores, request.tails), state) for (scores, state), request in pairs]
+
+    def _in_pieces(self, request: Request, branches: Branches) -> on_onnx.Prompt:
+        ends = [match.end() for match in _NEXT_EXAMPLE.finditer(request.prompt)] or [0]
+        first, last = (
+            common_length(branches.context, self._start(request.prompt[:end])) for end in (ends[0], ends[-1])
+        )
+        return on_onnx.Prompt(branches, (first, max(first, last)))
 
     def log_probabilities(self, requests: Sequence[Request]) -> torch.Tensor:
         """Return what `score` does, as a matrix through which gradients can flow. For causal models only.
 
         All requests must have the same number of continuations. The share of longer ones counts as a constant.
         """
-        branches = [self._branches(*request) for request in requests]
+        branches = [self.branches(*request) for request in requests]
         scores = self._runner.log_probabilities(branches).view(len(requests), -1)
         corrected = [exclusive(row, request.tails) for row, request in zip(scores.tolist(), branches, strict=True)]
         return scores + (scores.new_tensor(corrected) - scores.detach())
 
     def generate(self, completions: Sequence[Completion]) -> list[str]:
         """Return the greedy continuation of each prompt."""
+        ends = self.network.generation_config.eos_token_id
+        end_tokens = {self.tokenizer.eos_token_id, *(ends if isinstance(ends, list) else [ends])}
 
         def done(number: int, tokens: list[int]) -> bool:
             _, most, until = completions[number]
-            has_ended = tokens[-1] in self._end_tokens or len(tokens) >= most
-            return has_ended or bool(re.search(until, self._tokenizer.decode(tokens)))
+            has_ended = tokens[-1] in end_tokens or len(tokens) >= most
+            return has_ended or bool(re.search(until, self.prompt_tokenizer.decode(tokens)))
 
-        contexts = self._tokenizer.encode_prompts([completion.prompt for completion in completions])
+        contexts = self.prompt_tokenizer.encode_prompts([completion.prompt for completion in completions])
         most = max(completion.most_tokens for completion in completions)
-        return [self._tokenizer.decode(tokens) for tokens in self._runner.generate(contexts, most, done)]
+        return [self.prompt_tokenizer.decode(tokens) for tokens in self._runner.generate(contexts, most, done)]
 
-    def _branches(self, prompt: str, continuations: tuple[str, ...]) -> Branches:
+    def branches(self, prompt: str, continuations: tuple[str, ...]) -> Branches:
+        """Return a request in tokens."""
         if self._answer_is_separate:
             # A reply is a new text, so it does not start with a space.
-            tails = self._tokenizer.encode([text.lstrip() for text in continuations])
-            return Branches(self._tokenizer.encode_prompts([prompt])[0], tuple(tails))
-        alone, *full_texts = self._tokenizer.encode_prompts([prompt, *(prompt + text for text in continuations)])
+            tails = self.prompt_tokenizer.encode([text.lstrip() for text in continuations])
+            return Branches(self.prompt_tokenizer.encode_prompts([prompt])[0], tuple(tails))
+        alone, *full_texts = self.prompt_tokenizer.encode_prompts([prompt, *(prompt + text for text in continuations)])
         return branch(alone, full_texts)
 
 
 def _load(folder: Path, config: Any, precision: str) -> Any:
     loader = generating_class(config)
-    dtype = getattr(torch, "float32" if precision in {"int8", "auto"} else precision)
+    dtype = getattr(torch, "float32" if precision == "int8" else precision)
     model, report = loader.from_pretrained(folder, local_files_only=True, dtype=dtype, output_loading_info=True)
     # transformers also loads models like BERT as causal ones, although they attend to later tokens.
     if report["missing_keys"] or any("MaskedLM" in name for name in config.architectures or ()):
         raise MethodError(f"{type(model).__name__} in {folder} is not a trained generative language model")
-    return model
+    return model.eval()

@@ -27,9 +27,9 @@ class LanguageModelOptions(Options):
     )
     chat: bool = Field(False, description="Send each prompt as a chat message. Automatic if a server offers only chat.")
     precision: Literal["float32", "bfloat16", "float16", "int8", "auto"] = Field(
-        "float32",
-        description="Number format of a local language model. auto multiplies in 8 bits if that is faster here and "
-        "agrees with float32. The other small formats are for saving memory.",
+        "auto",
+        description="Number format of a local language model. auto takes 8 bits on a CPU, if they agree with float32. "
+        "The other small formats are for saving memory. Default with the preset paper: float32.",
     )
     scoring: Literal["auto", "likelihood", "first-token", "generate"] = Field(
         "auto",
@@ -91,5 +91,5 @@ class LanguageModelOptions(Options):
             raise InputError("base_url is stored with the run, so it may hold no password or query. Use api_key_env.")
         if self.reasoning_effort and self.scoring == "likelihood":
             raise InputError("reasoning_effort is for chat requests, which cannot give scoring=likelihood. Use auto.")
-        if self.precision != "float32":
+        if self.precision not in {"auto", "float32"}:
             raise InputError("A server chooses its own precision. Leave precision out.")

@@ -22,7 +22,7 @@ _ACCELERATOR_PASS_TOKENS = 2048
 
 
 @dataclass
-class _Tree:
+class Tree:
     """The prefix tree of one forward pass. Nodes 0 to `len(prefix) - 1` are already cached; the others are new."""
 
     prefix: Tokens
@@ -86,13 +86,12 @@ class TreeRunner:
     """Runs a causal model on prefix trees of prompts.
 
     `span` limits the nodes of a tree: it is the model's context window, or the reach of its local attention.
-    `pass_tokens` is about how many new nodes a tree gets; by default that depends on the device.
     """
 
-    def __init__(self, model: Any, span: int, pass_tokens: int | None = None) -> None:
+    def __init__(self, model: Any, span: int) -> None:
         self._model = model
         self.span = span
-        self._pass_tokens = pass_tokens or _PASS_TOKENS.get(model.device.type, _ACCELERATOR_PASS_TOKENS)
+        self._pass_tokens = _PASS_TOKENS.get(model.device.type, _ACCELERATOR_PASS_TOKENS)
         self._cached_tokens: Tokens = ()
         self._layers: list[tuple[torch.Tensor, torch.Tensor]] = []
 
@@ -152,7 +151,7 @@ class TreeRunner:
                 logits = self._forward(latest, depths, visible, cache, np.arange(len(active)))
         return generated
 
-    def _trees(self, requests: Sequence[Branches], full: int, growth: int) -> Iterator[_Tree]:
+    def _trees(self, requests: Sequence[Branches], full: int, growth: int) -> Iterator[Tree]:
         """Pack the requests into trees of about `full` new nodes, leaving `growth` nodes for each to generate.
 
         Each tree must be run before the next is requested, because that starts from its cached last prompt.
@@ -160,13 +159,13 @@ class TreeRunner:
         pending = deque(requests)
         while pending:
             first = pending.popleft()
-            tree = _Tree(first.context[: common_length(self._cached_tokens, first.context[:-1])])
+            tree = Tree(first.context[: common_length(self._cached_tokens, first.context[:-1])])
             tree.add(first)
             while pending and len(tree.tokens) < full and tree.size_with(pending[0], growth) <= self.span:
                 tree.add(pending.popleft())
             yield tree
 
-    def _first_pass(self, tree: _Tree, rows: np.ndarray) -> tuple[torch.Tensor, Any]:
+    def _first_pass(self, tree: Tree, rows: np.ndarray) -> tuple[torch.Tensor, Any]:
         """Run a tree, cache the keys and values of its last prompt, and return the logits of `rows` and the cache."""
         cache = DynamicCache()
         cached = len(tree.prefix)

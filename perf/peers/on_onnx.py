@@ -77,7 +77,7 @@ def scorers(folder: Path, model: LocalModel) -> dict[str, Callable[[Sequence[Req
     """Return for each precision a function that scores requests as `model.score` does."""
 
     def score(trees: _Trees, requests: Sequence[Request]) -> Any:
-        return trees.log_probabilities([model._branches(*one) for one in requests]).view(len(requests), -1).tolist()
+        return trees.log_probabilities([model.branches(*one) for one in requests]).view(len(requests), -1).tolist()
 
     example = {"tokens": torch.arange(9)[None], "depths": torch.arange(9)[None], "mask": torch.zeros(1, 1, 9, 9)}
     sessions = _sessions(_TreePass(folder), example | {"rows": torch.arange(3)})

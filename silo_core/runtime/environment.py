@@ -12,9 +12,10 @@ NO_TELEMETRY = {
     "FLWR_DISABLE_UPDATE_CHECK": "1",
     "HF_HUB_DISABLE_TELEMETRY": "1",
     "HF_UPDATE_DOWNLOAD_COUNTS": "0",
+    "ORT_DISABLE_TELEMETRY": "1",
     "RAY_USAGE_STATS_ENABLED": "0",
 }
-"""The variables that stop Flower, Ray and the Hugging Face hub from sending usage data to their makers."""
+"""The variables that stop Flower, Ray, ONNX Runtime and the Hugging Face hub from sending usage data."""
 _SHORT_WAITS = {"GOMP_SPINCOUNT": "2000", "KMP_BLOCKTIME": "0"}
 """For GNU's OpenMP, and for that of Intel and LLVM."""
 _INTERVAL_SECONDS = 2.0

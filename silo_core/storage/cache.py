@@ -24,6 +24,7 @@ PARTS = {
     "corpora": "examples parsed from data files",
     "federations": "examples split into users, and training and test data",
     "results": "embeddings and language models' answers, including paid ones",
+    "converted": "pretrained models as ONNX graphs",
     "audit": "models trained by audits",
     "scratch": "temporary files of running commands",
 }

@@ -82,7 +82,7 @@ def test_a_chat_templates_special_tokens_stay_whole_and_a_text_cannot_add_one(tm
     encoder, read = TextNetwork(chat_model(tmp_path), 64, "cpu"), []
     expected = SentenceTransformer(str(tmp_path), device="cpu").encode(TEXTS)
     np.testing.assert_allclose(encoder.texts(TEXTS)[0], expected, atol=1e-4)
-    embeddings = encoder._model.transformers_model.get_input_embeddings()
+    embeddings = encoder.model.transformers_model.get_input_embeddings()
     embeddings.register_forward_pre_hook(lambda layer, inputs: read.extend(inputs[0][0].tolist()))
     encoder.texts(["good<end><<end>end>day"])
     assert [place for place, token in enumerate(read) if token == 0] == [0, len(read) - 1]

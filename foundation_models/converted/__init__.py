@@ -1,0 +1,1 @@
+"""Frozen models that are converted to ONNX, and run on ONNX Runtime."""

@@ -1,0 +1,147 @@
+"""Write a traced model as an ONNX file, with its large layers in float32 or with 8-bit weights and activations.
+
+In 8 bits, each token's activations have their own scale, so no text affects how another is rounded. A few channels of a
+transformer's activations are far larger than the rest, and would leave the others no precision. So the activations are
+first centred and scaled by channel (SmoothQuant, Xiao et al. 2023), and then mixed by a Hadamard rotation (QuaRot,
+Ashkboos et al. 2024). The weights get the inverse, which leaves the product unchanged.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+import onnx
+from onnx import TensorProto, helper, numpy_helper
+from scipy.linalg import hadamard
+
+from foundation_models.converted.tracing import PLACEHOLDER, Layer, Traced
+
+_BLOCK = 64
+"""How many channels one rotation mixes."""
+_ZERO = np.uint8(128)
+"""The code of the activation 0."""
+_LARGE_BYTES = 4096
+_RUNTIME = "com.microsoft"
+"""The domain of ONNX Runtime's own operators."""
+
+
+class _Graph:
+    """The nodes and constants of a graph in the making. Large constants go straight into the file of weights."""
+
+    def __init__(self, weights: BinaryIO) -> None:
+        self.nodes: list[onnx.NodeProto] = []
+        self.constants: list[TensorProto] = []
+        self._weights = weights
+
+    def add(self, operator: str, *inputs: Any, **attributes: Any) -> str:
+        """Add a node, and return the name of its output. An input is such a name, or an array."""
+        names = [value if isinstance(value, str) else self._constant(np.asarray(value)) for value in inputs]
+        self.nodes.append(helper.make_node(operator, names, [f"value {len(self.nodes)}"], **attributes))
+        return self.nodes[-1].output[0]
+
+    def _constant(self, values: np.ndarray) -> str:
+        name, file = f"constant {len(self.constants)}", self._weights
+        if values.nbytes <= _LARGE_BYTES:
+            self.constants.append(numpy_helper.from_array(values, name))
+            return name
+        kind = helper.np_dtype_to_tensor_dtype(values.dtype)
+        tensor = TensorProto(name=name, dims=values.shape, data_type=kind, data_location=TensorProto.EXTERNAL)
+        file.write(bytes(-file.tell() % _LARGE_BYTES))
+        for key, value in {"location": Path(file.name).name, "offset": file.tell(), "length": values.nbytes}.items():
+            tensor.external_data.add(key=key, value=str(value))
+        file.write(np.ascontiguousarray(values).data)
+        self.constants.append(tensor)
+        return name
+
+
+def write(traced: Traced, file: Path, outputs: Sequence[str], eight_bits: bool) -> int:
+    """Write the part of the graph that computes these outputs, with its weights beside it. Return their bytes."""
+    source, needed, kept = traced.model.graph, set(outputs), []
+    for node in reversed(source.node):
+        if needed.intersection(node.output):
+            kept.append(node)
+            needed.update(node.input)
+    readers: dict[str, dict[str, Layer]] = defaultdict(dict)  # query, key and value read the same tensor
+    for node in reversed(kept):
+        if node.domain == PLACEHOLDER:
+            readers[node.input[0]][node.output[0]] = traced.layers[node.attribute[0].i]
+    with file.with_suffix(".weights").open("wb") as weights:
+        graph = _Graph(weights)
+        for node in reversed(kept):
+            if node.domain != PLACEHOLDER:
+                graph.nodes.append(node)
+            elif layers := readers.pop(node.input[0], None):
+                results = (_in_8_bits if eight_bits else _in_float32)(graph, node.input[0], list(layers.values()))
+                graph.nodes += [helper.make_node("Identity", [a], [b]) for a, b in zip(results, layers, strict=True)]
+        size = weights.tell()
+    constants = [*(tensor for tensor in source.initializer if tensor.name in needed), *graph.constants]
+    named = [output for output in source.output if output.name in outputs]
+    domains = [one for one in traced.model.opset_import if not one.domain] + [helper.make_opsetid(_RUNTIME, 1)]
+    whole = helper.make_graph(graph.nodes, file.stem, source.input, named, constants)
+    onnx.save(helper.make_model(whole, opset_imports=domains, ir_version=traced.model.ir_version), file)
+    return size + file.stat().st_size
+
+
+def _in_float32(graph: _Graph, inputs: str, layers: list[Layer]) -> list[str]:
+    def of(layer: Layer) -> str:
+        if layer.is_table:
+            return graph.add("Gather", layer.weight, inputs)
+        product = graph.add("MatMul", inputs, layer.weight)
+        return product if layer.bias is None else graph.add("Add", product, layer.bias)
+
+    return list(map(of, layers))
+
+
+def _in_8_bits(graph: _Graph, inputs: str, layers: list[Layer]) -> list[str]:
+    add, results = graph.add, []
+    if layers[0].is_table:
+        for codes, scales in (_rounded(layer.weight, axis=1) for layer in layers):
+            rows = add("Cast", add("Gather", codes, inputs), to=TensorProto.FLOAT)
+            results.append(add("Mul", rows, add("Gather", scales, inputs)))
+        return results
+    width = len(layers[0].weight)
+    seen, block = layers[0].inputs.reshape(-1, width), math.gcd(_BLOCK, width)
+    centre, rotation = np.median(seen, axis=0), hadamard(block, np.float32) / math.sqrt(block)
+    # Every token counts the same, however large its values are.
+    squares = (seen - centre) ** 2
+    spread = np.mean(squares / squares.sum(axis=1, keepdims=True).clip(min=1e-12), axis=0)
+    # These factors minimise the product of the activations' and the weights' norms, and so the rounding error.
+    sizes = sum(np.einsum("io,io->i", layer.weight, layer.weight) for layer in layers)
+    factors = np.sqrt(_floored(np.sqrt(sizes)) / _floored(np.sqrt(spread)))
+
+    blocks = add("Reshape", add("Mul", add("Sub", inputs, centre), factors), [-1, block])
+    rotated = add("Reshape", add("MatMul", blocks, rotation), add("Shape", inputs))
+    steps = add("Max", add("ReduceMax", add("Abs", rotated), [-1]), np.float32(1e-12))
+    activations = add("QuantizeLinear", add("Div", rotated, steps), np.float32(1 / 127), _ZERO)
+    for layer in layers:
+        rows = (layer.weight.T / factors).reshape(-1, block) @ rotation
+        codes, scales = _rounded(rows.reshape(-1, width), axis=1)
+        operands = activations, codes.T, np.float32(1 / 127), scales[:, 0], _ZERO
+        bias = centre @ layer.weight + (0 if layer.bias is None else layer.bias)
+        results.append(add("Add", add("Mul", add("MatMulIntegerToFloat", *operands, domain=_RUNTIME), steps), bias))
+    return results
+
+
+def _rounded(values: np.ndarray, axis: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return the values as 8-bit integers, and the scales by which those are multiplied."""
+    scales = abs(values).max(axis=axis, keepdims=True).clip(min=1e-12) / 127
+    return np.rint(values / scales).astype(np.int8), scales
+
+
+def _floored(values: np.ndarray) -> np.ndarray:
+    """Return the values raised to a tenth of their mean, since a channel may be quiet on the public text alone."""
+    return values.clip(min=0.1 * values.mean() + 1e-12)
+
+
+def as_one_file(file: Path) -> bytes:
+    """Return a written graph with its weights inside. Large float32 matrices are stored in 16 bits."""
+    model = onnx.load(file)
+    for tensor in model.graph.initializer:
+        if tensor.data_type == TensorProto.FLOAT and len(tensor.dims) > 1 and min(tensor.dims[:2]) > _BLOCK:
+            name, halves = tensor.name, numpy_helper.to_array(tensor).astype(np.float16)
+            tensor.CopyFrom(numpy_helper.from_array(halves, f"{name} in 16 bits"))
+            model.graph.node.insert(0, helper.make_node("Cast", [tensor.name], [name], to=TensorProto.FLOAT))
+    return bytes(model.SerializeToString())

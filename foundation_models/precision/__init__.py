@@ -1,1 +1,0 @@
-"""Running a frozen model with fewer bits than float32."""

@@ -16,13 +16,14 @@ from foundation_models.encoders.encoder import Encoder, Vectors, unit
 from foundation_models.hub import full_name
 from leaf_data.access import Access
 from leaf_data.personalising import OwnData, Predict, each_user, encoder_costs
+from leaf_data.targets import Targets
 from silo_core.context import Context
 from silo_core.costs import added, larger
 from silo_core.errors import MethodError
 from silo_core.metrics.metrics import Floats
 from silo_core.outcome import Outcome
 
-_IMPOSSIBLE = -3.0
+IMPOSSIBLE = -3.0
 """Lower than any similarity, also after centring."""
 _KERNEL_SCALE = 10.0
 """A neighbour's vote grows with the exponential of this times its cosine similarity."""
@@ -81,7 +82,7 @@ def similarities(tests: Vectors, examples: Vectors, labels: list[int], descripti
         tests, examples, descriptions = tests - middle, examples - middle, descriptions - descriptions.mean(axis=0)
     sums = descriptions.copy()
     np.add.at(sums, np.array(labels, np.intp), examples)
-    return np.where(possible, tests @ unit(sums).T, _IMPOSSIBLE)
+    return np.where(possible, tests @ unit(sums).T, IMPOSSIBLE)
 
 
 def adapt(
@@ -111,8 +112,8 @@ def adapt(
             costs["training_flops"] = (flops + costs["training_flops"]).tolist()
         return np.where(_answered(outcome)[:, None], np.asarray(outcome.label_scores), 0)
 
-    uniform = np.full(classes, 1 / (classes + has_several))  # having no label is a choice too
-    prior, embed = np.array(inner.details.get("label_prior") or uniform), encoder.embed if encoder else None
+    prior = assumed_prior(access.targets, inner.details.get("label_prior"))
+    embed = encoder.embed if encoder else None
     by_user = each_user(
         access,
         lambda history: for_user(history, options),
@@ -139,6 +140,12 @@ def adapt(
         user_costs=costs,
         remarks=[*options.remarks(), *inner.remarks],
     )
+
+
+def assumed_prior(targets: Targets, stated: list[float] | None) -> Floats:
+    """Return the classes' shares that a shared model's scores assume: those that it states, or else equal ones."""
+    choices = len(targets.classes) + (targets.kind.target == "multi-label")  # having no label is a choice too
+    return np.array(stated or [1 / choices] * len(targets.classes))
 
 
 def _answered(outcome: Outcome) -> np.ndarray:

@@ -20,10 +20,10 @@ from silo_core.metrics.metrics import Floats
 from table_models.ridge import RidgeFits
 
 # These were chosen on held-out training examples and on --split-seed 1.
-_PENALTIES = (0.1, 0.3, 1, 3, 10, 30, 100)
-_INTERCEPT_PENALTIES = (2, 8, 32)
+PENALTIES = (0.1, 0.3, 1, 3, 10, 30, 100)
+INTERCEPT_PENALTIES = (2, 8, 32)
 """Each is the number of examples with which a user's intercept goes half of the way to their mean residual."""
-_FOR_RATINGS = (0.1, 0.3, 1, 3)
+FOR_RATINGS = (0.1, 0.3, 1, 3)
 """The same for ratings, since people differ much in how they use a scale."""
 _TINY = 1e-9
 
@@ -61,11 +61,11 @@ def _corrected(history: OwnData, shared: Predict, is_balanced: bool) -> Predict:
     def probabilities(data: OwnData) -> Floats:
         return np.asarray(np.exp(shared(data)) if target == "multi-label" else softmax(shared(data), axis=1))
 
-    residuals, intercept_penalties = history.classes - probabilities(history), list[float](_INTERCEPT_PENALTIES)
+    residuals, intercept_penalties = history.classes - probabilities(history), list[float](INTERCEPT_PENALTIES)
     if target == "ordinal":  # the chance of "at most this rating" is used, so that near ratings count as similar
-        residuals, intercept_penalties = residuals.cumsum(axis=1), list(_FOR_RATINGS)
+        residuals, intercept_penalties = residuals.cumsum(axis=1), list(FOR_RATINGS)
     roots = _root_weights(history, is_balanced)
-    weights, intercept = regression(history.vectors, residuals, roots, _PENALTIES, intercept_penalties)
+    weights, intercept = regression(history.vectors, residuals, roots, PENALTIES, intercept_penalties)
 
     def predict(inputs: OwnData) -> Floats:
         outputs, correction = probabilities(inputs), intercept + inputs.vectors @ weights

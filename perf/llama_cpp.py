@@ -29,7 +29,7 @@ _SETTINGS = [["-fa", flash, blas] for flash in ("on", "off") for blas in ("--op-
 def _score(address: str, model: LocalModel, requests: Sequence[Request]) -> list[list[float]]:
     direct, scores = urllib.request.build_opener(urllib.request.ProxyHandler({})), []
     for request in requests:
-        context, tails = model.branches(*request)
+        context, tails = model.branches([request])[0]
         body = {"prompt": context, "n_predict": 1, "n_probs": _LISTED_TOKENS, "cache_prompt": True, "temperature": 0}
         with direct.open(address.removesuffix("v1") + "completion", json.dumps(body).encode()) as answer:
             listed = json.load(answer)["completion_probabilities"][0]["top_logprobs"]

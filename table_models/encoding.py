@@ -22,15 +22,15 @@ Numbers = Annotated[np.ndarray, PlainValidator(lambda values: np.asarray(values,
 Places = Annotated[np.ndarray, PlainValidator(lambda values: np.asarray(values, np.intp)), _AS_LIST]
 """These two are arrays that JSON stores as lists."""
 
-_OCTAVES, _BINS_IN_AN_OCTAVE = 48, 8
-_TRIMMED, _REACH = 0.01, 2
+OCTAVES, BINS_IN_AN_OCTAVE = 48, 8
+TRIMMED, REACH = 0.01, 2
 """The range is that of all numbers but this share at each end, and reaches so many times its width further."""
-_FEW_VALUES = 10
+FEW_VALUES = 10
 """A column of numbers with up to so many values may hold codes, so each value is a category as well."""
-_MOST_CATEGORIES = 200
+MOST_CATEGORIES = 200
 _ABOVE_NOISE = 4.5
 """Under DP, a count is taken as 0 unless it is so many times the noise's deviation."""
-_TEXT_LENGTH = 5.0
+TEXT_LENGTH = 5.0
 """The length of a text's embedding, beside features of deviation 1."""
 
 
@@ -92,7 +92,7 @@ class Encoding(BaseModel):
     def typical_length(self) -> float:
         """The length that a row of `matrix` has on average."""
         variance = len(self.columns) + self.shares @ (1 - self.shares)
-        return float(np.sqrt(variance + _TEXT_LENGTH**2 * bool(self.text_width) + 1))
+        return float(np.sqrt(variance + TEXT_LENGTH**2 * bool(self.text_width) + 1))
 
     def matrix(self, rows: Rows) -> Floats:
         """Return a row for each example: its numbers, its categories one-hot, its text's embedding, and last a 1."""
@@ -100,7 +100,7 @@ class Encoding(BaseModel):
         binned = rows.numbers[:, self.bin_columns]
         in_bins = (self.bin_low <= binned) & (binned < self.bin_high)
         one_hot = np.hstack([in_bins, rows.categories[:, self.category_columns] == self.category_codes])
-        parts = [np.where(np.isnan(scaled), 0, scaled), one_hot - self.shares, _TEXT_LENGTH * rows.vectors]
+        parts = [np.where(np.isnan(scaled), 0, scaled), one_hot - self.shares, TEXT_LENGTH * rows.vectors]
         return np.hstack([*parts, np.ones((len(rows), 1))])
 
 
@@ -108,7 +108,7 @@ class Encoding(BaseModel):
 def _edges(bins_in_an_octave: int) -> Floats:
     """Return the bins' edges. The middle bin holds zero."""
     steps = 1 + np.arange(bins_in_an_octave) / bins_in_an_octave
-    positive = np.outer(2.0 ** np.arange(-_OCTAVES, _OCTAVES), steps).ravel()
+    positive = np.outer(2.0 ** np.arange(-OCTAVES, OCTAVES), steps).ravel()
     return np.concatenate([-positive[::-1], positive])
 
 
@@ -125,7 +125,7 @@ def fit(total: Total, like: Rows, loss: Loss, dp_noise: float = 0.0, least: int 
     Of `like`, only the numbers of columns are used. A category of fewer than `least` rows is not encoded, nor is a
     column that is zero in all other rows.
     """
-    edges = _edges(1 if dp_noise else _BINS_IN_AN_OCTAVE)  # noise hides the counts of narrow bins
+    edges = _edges(1 if dp_noise else BINS_IN_AN_OCTAVE)  # noise hides the counts of narrow bins
     bins, features, outputs = len(edges) - 1, like.numbers.shape[1], like.wanted.shape[1]
 
     def numbers(rows: Rows) -> np.ndarray:
@@ -141,7 +141,7 @@ def fit(total: Total, like: Rows, loss: Loss, dp_noise: float = 0.0, least: int 
     counts = np.where(counts > _ABOVE_NOISE * dp_noise, counts, 0) * np.sqrt(len(counts))
     counts = counts if dp_noise else counts.round()
     worded, frequent = np.flatnonzero(counts[:, -1]), counts[:features] >= max(least, 1e-9)
-    low, high = _ranges(counts[:, :bins], edges, 0 if dp_noise else _REACH)
+    low, high = _ranges(counts[:, :bins], edges, 0 if dp_noise else REACH)
     middle, half, norm = (low + high) / 2, (high - low) / 2, np.sqrt(len(counts) + 1)
 
     def moments(rows: Rows) -> Floats:
@@ -204,7 +204,7 @@ def _ranges(counts: Floats, edges: Floats, reach: float) -> tuple[Floats, Floats
         first, last = (sums > trimmed).argmax(axis=1), (sums >= sums[:, -1:] * (1 - 1e-9) - trimmed).argmax(axis=1)
         return edges[first], edges[np.maximum(first, last) + 1]
 
-    (least, most), (low, high) = ends(0), ends(np.minimum(_TRIMMED * sums[:, -1:] + 1, 0.15 * sums[:, -1:]))
+    (least, most), (low, high) = ends(0), ends(np.minimum(TRIMMED * sums[:, -1:] + 1, 0.15 * sums[:, -1:]))
     is_zero, width = high - low < 4 * edges[len(edges) // 2], reach * (high - low)  # as in a column of rare marks
     return np.where(is_zero, least, low - width), np.where(is_zero, most, high + width)
 
@@ -213,12 +213,12 @@ def _category_bins(counts: Floats, is_frequent: np.ndarray) -> tuple[np.ndarray,
     """Return the bins that count as categories: all of a column with few, and else that of zero, a frequent code."""
     used = np.count_nonzero(counts, axis=1)[:, None]
     is_zero = (np.arange(counts.shape[1]) == counts.shape[1] // 2) & (counts > 0.05 * counts.sum(axis=1)[:, None])
-    return np.nonzero(is_frequent & (used > 2) & ((used <= _FEW_VALUES) | is_zero))
+    return np.nonzero(is_frequent & (used > 2) & ((used <= FEW_VALUES) | is_zero))
 
 
 def _commonest(counts: Floats, least: float) -> tuple[np.ndarray, np.ndarray]:
     """Return the places of each column's largest counts above `least`. `counts` has a row for each column."""
     columns, codes = np.nonzero(counts > least)
     order = np.lexsort((-counts[columns, codes], columns))
-    kept = order[np.arange(len(order)) - np.searchsorted(columns, columns) < _MOST_CATEGORIES]
+    kept = order[np.arange(len(order)) - np.searchsorted(columns, columns) < MOST_CATEGORIES]
     return columns[kept], codes[kept]

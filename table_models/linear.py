@@ -26,11 +26,11 @@ SumOver = Callable[[Statistic], Floats]
 _PENALTIES, _INTERCEPT_PENALTIES = np.logspace(-2, 4, 13), (0.1, 1, 10, 100)
 _PENALTIES_OF_A_CORRECTION = np.logspace(1, 4.5, 8)
 """Most users differ little from a shared model, and a few rows cannot show whether one does."""
-_SOFTMAX_COMPLEXITY = 0.4
+SOFTMAX_COMPLEXITY = 0.4
 """The logits of a softmax are stepped one by one. The sum of their complexities overstates that of the model."""
-_MOST_STEPS, _TOLERANCE, _NOISE_TOLERANCE = 30, 1e-3, 0.26
+MOST_STEPS, TOLERANCE, NOISE_TOLERANCE = 30, 1e-3, 0.26
 """The steps end once the outputs' mean squared change, and the change in the noise's logarithm, are below these."""
-_WITH_CURVATURE = (0, 1, 2, 3, 5, 8, 13, 21)
+WITH_CURVATURE = (0, 1, 2, 3, 5, 8, 13, 21)
 """The steps in which the Hessian is summed again. It costs far more than the gradient."""
 
 
@@ -74,6 +74,12 @@ def _statistic(model: Linear, loss: Loss, has_hessian: bool, problem: Problem) -
     return np.concatenate(parts)
 
 
+def penalties_for(shared: Linear | None) -> tuple[list[float], list[float]]:
+    """Return the penalties on the weights and on the intercept, for a correction of `shared` or else a whole model."""
+    of_intercepts = [shared.own_penalty] if shared and shared.own_penalty else list(_INTERCEPT_PENALTIES)
+    return (_PENALTIES_OF_A_CORRECTION if shared else _PENALTIES).tolist(), of_intercepts
+
+
 def fit(total: SumOver, model: Linear, loss: Loss, shared: Linear | None = None) -> Linear:
     """Return the fitted model. `model` is where the steps start, and `shared` a model that this one corrects.
 
@@ -82,12 +88,11 @@ def fit(total: SumOver, model: Linear, loss: Loss, shared: Linear | None = None)
     """
     outputs, width = model.weights.shape
     hessians, (above, beside) = np.zeros((outputs, width, width)), np.triu_indices(width)
-    penalties = _PENALTIES_OF_A_CORRECTION if shared else _PENALTIES
-    of_intercepts = [shared.own_penalty] if shared and shared.own_penalty else _INTERCEPT_PENALTIES
-    complexity = _SOFTMAX_COMPLEXITY if loss.is_softmax else 1
-    for step in range(_MOST_STEPS):
+    penalties, of_intercepts = penalties_for(shared)
+    complexity = SOFTMAX_COMPLEXITY if loss.is_softmax else 1
+    for step in range(MOST_STEPS):
         weights, noise, own_penalty = model.weights, model.noise, model.own_penalty
-        has_hessian = step in _WITH_CURVATURE[: 1 if loss.is_numeric and not own_penalty else None]
+        has_hessian = step in WITH_CURVATURE[: 1 if loss.is_numeric and not own_penalty else None]
         sums = total(partial(_statistic, model, loss, has_hessian))
         (examples, errors, squares, own_squares, learnt), pulls, triangles = np.split(sums, [5, 5 + weights.size])
         if not examples:
@@ -116,7 +121,7 @@ def fit(total: SumOver, model: Linear, loss: Loss, shared: Linear | None = None)
         if own_penalty:  # MacKay's update, as for the variance of a random effect
             variance = max(squares, 1e-9) / (examples - learnt) if loss.is_numeric else 1
             model.own_penalty = float(np.clip(variance * (learnt + 1) / (own_squares + variance), 1e-3, 1e3))
-        if moved < _TOLERANCE and abs(np.log(model.noise / noise)) < _NOISE_TOLERANCE:
+        if moved < TOLERANCE and abs(np.log(model.noise / noise)) < NOISE_TOLERANCE:
             break
     return model
 

@@ -17,7 +17,7 @@ from silo_core.metrics.ratings import Scale
 
 HUBER = 1.75
 """Huber's loss is quadratic up to this multiple of `noise`, which is the model's mean absolute error."""
-_LARGEST_STEP = 4
+LARGEST_STEP = 4
 """No row asks Newton's method to move its logit by more than this (Friedman, Hastie and Tibshirani 2000)."""
 
 
@@ -65,7 +65,7 @@ class Loss:
             return errors if self.is_squared else errors.clip(-HUBER * noise, HUBER * noise), np.ones_like(errors)
         # Each logit is stepped by itself. Twice its own curvature bounds that of all logits of a softmax together.
         curvatures = (wanted - errors) * (1 - wanted + errors) * (1 + self.is_softmax)
-        return errors, np.maximum(curvatures, abs(errors) / _LARGEST_STEP)
+        return errors, np.maximum(curvatures, abs(errors) / LARGEST_STEP)
 
     def mean(self, outputs: Floats, wanted: Floats) -> float:
         """Return the figure by which fits are compared on held-out rows: the mean error, or the cross-entropy."""

@@ -12,16 +12,18 @@ import numpy as np
 from pydantic import BaseModel
 
 from silo_core.metrics.metrics import Floats
-from silo_core.seeds import generator
 from table_models.encoding import Numbers, Places
 from table_models.linear import Problem
 from table_models.losses import Loss
 
 # These were chosen on held-out training examples and on --split-seed 1.
-_DEPTHS, _RATE, _LEAST_IN_A_LEAF, _PENALTY = (3, 6), 0.1, 10, 1.0
-_MOST_ROUNDS, _PATIENCE, _HELD_OUT = 1000, 20, 0.2
-_LEAST_ROWS, _ROWS_FOR_DEPTH = 100, 400
-_BINS, _CELLS_AT_ONCE = 255, 2**20
+DEPTHS, RATE, LEAST_IN_A_LEAF, PENALTY = (3, 6), 0.1, 10, 1.0
+MOST_ROUNDS, PATIENCE, HELD_OUT = 1000, 20, 5
+"""One row in `HELD_OUT` is held out."""
+BETWEEN = 0.5 + 1e-6
+"""Where a threshold lies between two values. A whole number may be just in the middle, where rounding would decide."""
+LEAST_ROWS, ROWS_FOR_DEPTH = 100, 400
+BINS, _CELLS_AT_ONCE = 255, 2**20
 
 
 class Trees(BaseModel):
@@ -77,16 +79,19 @@ class Boosting:
 
     def fit(self) -> Trees | None:
         """Return the trees, or None if the rows are too few, or no tree helps on the held-out ones."""
-        if len(self._matrix) < _LEAST_ROWS or self._matrix.shape[1] < 2:
+        if len(self._matrix) < LEAST_ROWS or self._matrix.shape[1] < 2:
             return None
         self._edges = [
-            np.unique(np.quantile(column, np.linspace(0, 1, _BINS), method="lower")) for column in self._matrix.T
+            np.unique(np.quantile(column, np.linspace(0, 1, BINS), method="lower")) for column in self._matrix.T
         ]
-        self._edges = [(values[1:] + values[:-1]) / 2 for values in self._edges]
+        self._edges = [values[:-1] + BETWEEN * np.diff(values) for values in self._edges]
         columns = zip(self._edges, self._matrix.T, strict=True)
         self._binned = np.array([np.searchsorted(edges, column).astype(np.uint8) for edges, column in columns])
-        is_held_out = generator(0, "trees").random(len(self._matrix)) < _HELD_OUT
-        depths = _DEPTHS[: 1 if len(self._matrix) < _ROWS_FOR_DEPTH else None]
+        # The rows are ranked by a fixed mix of their values, so their order does not matter, and a device can repeat
+        # it.
+        rows = np.hstack([self._matrix, self._wanted])
+        is_held_out = np.argsort(np.argsort(rows @ np.sin(np.arange(rows.shape[1]) + 1))) % HELD_OUT == 2
+        depths = DEPTHS[: 1 if len(self._matrix) < ROWS_FOR_DEPTH else None]
         _, rounds, depth = min((*self._best_length(is_held_out, depth), depth) for depth in depths)
         grown = islice(self._rounds(np.ones_like(is_held_out), depth), rounds)
         return Trees.of([tree for trees in grown for tree in trees]) if rounds else None
@@ -98,7 +103,7 @@ class Boosting:
         for number, trees in enumerate(self._rounds(~is_held_out, depth), 1):
             outputs = outputs + Trees.of(trees).outputs(matrix, len(trees))
             best = min(best, (self._loss.mean(outputs, wanted), number))
-            if number == _MOST_ROUNDS or number - best[1] >= min(_PATIENCE, len(wanted) // 3):
+            if number == MOST_ROUNDS or number - best[1] >= min(PATIENCE, len(wanted) // 3):
                 break
         return best
 
@@ -113,8 +118,8 @@ class Boosting:
         )
         settings: dict[str, Any] = {
             "max_depth": depth,
-            "min_samples_leaf": _LEAST_IN_A_LEAF,
-            "l2_regularization": _PENALTY,
+            "min_samples_leaf": LEAST_IN_A_LEAF,
+            "l2_regularization": PENALTY,
         }
         settings["n_threads"] = 1 if binned.size < _CELLS_AT_ONCE else None  # threads pay only on large tables
         bins = np.array([len(edges) + 1 for edges in self._edges], np.uint32)
@@ -123,7 +128,7 @@ class Boosting:
             trees = []
             for place in range(wanted.shape[1]):
                 derivatives = np.array([-pulls[:, place], curvatures[:, place]], np.float32)
-                grower = TreeGrower(binned, *derivatives, n_bins_non_missing=bins, shrinkage=_RATE, **settings)
+                grower = TreeGrower(binned, *derivatives, n_bins_non_missing=bins, shrinkage=RATE, **settings)
                 grower.grow()
                 for leaf in grower.finalized_leaves:
                     outputs[leaf.sample_indices, place] += leaf.value

@@ -17,6 +17,8 @@ import math
 
 import numpy as np
 import torch
+from scipy.linalg.blas import ssyrk
+from scipy.linalg.lapack import strttp
 
 from baselines_fl.config.options import COUNTS_WEIGHT, RidgeOptions
 from baselines_fl.models.networks.head import SCALE
@@ -82,10 +84,13 @@ class Statistic:
     def of(self, vectors: Vectors, classes: Floats) -> Vectors:
         """Return the statistic of these examples. `classes` has their labels as rows of 0 and 1."""
         targets = classes.astype(np.float32)
-        parts = [(vectors.T @ vectors).ravel()[self._cells] * self._scales, (vectors.T @ targets).ravel()]
+        weight = 1 / max(1, len(vectors)) if self._as_means else 1
+        # The lower triangle, column by column, is the upper one row by row.
+        triangle = strttp(ssyrk(weight, vectors.T, lower=True), "L")[0] if len(vectors) else 0
+        parts = [triangle * self._scales, weight * (vectors.T @ targets).ravel()]
         if self._with_counts:
-            parts.append(COUNTS_WEIGHT * targets.sum(axis=0))
-        return np.concatenate(parts) / np.float32(max(1, len(vectors)) if self._as_means else 1)
+            parts.append(weight * COUNTS_WEIGHT * targets.sum(axis=0))
+        return np.concatenate(parts)
 
     def parts(self, statistic: Floats) -> tuple[Floats, Floats, Floats]:
         """Return the sums of z zᵀ and of z yᵀ as matrices, and the scaled class counts."""

@@ -32,7 +32,7 @@ LEAST_SCORE = -50.0
 """The lowest log-probability of a class. A class that the model rules out would give an infinite loss."""
 # A model's states share a large common part, which slows learning. Its mean on these texts is subtracted. They are
 # constants, so the mean reveals nothing about users. Changing them would change every saved head.
-_PUBLIC_TEXTS = (
+PUBLIC_TEXTS = (
     "The meeting was moved to Thursday afternoon.",
     "thanks so much, that made my day",
     "I cannot get this to work and I am tired of trying.",
@@ -83,7 +83,7 @@ class PromptEncoder(Encoder):
         super().__init__(name, folder, context)
         options = LanguageModelOptions.parse({"model": name, "precision": spec.options.precision}, name)
         with open_model(options, folder, context.device) as model:
-            self._model: Any = model
+            self.model: Any = model
         self._prompts = ZeroShotPrompts(model, template, spec.classes, max_tokens)
         self._cached = CachedModel(model, context)
         self.identity = (model.identity, template.model_dump_json(), max_tokens)
@@ -96,27 +96,28 @@ class PromptEncoder(Encoder):
         answers = self._cached.score_with_states(self._prompts.requests(inputs.texts), what)
         self._truncated.update(text for text in inputs.texts if self._prompts.fitted(text).clipped)
         scores = log_softmax([summed(np.array(row), self._prompts.spellings) for row, _ in answers], axis=1)
-        states = unit(np.array([state for _, state in answers]) - self._centre)
+        states = unit(np.array([state for _, state in answers]) - self.centre)
         return np.hstack([states, scores.clip(min=LEAST_SCORE)], dtype=np.float32)
 
     @cached_property
-    def _centre(self) -> Vectors:
+    def centre(self) -> Vectors:
+        """The mean state of some public texts, which is subtracted from every state."""
         with untimed():  # a device would get it with the model
-            answers = self._model.score_with_states(self._prompts.requests(_PUBLIC_TEXTS))
+            answers = self.model.score_with_states(self._prompts.requests(PUBLIC_TEXTS))
         return np.asarray(np.mean([state for _, state in answers], axis=0))
 
     def count_unreadable(self, inputs: Inputs) -> int:
         """Return how many of the inputs the tokenizer cannot read."""
-        return readability.count_unreadable(self._model.tokenizer, inputs.texts)
+        return readability.count_unreadable(self.model.tokenizer, inputs.texts)
 
     def facts(self) -> dict[str, Any]:
         """Return the model's number of parameters, and their size in memory."""
-        return dict(self._model.facts())
+        return dict(self.model.facts())
 
     def flops(self, inputs: Inputs) -> np.ndarray:
         """Return the FLOPs of scoring each input, counted as for `zero-shot`."""
-        lengths = [self._model.count(request.prompt) for request in self._prompts.requests(inputs.texts)]
-        return np.asarray(self._model.shape.flops(lengths, sum(map(self._model.count, self._prompts.continuations))))
+        lengths = [self.model.count(request.prompt) for request in self._prompts.requests(inputs.texts)]
+        return np.asarray(self.model.shape.flops(lengths, sum(map(self.model.count, self._prompts.continuations))))
 
 
 def frozen_encoder(spec: ModelSpec, folder: Path, context: Context) -> Encoder:

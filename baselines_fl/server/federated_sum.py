@@ -86,6 +86,7 @@ class FederatedSum:
             raise MethodError("one user was drawn, so secure aggregation would hide nothing; raise cohort")
         sizes = dict(zip(self._users, self._federation.train_sizes[self._users].tolist(), strict=True))
         secure = SecureRound(cohorts, self._context.seed, self._number, sizes, self._pipeline.bound(1), weighted=False)
+        secure.is_masked = bool(observer.wanted)
         self.usage.add_keys(secure)
         for user, masked in self._sent(secure):
             secure.add(user, masked)

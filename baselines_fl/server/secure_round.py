@@ -79,6 +79,9 @@ class SecureRound:
     `weighted`, each update is multiplied by its user's number of examples.
     """
 
+    is_masked = True
+    """The masks cancel exactly, so a simulation in which nothing reads a single update may turn them off."""
+
     def __init__(
         self, cohorts: Cohorts, seed: int, number: int, sizes: Mapping[int, int], clip: float, weighted: bool
     ) -> None:
@@ -134,7 +137,7 @@ class SecureRound:
     def request(self, user: int) -> MaskingRequest:
         """Return what a user is told."""
         neighbours, weight, limit = self._neighbours[user], self._weights[user], self._limits[user]
-        return MaskingRequest(user, neighbours, self._key_seed, weight, limit, self._unit, self._clip)
+        return MaskingRequest(user, neighbours, self._key_seed, weight, limit, self._unit, self._clip, self.is_masked)
 
     def add(self, user: int, masked: Tensor) -> None:
         """Add what a user sent."""
@@ -148,7 +151,7 @@ class SecureRound:
         """Return the sum of the updates and how many of them were cut, or None if nobody sent one. Call this once."""
         if self._total is None:
             return None
-        for user in self._senders:
+        for user in self._senders if self.is_masked else ():
             dropped = [other for other in self._neighbours[user] if other not in self._senders]
             add_masks(self._total, self._key_seed, user, [user, *dropped], undo=True)
         return self._values(self._total), int(self._total[-1])

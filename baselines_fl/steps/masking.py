@@ -33,7 +33,8 @@ class Masking(UpdateStep):
         request = where.masking
         assert request is not None
         integers = _as_integers(update, request, is_honest=where.attack_scale is None)
-        add_masks(integers, request.key_seed, request.client, [request.client, *request.neighbours])
+        if request.is_masked:
+            add_masks(integers, request.key_seed, request.client, [request.client, *request.neighbours])
         return torch.from_numpy(integers.view(np.int32))
 
 

@@ -31,6 +31,8 @@ class MaskingRequest:
     """The value that the integer 1 stands for."""
     clip: float = 0.0
     """The longest allowed update, or 0 for no clipping."""
+    is_masked: bool = True
+    """False if the masks are left out, since they cancel exactly and nothing reads a single update."""
 
 
 @dataclass(frozen=True)

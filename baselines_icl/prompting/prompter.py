@@ -17,6 +17,7 @@ from baselines_icl.prompting.demonstrations import Demonstrations, Question
 from baselines_icl.prompting.screening import Screen
 from foundation_models.language.interface import LanguageModel
 from leaf_data.access import Access
+from leaf_data.targets import Targets
 from prompts.fitting import SPARE_TOKENS, FittedPrompt, Fitter
 from prompts.template import Shot, Template
 from silo_core.context import Context
@@ -61,6 +62,19 @@ def decompose(inputs: int, classes: Sequence[str], size: int, seed: int, choose:
     return [candidates[0] if candidates else "" for candidates in remaining]
 
 
+def wording(template: Template, targets: Targets, options: PromptOptions) -> tuple[Template, tuple[str, ...]]:
+    """Return the template of a method's prompts, and the classes among which the model chooses."""
+    classes = tuple(targets.classes)
+    if targets.kind.target == "multi-label":  # a further class, "none", stands for the empty set
+        classes, taken = (*classes, ""), {text.casefold() for text in template.classes.values()}
+        described = template.classes | {"": "none" if "none" not in taken else "no label at all"}
+        template = template.model_copy(update={"classes": described})
+    if not options.instruction:
+        template = template.model_copy(update={"instruction": ""})
+    is_in_groups = options.group_size != "all" and options.group_size < len(classes)
+    return template.listing_classes() if is_in_groups else template, classes
+
+
 class Prompter:
     """Builds prompts from a template, demonstrations and test inputs, and passes them through the guard if any."""
 
@@ -73,17 +87,8 @@ class Prompter:
         context: Context,
         screen: Screen | None,
     ) -> None:
-        self.classes = tuple(access.classes)
-        self._screen = screen
-        self.template = template if options.instruction else template.model_copy(update={"instruction": ""})
-        self._has_label_sets = access.kind.target == "multi-label"
-        if self._has_label_sets:  # the model chooses among the labels and "none", which stands for the empty set
-            self.classes += ("",)
-            taken = {text.casefold() for text in template.classes.values()}
-            described = template.classes | {"": "none" if "none" not in taken else "no label at all"}
-            self.template = self.template.model_copy(update={"classes": described})
-        if options.group_size != "all" and options.group_size < len(self.classes):
-            self.template = self.template.listing_classes()
+        self.template, self.classes = wording(template, access.targets, options)
+        self._screen, self._has_label_sets = screen, access.kind.target == "multi-label"
         answer = max(
             options.answer_tokens, *(model.count(self.template.continuation(name)) for name in self.classes), 0
         )

@@ -15,6 +15,7 @@ from benchmarks.cli.commands import (
     costs,
     data,
     decide,
+    export,
     fetch,
     listing,
     predict,
@@ -34,6 +35,7 @@ _COMMANDS = {
     "run": run,
     "decide": decide,
     "predict": predict,
+    "export": export,
     "sites": sites,
     "list": listing,
     "fetch": fetch,
@@ -46,7 +48,7 @@ _COMMANDS = {
     "guard": guard,
     "cache": cache,
 }
-_USING_THE_CACHE = {"run", "decide", "fetch", "data", "study", "audit", "sites"}
+_USING_THE_CACHE = {"run", "decide", "fetch", "data", "study", "audit", "sites", "export"}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

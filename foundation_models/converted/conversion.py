@@ -25,7 +25,8 @@ from silo_core.errors import first_line
 from silo_core.runtime.progress import notice
 from silo_core.storage.cache import cached_folder, code_version
 
-Job, Result = TypeVar("Job"), TypeVar("Result")
+Job = TypeVar("Job")
+Result = TypeVar("Result")
 
 FLOAT32, W8A8 = "float32", "w8a8"
 LEAST_WEIGHTS, _MOST_PARAMETERS = 5e6, 2e9
@@ -38,11 +39,11 @@ _FACTS = "facts.json"
 class Converted:
     """A converted model in the cache. Each graph is loaded when it is first needed, and threads may share it."""
 
-    def __init__(self, folder: Path, sizes: Mapping[str, int]) -> None:
+    def __init__(self, folder: Path, sizes: Mapping[str, int], sessions: dict[str, Any]) -> None:
         self.sizes = sizes
         """The bytes of each graph that passed its check, by its precision."""
         self.precision = W8A8 if W8A8 in sizes else FLOAT32
-        self._folder, self._sessions = folder, dict[str, Any]()
+        self._folder, self._sessions = folder, sessions
 
     def file(self, precision: str) -> Path:
         """Return the file of the graph in this precision."""
@@ -84,6 +85,8 @@ class Recipe:
     distance: Callable[[np.ndarray, np.ndarray], float]
     limit: float
     """The largest distance that is allowed in 8 bits."""
+    rounds_tables: bool = True
+    """Whether token embeddings are in 8 bits too. That saves no time, but makes an export small."""
 
 
 def is_worth_converting(shape: Shape, device: str) -> bool:
@@ -96,33 +99,38 @@ def converted(name: str, folder: Path, variant: object, recipe: Callable[[], Rec
     libraries = list(map(version, ["torch", "transformers", "sentence-transformers", "onnxruntime"]))
     machine = torch.cpu.get_capabilities().get("cpu_name")
     key = [revision(folder), variant, code_version("foundation_models"), libraries, machine]
-    cached = cached_folder("converted", key, partial(_convert, name, recipe))
+    sessions: dict[str, Any] = {}  # those of the check are not loaded again
+    cached = cached_folder("converted", key, partial(_convert, name, recipe, sessions))
     sizes = json.loads((cached / _FACTS).read_bytes())
-    return Converted(cached, sizes) if sizes else None
+    return Converted(cached, sizes, sessions) if sizes else None
 
 
 class _Refused(Exception):
     """A graph failed its check."""
 
 
-def _convert(name: str, load: Callable[[], Recipe], folder: Path) -> None:
+def _convert(name: str, load: Callable[[], Recipe], sessions: dict[str, Any], folder: Path) -> None:
     from foundation_models.converted import graphs, tracing
 
+    def write(traced: tracing.Traced, precision: str, outputs: Sequence[str]) -> int:
+        def rounds(layer: tracing.Layer) -> bool:
+            return precision == W8A8 and (recipe.rounds_tables or not layer.is_table)
+
+        return graphs.write(traced, folder / f"{precision}.onnx", outputs, rounds)
+
     notice(f"Converting {name} for ONNX Runtime. That is done once.")
-    recipe, sizes, passed = load(), dict[str, int](), dict[str, int]()
+    recipe, passed = load(), dict[str, int]()
     try:
         assert recipe.module
         traced = tracing.trace(recipe.module, recipe.example, recipe.outputs)
         wanted = {FLOAT32: recipe.outputs} | ({W8A8: recipe.outputs_in_8_bits} if recipe.outputs_in_8_bits else {})
-        written = on_all_cores(
-            lambda one: graphs.write(traced, folder / f"{one}.onnx", wanted[one], one == W8A8), wanted
-        )
-        recipe.module = traced = None
+        written = on_all_cores(lambda precision: write(traced, precision, wanted[precision]), wanted)
+        recipe.module = None
+        traced.layers.clear()
         return_memory()
-        model = Converted(folder, sizes)
-        for model.precision, size in zip(wanted, written, strict=True):
-            _check(model, recipe)
-            passed[model.precision] = size
+        for precision, size in zip(wanted, written, strict=True):
+            _check(Converted(folder, passed | {precision: size}, sessions), recipe)
+            passed[precision] = size
     except (OSError, MemoryError):  # these say nothing about the model
         raise
     except Exception as error:  # an architecture can fail to trace or to run in any way
@@ -130,7 +138,8 @@ def _convert(name: str, load: Callable[[], Recipe], folder: Path) -> None:
         notice(f"{name} {outcome} {error if isinstance(error, _Refused) else f'fails ({first_line(error)})'}.")
     for file in folder.iterdir():
         if file.stem not in passed:
-            with suppress(PermissionError):  # Windows keeps a file that is mapped
+            sessions.pop(file.stem, None)
+            with suppress(PermissionError):  # Windows keeps a file that is still mapped
                 file.unlink()
     (folder / _FACTS).write_text(json.dumps(passed), encoding="utf-8")
 

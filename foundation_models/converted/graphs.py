@@ -8,7 +8,7 @@ Ashkboos et al. 2024). The weights get the inverse, which leaves the product unc
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -57,8 +57,11 @@ class _Graph:
         return name
 
 
-def write(traced: Traced, file: Path, outputs: Sequence[str], eight_bits: bool) -> int:
-    """Write the part of the graph that computes these outputs, with its weights beside it. Return their bytes."""
+def write(traced: Traced, file: Path, outputs: Sequence[str], rounds: Callable[[Layer], bool]) -> int:
+    """Write the part of the graph that computes these outputs, with its weights beside it. Return their bytes.
+
+    `rounds` says which layers are in 8 bits.
+    """
     source, needed, kept = traced.model.graph, set(outputs), []
     for node in reversed(source.node):
         if needed.intersection(node.output):
@@ -74,7 +77,8 @@ def write(traced: Traced, file: Path, outputs: Sequence[str], eight_bits: bool) 
             if node.domain != PLACEHOLDER:
                 graph.nodes.append(node)
             elif layers := readers.pop(node.input[0], None):
-                results = (_in_8_bits if eight_bits else _in_float32)(graph, node.input[0], list(layers.values()))
+                own = list(layers.values())
+                results = (_in_8_bits if rounds(own[0]) else _in_float32)(graph, node.input[0], own)
                 graph.nodes += [helper.make_node("Identity", [a], [b]) for a, b in zip(results, layers, strict=True)]
         size = weights.tell()
     constants = [*(tensor for tensor in source.initializer if tensor.name in needed), *graph.constants]

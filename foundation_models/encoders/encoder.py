@@ -24,6 +24,11 @@ def unit(vectors: _Rows) -> _Rows:
     return cast(_Rows, vectors / np.linalg.norm(vectors, axis=1, keepdims=True).clip(min=1e-12))
 
 
+def cosine_distance(first: np.ndarray, second: np.ndarray) -> float:
+    """Return 1 minus the mean cosine between rows."""
+    return float(((unit(first) - unit(second)) ** 2).sum(axis=1).mean() / 2)
+
+
 class Inputs(Protocol):
     """Some examples that an encoder can embed."""
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from PIL import Image
 
 from foundation_models import readability
 from foundation_models.encoders.encoder import Encoder, Inputs
@@ -70,6 +71,18 @@ class ImageEncoder(Encoder):
     def flops(self, inputs: Inputs) -> np.ndarray:
         """Return the FLOPs of embedding each image."""
         return np.full(len(inputs.texts), self._measured[1], float)
+
+    @property
+    def width(self) -> int:
+        """The length of its vectors."""
+        return int(self._network().images(iter([Image.new("RGB", (64, 64))]))[0].shape[1])
+
+    def converted(self) -> tuple[Any, dict[str, Any]]:
+        """Return the model as an ONNX graph, or None if it does not convert, and how its pixels are prepared."""
+        from foundation_models.converted.conversion import converted
+
+        network = self._network()
+        return converted(self._name, self._folder, self.identity, network.recipe), network.preparation()
 
     @cached_property
     def _measured(self) -> tuple[int, int]:

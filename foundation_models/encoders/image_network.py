@@ -3,12 +3,14 @@
 from collections.abc import Callable, Iterator
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
 from PIL import Image
 
+from foundation_models.converted.conversion import FLOAT32, Recipe
+from foundation_models.encoders.encoder import cosine_distance
 from foundation_models.encoders.image_encoder import clip_tag, is_clip, read_config
 from foundation_models.flops import countable, counted
 from silo_core.errors import MethodError
@@ -23,20 +25,20 @@ class ImageNetwork:
     def __init__(self, name: str, folder: Path, size: int | None, device: str) -> None:
         self._device = device
         if is_clip(name, folder):
-            model, self._transform, self._tokenizer = _load_clip(name, folder)
-            self._encode = model.encode_image
+            model, self.transform, self._tokenizer = _load_clip(name, folder)
+            self.encode = model.encode_image
         else:
-            model, self._transform = load_timm(folder, size, classes=0)
-            self._encode = model
-        self._model = model.to(device).eval()
+            model, self.transform = load_timm(folder, size, classes=0)
+            self.encode = model
+        self.model = model.to(device).eval()
 
     @torch.inference_mode()
     def images(self, images: Iterator[Any]) -> tuple[np.ndarray, np.ndarray]:
         """Return a vector for each image, and a zero for each to say that it was not truncated."""
         parts = []
-        while batch := [self._transform(image) for image in islice(images, _BATCH)]:
+        while batch := [self.transform(image) for image in islice(images, _BATCH)]:
             pixels = torch.stack(batch).to(self._device, memory_format=torch.channels_last)
-            parts.append(self._encode(pixels).float().cpu().numpy())
+            parts.append(self.encode(pixels).float().cpu().numpy())
         vectors = np.concatenate(parts)
         return vectors, np.zeros(len(vectors))
 
@@ -45,10 +47,34 @@ class ImageNetwork:
 
         CLIP's text tower is left out, since a device receives the class descriptions already embedded.
         """
-        pixels = self._transform(Image.new("RGB", (64, 64)))[None]
-        with countable(self._model, self._device) as device, torch.no_grad():
-            flops = counted(lambda: self._encode(pixels.to(device)))
-        return sum(value.numel() for value in getattr(self._model, "visual", self._model).parameters()), flops
+        pixels = self.transform(Image.new("RGB", (64, 64)))[None]
+        with countable(self.model, self._device) as device, torch.no_grad():
+            flops = counted(lambda: self.encode(pixels.to(device)))
+        return sum(value.numel() for value in getattr(self.model, "visual", self.model).parameters()), flops
+
+    def preparation(self) -> dict[str, Any]:
+        """Return the side to which an image is scaled and cropped, the filter, and how it is standardised."""
+        steps = {type(step).__name__: step for step in cast(Any, self.transform).transforms}
+        side, scaling = steps["CenterCrop"].size[0] if "CenterCrop" in steps else None, steps.get("Resize")
+        if not (scaling and scaling.size in (side, [side]) and scaling.interpolation.value in {"bilinear", "bicubic"}):
+            raise MethodError("its model does not prepare images by scaling the shorter side and cropping the centre")
+        mean, deviation = (list(map(float, own)) for own in (steps["Normalize"].mean, steps["Normalize"].std))
+        return {"side": side, "filter": scaling.interpolation.value, "mean": mean, "deviation": deviation}
+
+    @torch.no_grad()
+    def recipe(self) -> Recipe:
+        """Return how to convert the model. It is checked on an image of noise."""
+        pixels = torch.randn(self.transform(Image.new("RGB", (64, 64)))[None].shape, generator=torch.Generator())
+        return Recipe(
+            getattr(self.model, "visual", self.model),
+            {"pixels": pixels},
+            ["vectors"],
+            [],
+            self.encode(pixels).numpy(),
+            lambda model, texts: np.tile(model.graph(FLOAT32)(pixels=pixels.numpy())[0], (len(texts), 1)),
+            cosine_distance,
+            0,
+        )
 
     def tokens(self, texts: list[str]) -> list[list[int]]:
         """Return CLIP's tokens for each text."""
@@ -58,7 +84,7 @@ class ImageNetwork:
     def texts(self, texts: list[str]) -> tuple[np.ndarray, np.ndarray]:
         """Return CLIP's vector for each text, and a zero for each, since their truncation is not counted."""
         batches = self._tokenizer(texts).to(self._device).split(_BATCH)
-        vectors = torch.cat([self._model.encode_text(batch) for batch in batches])
+        vectors = torch.cat([self.model.encode_text(batch) for batch in batches])
         return vectors.float().cpu().numpy(), np.zeros(len(texts))
 
 

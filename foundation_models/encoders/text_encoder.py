@@ -74,10 +74,12 @@ class TextEncoder(Encoder):
 
     def converted(self) -> "Converted | None":
         """Return the model as ONNX graphs, or None if it does not convert."""
+        from foundation_models.converted.conversion import LEAST_WEIGHTS
         from foundation_models.encoders.text_on_onnx import convert
 
         longest = min(reading_length(self._folder, self.tokenizer), _CHECKED_TOKENS)
-        return loaded(self._name, partial(convert, self._name, self._folder, self.tokenizer, longest, self.prefix))
+        settings = self.tokenizer, longest, self.prefix, self._shape.reading >= LEAST_WEIGHTS
+        return loaded(self._name, partial(convert, self._name, self._folder, *settings))
 
     def count_unreadable(self, inputs: Inputs) -> int:
         """Return how many of the texts the tokenizer cannot read."""

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from foundation_models.converted.conversion import FLOAT32, Converted, Recipe, converted, on_all_cores
 from foundation_models.converted.public_texts import CALIBRATION, CHECKS
-from foundation_models.encoders.encoder import unit
+from foundation_models.encoders.encoder import cosine_distance
 
 MOST_COSINE_DISTANCE = 0.001
 """In 8 bits: 1 minus the mean cosine between a text's embedding and PyTorch's."""
@@ -54,7 +54,7 @@ class _Embedding(nn.Module):
         return self.model({"input_ids": tokens, "attention_mask": torch.ones_like(tokens)})["sentence_embedding"]
 
 
-def convert(name: str, folder: Path, tokenizer: Any, longest: int, prefix: str) -> Converted | None:
+def convert(name: str, folder: Path, tokenizer: Any, longest: int, prefix: str, in_8_bits: bool) -> Converted | None:
     """Return the encoder in this folder as ONNX graphs, or None if it does not convert. It reads `longest` tokens."""
 
     def recipe() -> Recipe:
@@ -68,10 +68,10 @@ def convert(name: str, folder: Path, tokenizer: Any, longest: int, prefix: str) 
             _Embedding(network.model),
             example,
             ["vectors"],
-            ["vectors"],
+            ["vectors"] if in_8_bits else [],
             network.texts(list(CHECKS))[0],
             lambda model, texts: OnnxTextNetwork(model, tokenizer, longest, prefix).texts(texts, model.precision)[0],
-            lambda first, second: float(((unit(first) - unit(second)) ** 2).sum(axis=1).mean() / 2),
+            cosine_distance,
             MOST_COSINE_DISTANCE,
         )
 

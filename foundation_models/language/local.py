@@ -5,7 +5,7 @@ Prompts are tokenized with or without its chat template.
 
 import re
 from collections.abc import Sequence
-from functools import cached_property, lru_cache
+from functools import cache, cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -190,13 +190,13 @@ class LocalModel:
         """Return each continuation's log-probability, less the probability of longer ones that start with it."""
         if self.gives_states:
             return [result.scores for result in self.score_with_states(requests)]
-        branches = [self.branches(*request) for request in requests]
+        branches = self.branches(requests)
         scores = self._runner.score(branches)
         return [exclusive(row, request.tails) for row, request in zip(scores, branches, strict=True)]
 
     def score_with_states(self, requests: Sequence[Request]) -> list[Scored]:
         """Return what `score` does, with the model's last hidden state for each prompt. For causal models only."""
-        branches = [self.branches(*request) for request in requests]
+        branches = self.branches(requests)
         if self._onnx:
             results = self._onnx.score_with_states(list(map(self._in_pieces, requests, branches)))
         else:
@@ -216,7 +216,7 @@ class LocalModel:
 
         All requests must have the same number of continuations. The share of longer ones counts as a constant.
         """
-        branches = [self.branches(*request) for request in requests]
+        branches = self.branches(requests)
         scores = self._runner.log_probabilities(branches).view(len(requests), -1)
         corrected = [exclusive(row, request.tails) for row, request in zip(scores.tolist(), branches, strict=True)]
         return scores + (scores.new_tensor(corrected) - scores.detach())
@@ -235,14 +235,17 @@ class LocalModel:
         most = max(completion.most_tokens for completion in completions)
         return [self.prompt_tokenizer.decode(tokens) for tokens in self._runner.generate(contexts, most, done)]
 
-    def branches(self, prompt: str, continuations: tuple[str, ...]) -> Branches:
-        """Return a request in tokens."""
-        if self._answer_is_separate:
-            # A reply is a new text, so it does not start with a space.
-            tails = self.prompt_tokenizer.encode([text.lstrip() for text in continuations])
-            return Branches(self.prompt_tokenizer.encode_prompts([prompt])[0], tuple(tails))
-        alone, *full_texts = self.prompt_tokenizer.encode_prompts([prompt, *(prompt + text for text in continuations)])
-        return branch(alone, full_texts)
+    def branches(self, requests: Sequence[Request]) -> list[Branches]:
+        """Return the requests in tokens."""
+        words = self.prompt_tokenizer
+        contexts = words.encode_prompts([request.prompt for request in requests])
+        if self._answer_is_separate:  # a reply is a new text, so it does not start with a space
+            tails = cache(lambda texts: tuple(words.encode([text.lstrip() for text in texts])))
+            return [
+                Branches(own, tails(request.continuations)) for own, request in zip(contexts, requests, strict=True)
+            ]
+        whole = iter(words.encode_prompts([prompt + text for prompt, texts in requests for text in texts]))
+        return [branch(own, [next(whole) for _ in texts]) for own, (_, texts) in zip(contexts, requests, strict=True)]
 
 
 def _load(folder: Path, config: Any, precision: str) -> Any:

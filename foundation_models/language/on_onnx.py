@@ -2,14 +2,13 @@
 
 A prompt is computed in pieces, each of which hands its keys and values to the next. The instruction, the last tokens
 and the labels are in float32, since rounding there would move the scores most. The demonstrations and the input are in
-8 bits. Rounding magnifies differences in the last digit, so where the pieces end follows from the prompt alone, and
-only pieces of the same shape share an 8-bit batch. No prompt can then move another's scores more than in float32.
+8 bits. Rounding magnifies differences in the last digit. So where a piece ends, and to which size its attention is
+padded in 8 bits, follows from its own prompt alone. No prompt can then move another's scores more than in float32.
 """
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
-from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,11 +25,12 @@ from foundation_models.language.tree import Tree
 MOST_DIVERGENCE = 0.005
 """In 8 bits: the mean Kullback-Leibler divergence of the next token from PyTorch's, in nats."""
 
-_LAST_TOKENS = 3
-_LEAST_IN_8_BITS = 6
+_LAST_TOKENS = 4
+_LEAST_IN_8_BITS = 5
 """Fewer tokens than this are not worth a pass of their own."""
-_PASS_TOKENS, _JOB_TOKENS = 256, 2048
+_PASS_TOKENS, _JOB_TOKENS = 256, 1536
 """About how many new tokens a pass computes, and for how many a core holds keys and values at once."""
+_ATTENTION = "silobench"
 _HIDDEN = np.float32(-1e30)
 
 
@@ -48,13 +48,23 @@ class Prompt(NamedTuple):
         return first, second, last if last - second >= _LEAST_IN_8_BITS else second
 
 
+class _Piece(NamedTuple):
+    """Some tokens of a forward pass, after a prefix whose keys and values are known."""
+
+    past: list[np.ndarray]
+    """The keys and values of the earlier pieces."""
+    tokens: Sequence[int]
+    depths: Sequence[int]
+    visible: np.ndarray
+    """For each token, which of the prefix's tokens and of its own it sees."""
+
+
 class OnnxRunner:
     """Runs a converted causal model. `past_shape` is that of its keys and values for one prompt of no tokens."""
 
     def __init__(self, model: Converted, past_shape: Sequence[int]) -> None:
-        self.model, self._no_past = model, np.zeros(past_shape, np.float32)
-        self._exact, self._fast = model.graph(FLOAT32), model.graph(model.precision)
-        self._instruction = lru_cache(8)(lambda tokens: self._extended(self._exact, [self._no_past], [tokens])[0])
+        self._past_shape, self._exact, self._fast = past_shape, model.graph(FLOAT32), model.graph(model.precision)
+        self._instruction = lru_cache(8)(self._computed_alone)
 
     def score_with_states(self, prompts: Sequence[Prompt]) -> list[Scored]:
         """Return the scores of each prompt's continuations, with the state that they follow."""
@@ -63,111 +73,139 @@ class OnnxRunner:
             start = prompt.request.context[: prompt.cuts[1]]
             return len(start), start, len(prompt.request.context), prompt
 
-        jobs = list(_jobs(sorted(set(prompts), key=order)))
+        jobs = _jobs(sorted(set(prompts), key=order))
         results = {one: own for done in on_all_cores(self._scored, jobs) for one, own in done.items()}
         return [results[prompt] for prompt in prompts]
 
+    def _computed_alone(self, tokens: Tokens) -> list[np.ndarray]:
+        return self._forward(self._exact, [_following([], tokens, 0)], 0, len(tokens))[-1:] if tokens else []
+
     def _scored(self, job: list[Prompt]) -> dict[Prompt, Scored]:
         pasts = {tokens: self._instruction(tokens) for tokens in {one.request.context[: one.cuts[0]] for one in job}}
-        for piece in range(2):
-            by_shape = defaultdict(set)
+        for number in range(2):
+            by_size: dict[tuple[int, int], dict[Tokens, _Piece]] = defaultdict(dict)
             for prompt in job:
-                start, end = list(pairwise(prompt.cuts))[piece]
+                start, end = prompt.cuts[number : number + 2]
                 if end > start:
-                    by_shape[prompt.cuts[: piece + 2]].add(prompt.request.context[:end])
-            for (*_, start, end), alike in by_shape.items():
-                ordered, batches = sorted(alike), -(-len(alike) * (end - start) // _PASS_TOKENS)
-                for batch in filter(None, (ordered[first::batches] for first in range(batches))):
-                    before, new = [pasts[one[:start]] for one in batch], [one[start:] for one in batch]
-                    pasts |= zip(batch, self._extended(self._fast, before, new), strict=True)
-        trees = [Tree(prompt.request.context[: prompt.cuts[-1]]) for prompt in job]
-        for tree, prompt in zip(trees, job, strict=True):
+                    tokens = prompt.request.context[:end]
+                    by_size[_padded(start), _padded(end - start)][tokens] = _following(
+                        pasts[tokens[:start]], tokens, start
+                    )
+            for size, pieces in by_size.items():
+                alike, batches = list(pieces), -(-sum(len(one.tokens) for one in pieces.values()) // _PASS_TOKENS)
+                for batch in filter(None, (alike[first::batches] for first in range(batches))):
+                    new = self._forward(self._fast, [pieces[tokens] for tokens in batch], *size)[-1]
+                    parts = np.split(new, np.cumsum([len(pieces[tokens].tokens) for tokens in batch]), axis=3)
+                    pasts |= {tokens: [*pieces[tokens].past, own] for tokens, own in zip(batch, parts, strict=False)}
+        return self._last_pass(job, pasts)
+
+    def _last_pass(self, job: list[Prompt], pasts: dict[Tokens, list[np.ndarray]]) -> dict[Prompt, Scored]:
+        """Return the scores from one pass in float32, with a prefix tree for the prompts that share each past."""
+        trees: dict[Tokens, Tree] = {}
+        read = {}
+        for prompt in job:
+            prefix = prompt.request.context[: prompt.cuts[-1]]
+            tree = trees.setdefault(prefix, Tree(prefix))
+            first = len(tree.targets)
             tree.add(prompt.request)
-        return dict(zip(job, self._last_pass(trees, [pasts[tree.prefix] for tree in trees]), strict=True))
-
-    def _extended(self, graph: Callable[..., Any], pasts: list[np.ndarray], tokens: list[Tokens]) -> list[np.ndarray]:
-        """Return each prompt's keys and values after these further tokens. All have the same lengths."""
-        known, count = pasts[0].shape[3], len(tokens[0])
-        if not count:
-            return pasts
-        past, mask = np.concatenate(pasts, axis=1), np.triu(np.full((1, 1, count, known + count), _HIDDEN), known + 1)
-        depths, rows = np.arange(known, known + count)[None], np.zeros(1, np.int64)
-        new = graph(tokens=np.array(tokens, np.int64), depths=depths, mask=mask, rows=rows, past=past)[-1]
-        return np.split(np.concatenate([past, new], axis=3), len(tokens), axis=1)
-
-    def _last_pass(self, trees: list[Tree], pasts: list[np.ndarray]) -> list[Scored]:
-        """Return the scores at the trees' targets, from one padded batch in float32."""
-        known, count = (
-            max(map(len, parts)) for parts in zip(*((one.prefix, one.tokens) for one in trees), strict=True)
-        )
-        layers, _, heads, _, width = self._no_past.shape
-        past = np.zeros((layers, len(trees), heads, known, width), np.float32)
-        tokens, depths = np.zeros((2, len(trees), count), np.int64)
-        mask, targets = np.full((len(trees), 1, count, known + count), _HIDDEN), []
-        for row, tree in enumerate(trees):
-            cached, new, visible = len(tree.prefix), len(tree.tokens), tree.visible()
-            past[:, row, :, :cached], tokens[row, :new], depths[row, :new] = pasts[row][:, 0], tree.tokens, tree.depths
-            mask[row, 0, :new, np.r_[:cached, known : known + new]] = np.where(visible, 0, _HIDDEN).T
-            targets.append(np.array(tree.targets) + np.array([row * count - cached, 0, 0]))
-        rows = np.unique(np.concatenate(targets)[:, 0])
-        scores, states, _ = self._exact(tokens=tokens, depths=depths, mask=mask, rows=rows, past=past)
-        results = []
-        for nodes, wanted, numbers in (own.T for own in targets):
-            places = np.searchsorted(rows, nodes)
-            results.append(Scored(np.bincount(numbers, scores[places, wanted]).tolist(), states[places[0]]))
+            read[prompt] = prefix, np.array(tree.targets[first:]) - tree.targets[first][2] * np.array([0, 0, 1])
+        pieces = [_Piece(pasts[prefix], tree.tokens, tree.depths, tree.visible()) for prefix, tree in trees.items()]
+        starts = dict(zip(trees, np.cumsum([0, *(len(piece.tokens) for piece in pieces)]), strict=False))
+        own_rows = {prompt: own[:, 0] + starts[prefix] - len(prefix) for prompt, (prefix, own) in read.items()}
+        rows, longest = np.unique(np.concatenate(list(own_rows.values()))), max(len(one.tokens) for one in pieces)
+        scores, states, _ = self._forward(self._exact, pieces, max(map(len, trees)), longest, rows)
+        results = {}
+        for prompt, (_, targets) in read.items():
+            places = np.searchsorted(rows, own_rows[prompt])
+            results[prompt] = Scored(
+                np.bincount(targets[:, 2], scores[places, targets[:, 1]]).tolist(), states[places[0]]
+            )
         return results
+
+    def _forward(self, graph: Any, pieces: list[_Piece], known: int, count: int, rows: Any = (0,)) -> list[np.ndarray]:
+        """Return what `_Pass` does. In the attention each piece is padded to `known` earlier and `count` new tokens."""
+        layers, _, heads, _, width = self._past_shape
+        past = np.zeros((layers, len(pieces), heads, known, width), np.float32)
+        mask, is_token = np.full((len(pieces), 1, count, known + count), _HIDDEN), np.zeros((len(pieces), count), bool)
+        for row, piece in enumerate(pieces):
+            new = len(piece.tokens)
+            cached, is_token[row, :new] = piece.visible.shape[1] - new, True
+            if piece.past:
+                np.concatenate(piece.past, axis=3, out=past[:, row : row + 1, :, :cached])
+            mask[row, 0, :new, np.r_[:cached, known : known + new]] = np.where(piece.visible, 0, _HIDDEN).T
+        integers = {
+            "tokens": [[token for piece in pieces for token in piece.tokens]],
+            "depths": [[depth for piece in pieces for depth in piece.depths]],
+            "spread": is_token.cumsum().reshape(is_token.shape) - 1,
+            "places": np.flatnonzero(is_token),
+            "rows": rows,
+        }
+        return list(graph(**{name: np.array(own, np.int64) for name, own in integers.items()}, mask=mask, past=past))
+
+
+def _following(past: list[np.ndarray], tokens: Tokens, start: int) -> _Piece:
+    """Return the piece of these tokens from `start` on."""
+    return _Piece(
+        past, tokens[start:], range(start, len(tokens)), np.tri(len(tokens) - start, len(tokens), start, bool)
+    )
+
+
+def _padded(length: int) -> int:
+    """Return one of few lengths, so that many pieces have the same."""
+    return next((size for size in (16, 32) if length <= size), -(-length // 64) * 64)
 
 
 def _jobs(prompts: list[Prompt]) -> Iterator[list[Prompt]]:
     """Yield runs of prompts that one core computes together."""
     job: list[Prompt] = []
-    last = 0
+    pasts, last = set[Tokens](), 0
     for prompt in prompts:
         context, tails = prompt.request
         own = len(context) - prompt.cuts[-1] + len({tail[:step] for tail in tails for step in range(1, len(tail))})
-        if job and (len(job) * len(context) > _JOB_TOKENS or last + own > _PASS_TOKENS):
+        if job and (len(pasts) * len(context) > _JOB_TOKENS or last + own > _PASS_TOKENS):
             yield job
-            job, last = [], 0
+            job, pasts, last = [], set(), 0
         job.append(prompt)
+        pasts.add(context[: prompt.cuts[-1]])
         last += own
     if job:
         yield job
 
 
 class _Pass(nn.Module):
-    """A forward pass as plain tensors. `past` has the keys and then the values of each layer.
+    """A forward pass over the tokens of several pieces, one after the other, as plain tensors.
 
-    It returns the next token's log-probabilities and the states at `rows`, which count through the whole batch, and the
-    new tokens' keys and values.
+    Only the attention is padded. `spread` has a row for each piece, with the numbers of its tokens, and `places` says
+    where each token is in that. `past` has the keys and then the values of each layer. The outputs are the next token's
+    log-probabilities and the states at the tokens `rows`, and the keys and values of all tokens.
     """
 
     def __init__(self, model: Any) -> None:
         super().__init__()
         self.model = model
 
-    def forward(self, tokens: Tensor, depths: Tensor, mask: Tensor, rows: Tensor, past: Tensor) -> tuple[Tensor, ...]:
-        new: list[Tensor] = []
+    def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
+        tokens, depths, spread, places, rows, mask, past = inputs
+        config, new = self.model.config.get_text_config(), list[Tensor]()
+        heads, (_, _, shared, _, width) = config.num_attention_heads, past_shape(config)
+        # Heads that share keys are multiplied together, so that the keys are not copied for each.
+        mask = mask.repeat(1, 1, heads // shared, 1)
 
-        def attention(layer: Any, query: Tensor, key: Tensor, value: Tensor, *_: Any, **more: Any) -> tuple[Any, None]:
-            keys, values = (torch.cat([past[len(new) + n], own], dim=2) for n, own in enumerate([key, value]))
-            new.extend([key, value])
-            # Heads that share keys are multiplied together, so that the keys are not copied for each.
-            heads, shared, width = int(query.shape[1]), int(key.shape[1]), int(query.shape[3])
-            grouped = (
-                query.reshape(batch, shared, -1, width) @ keys.transpose(2, 3) * (more.get("scaling") or width**-0.5)
-            )
-            masks.setdefault(heads // shared, mask.repeat(1, 1, heads // shared, 1))
-            outputs = (grouped + masks[heads // shared]).softmax(-1) @ values
-            return outputs.reshape(batch, heads, -1, width).transpose(1, 2), None
+        def attention(layer: Any, *parts: Tensor, scaling: float | None = None, **unused: Any) -> tuple[Tensor, None]:
+            queries, keys, values = (part[0][:, spread].transpose(0, 1) for part in parts[:3])
+            keys, values = (torch.cat([past[len(new) + n], own], dim=2) for n, own in enumerate([keys, values]))
+            new.extend(parts[1:3])
+            scores = queries.reshape(pieces, shared, -1, width) @ keys.transpose(2, 3) * (scaling or width**-0.5)
+            outputs = ((scores + mask).softmax(-1) @ values).reshape(pieces, heads, -1, width).transpose(1, 2)
+            return outputs.reshape(1, -1, heads, width)[:, places], None
 
-        batch, masks = tokens.shape[0], dict[int, Tensor]()
-        AttentionInterface.register("silobench", attention)
-        self.model.config._attn_implementation = "silobench"
+        pieces, self.model.config._attn_implementation = spread.shape[0], _ATTENTION
+        AttentionInterface.register(_ATTENTION, attention)
         try:
             outputs = self.model.base_model(tokens, attention_mask=mask, position_ids=depths, use_cache=False)
-        finally:
-            AttentionInterface.register("silobench", None)
-        states = outputs.last_hidden_state.flatten(0, 1)[rows]
+        finally:  # the function would keep this model in memory
+            AttentionInterface.register(_ATTENTION, None)
+        states = outputs.last_hidden_state[0, rows]
         return self.model.get_output_embeddings()(states).log_softmax(-1), states, torch.stack(new)
 
 
@@ -193,8 +231,10 @@ def recipe(model: Any, encode: Callable[[Sequence[str]], list[Tokens]]) -> Recip
     example = {
         "tokens": tokens,
         "depths": torch.arange(count)[None],
-        "mask": torch.cat([torch.ones(count, 2), torch.ones(count, count).triu(1)], dim=1)[None, None] * float(_HIDDEN),
+        "spread": torch.arange(count)[None],
+        "places": torch.arange(count),
         "rows": torch.arange(2),
+        "mask": torch.cat([torch.ones(count, 2), torch.ones(count, count).triu(1)], dim=1)[None, None] * float(_HIDDEN),
         "past": torch.zeros([*shape[:3], 2, shape[4]]),
     }
 
@@ -208,4 +248,4 @@ def recipe(model: Any, encode: Callable[[Sequence[str]], list[Tokens]]) -> Recip
         return float((np.exp(first) * (first - second)).sum(axis=1).mean())
 
     outputs, scores = ["log_probabilities", "states", "new"], torch.stack(expected)[:, likeliest].numpy()
-    return Recipe(_Pass(model), example, outputs, outputs[-1:], scores, found, divergence, MOST_DIVERGENCE)
+    return Recipe(_Pass(model), example, outputs, outputs[-1:], scores, found, divergence, MOST_DIVERGENCE, False)

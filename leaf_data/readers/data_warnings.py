@@ -11,9 +11,9 @@ from leaf_data.readers.spelling import label_key
 from silo_core.errors import listed
 from silo_core.metrics.ratings import number_in
 
-_PLACEHOLDERS = {"", "?", "??", "???", "-", "--", "\u2013", "\u2014", "na", "n/a", "n.a", "nan", "<na>", "null", "\\n"}
-_PLACEHOLDERS |= {"nil", "unknown", "missing", "undefined", "unlabeled", "unlabelled", "tbd", "todo", "(blank)"}
-_ANONYMOUS = _PLACEHOLDERS | {"none", "anonymous", "guest", "[deleted]", "deleted"}
+PLACEHOLDERS = {"", "?", "??", "???", "-", "--", "\u2013", "\u2014", "na", "n/a", "n.a", "nan", "<na>", "null", "\\n"}
+PLACEHOLDERS |= {"nil", "unknown", "missing", "undefined", "unlabeled", "unlabelled", "tbd", "todo", "(blank)"}
+_ANONYMOUS = PLACEHOLDERS | {"none", "anonymous", "guest", "[deleted]", "deleted"}
 _SYNONYMS = {"true": "1", "yes": "1", "y": "1", "false": "0", "no": "0", "n": "0"}
 _NUMBER = re.compile(r"[-+]?\d+([.,]\d+)?")
 _SEPARATORS = re.compile(r"""(?<=\w)[\s_./-]+(?=\w)|["'\u0300-\u036f]|(?<=\w)[!,;:]+$""")
@@ -28,7 +28,7 @@ _FILE_NAME = r"(?i)^\S+\.(txt|md|pdf|docx?|html?|json|wav|mp3|mp4|flac|npy|dcm|p
 def is_placeholder(label: str) -> bool:
     """Return whether the label is a common way to write "no label", such as N/A or -1."""
     key = label_key(label)
-    return label == "None" or key in _PLACEHOLDERS or re.fullmatch(r"-(1|9+|100)", key) is not None
+    return label == "None" or key in PLACEHOLDERS or re.fullmatch(r"-(1|9+|100)", key) is not None
 
 
 def about_labels(labels: pa.ChunkedArray) -> list[str]:

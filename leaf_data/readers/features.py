@@ -26,7 +26,7 @@ _PLAIN = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
 _DECIMALS = r"^[^\pL\d]*((\d+{0}(\d{{1,2}}|\d{{4,}}))|((0|\d{{4,}}|\d[\d ]*{1}\d{{3}}){0}\d+))(\D*|[eE].*)$"
 """A number in which the first mark cannot stand between thousands."""
 _NEGATIVE = r"^\((\p{Sc}? ?\d[\d.,' ]*)\)$|^(\d[\d.,' ]*)-$"
-_TRUTH = {"true": 1, "yes": 1, "wahr": 1, "false": 0, "no": 0, "falsch": 0}
+TRUTH = {"true": 1, "yes": 1, "wahr": 1, "false": 0, "no": 0, "falsch": 0}
 _ERROR_VALUE = re.compile(r"#\S+[!?]|#n/a|#nv|#{3,}")
 
 
@@ -85,8 +85,8 @@ def read_column(cells: pa.Array, usual_mark: str) -> tuple[np.ndarray, np.ndarra
     words = np.flatnonzero(np.isnan(numbers))
     for place, text in zip(words, texts.take(words).to_pylist(), strict=True):
         name = " ".join(label_key(text).split())
-        if name in _TRUTH:
-            numbers[place] = _TRUTH[name]
+        if name in TRUTH:
+            numbers[place] = TRUTH[name]
         elif is_missing(text):
             codes[place] = EMPTY
         else:

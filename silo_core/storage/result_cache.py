@@ -22,6 +22,9 @@ Result = TypeVar("Result")
 _WAIT_SECONDS = 120
 _DAMAGED = {sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_ERROR}
 _UNWRITABLE = {sqlite3.SQLITE_FULL: errno.ENOSPC, sqlite3.SQLITE_IOERR: errno.EIO}
+_UNSTORED_BYTES = 100e6
+_unstored: dict[Path | None, dict[bytes, bytes]] = {}
+"""The results that were computed while a cache was `read_only`, by its file."""
 
 
 class ResultCache:
@@ -57,17 +60,22 @@ class ResultCache:
             self.served = True
         missing = {key: index for index, key in enumerate(keys) if key not in known}
         if missing:
-            fresh = dict(zip(missing, compute(list(missing.values())), strict=True))
+            unstored = _unstored.setdefault(self._path, {})
+            new = {key: index for key, index in missing.items() if key not in unstored}
+            fresh = dict(zip(new, compute(list(new.values())), strict=True)) if new else {}
+            fresh |= {key: unstored[key] for key in missing.keys() - new.keys()}
             self._computed.update(fresh)
             rows = [(key, value, zlib.crc32(key + value)) for key, value in fresh.items()]
             if self._writes:
                 self._use(lambda store: store.executemany("INSERT OR REPLACE INTO answers VALUES (?, ?, ?)", rows))
+            elif self._path and len(unstored) * len(rows[0][1]) < _UNSTORED_BYTES:
+                unstored |= fresh
             known |= fresh
         return [known[key] for key in keys]
 
     @contextmanager
     def read_only(self) -> Iterator[None]:
-        """Store no new result within the block."""
+        """Store no new result within the block. Some stay in memory, so that this process computes them once."""
         self._writes = False
         try:
             yield

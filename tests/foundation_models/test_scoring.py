@@ -93,7 +93,7 @@ def test_a_label_that_begins_with_another_can_win():
 
 
 def test_text_that_spells_a_special_token_stays_text(tiny_lm):
-    assert 0 not in LocalModel(tiny_lm, "cpu").branches("a <end> b", (" c",)).context
+    assert 0 not in LocalModel(tiny_lm, "cpu").branches([Request("a <end> b", (" c",))])[0].context
 
 
 def test_an_encoder_is_not_taken_for_a_language_model(tiny_encoder):

@@ -13,16 +13,22 @@ from silo_core.runtime.progress import notice, printable
 _SUFFIXES = (".csv", ".jsonl", ".parquet")
 
 
+def add_saved_method(parser: Parser) -> None:
+    """Add the arguments that name a saved method and say how it is loaded."""
+    add = parser.add_argument
+    add("folder", metavar="FOLDER", help="A saved method, RUN/models/METHOD, or a run folder for its winner.")
+    add("--offline", action="store_true", help="Download nothing.")
+    add("--trust-code", action="store_true", help="Allow importing the user's own code that the saved method names.")
+
+
 def declare(parser: Parser) -> None:
     """Add the arguments of `predict`."""
     add = parser.add_argument
-    add("folder", metavar="FOLDER", help="A saved method, RUN/models/METHOD, or a run folder for its winner.")
+    add_saved_method(parser)
     add("file", metavar="FILE", help="A table with the inputs, and with their users if there is a history.")
     add("--history", metavar="FILE", help="A table with each user's own labelled examples.")
     add("--out", metavar="FILE", help=f"A new {', '.join(_SUFFIXES)} file for the table. Default: print it as CSV.")
     add("--no-cache", action="store_true", help="Neither read nor write cached model outputs.")
-    add("--offline", action="store_true", help="Download no models.")
-    add("--trust-code", action="store_true", help="Allow importing the user's own code that the saved method names.")
     reading = ["user_column", "text_column", "label_column", "context_column", "encoding"]
     add_flags(parser, "data options", DataOptions, only=reading)
 
@@ -42,7 +48,7 @@ def main(arguments: Namespace) -> int:
         if (suffix := Path(arguments.out).suffix.lower()) not in _SUFFIXES:
             raise InputError(f"--out {arguments.out} must end with {' or '.join(_SUFFIXES)}.")
         prediction_files.check_replaceable(out, inputs)
-    folder = _saved_method(existing(arguments.folder))
+    folder = saved_method(arguments.folder)
     model = Model(folder, offline=arguments.offline, trust_code=arguments.trust_code, use_cache=not arguments.no_cache)
     made = predictions(model, file, history, given(arguments, DataOptions))
     content = {".csv": made.as_csv, ".jsonl": made.as_json_lines, ".parquet": made.as_parquet}[suffix]()
@@ -59,11 +65,13 @@ def main(arguments: Namespace) -> int:
     return 0
 
 
-def _saved_method(folder: Path) -> Path:
+def saved_method(named: str) -> Path:
     """Return the folder itself, or for a run folder that of its winner."""
     from benchmarks.results.run import Run
+    from leaf_data.datasets.sources import existing
     from reports.store.run import RESULTS, results_of
 
+    folder = existing(named)
     if not ((folder / RESULTS).exists() or any(folder.glob(f"*/{RESULTS}"))):
         return folder
     run = Run(folder)

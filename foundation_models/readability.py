@@ -48,6 +48,13 @@ _KNOWN = {
 }
 
 
+def tokens_around(tokenizer: Any) -> tuple[list[int], list[int]]:
+    """Return the special tokens that a tokenizer puts before a text, and after it."""
+    wrapped, bare = (tokenizer("a", add_special_tokens=adds)["input_ids"] for adds in (True, False))
+    start = wrapped.index(bare[0])
+    return wrapped[:start], wrapped[start + len(bare) :]
+
+
 def load_tokenizer(folder: Path) -> Any:
     """Return a model's tokenizer, set up so that users' text never becomes a special token."""
     from transformers import AutoTokenizer

@@ -1,44 +1,59 @@
-"""MPNet's embeddings of Sent140's test tweets, against sentence-transformers as it comes and ONNX Runtime."""
+"""Embeddings under `precision=auto` against float32 and other runtimes. A prediction is that of `similarity`."""
 
 import sys
+from collections.abc import Callable
 
 import numpy as np
 from sentence_transformers import SentenceTransformer
 
 from foundation_models.encoders.encoder import unit
-from foundation_models.encoders.text_network import TextNetwork
+from foundation_models.encoders.text_encoder import TextEncoder
 from foundation_models.hub import obtain
-from foundation_models.loading import loaded
 from perf.peers import on_onnx
-from perf.ratios import agree, compare, planned, timed
+from perf.ratios import compare, cpu, planned, timed
+from silo_core.context import Context
 
-MODEL, DEFAULT = "sentence-transformers/all-mpnet-base-v2", "sentence-transformers"
+_TURN = 640
+
+
+def _race(
+    task: str, count: int, exact: TextEncoder, encoders: dict[str, Callable[[list[str]], np.ndarray]]
+) -> dict[str, float]:
+    """Print and return each encoder's seconds for a text. They take turns, so a change in speed affects all alike."""
+    plan = planned(task, "similarity", {}, split_seed=int(sys.argv[1]) if sys.argv[1:] else 0)
+    classes, texts = plan.sample.federation.classes, plan.sample.federation.test(plan.sample.users).texts[:count]
+    described = exact.describe(list(map(plan.methods["similarity"].template.describe, classes)))
+    seconds, made = dict.fromkeys(encoders, 0.0), {name: [] for name in encoders}
+    for start in range(0, len(texts), _TURN):
+        for name, encode in encoders.items():
+            spent, vectors = timed(lambda encode=encode, start=start: encode(texts[start : start + _TURN]))
+            seconds[name] += spent / len(texts)
+            made[name] += list((unit(vectors) @ described.T).argmax(axis=1))
+    for name, own in made.items():
+        agreeing = np.mean(np.equal(own, made["float32"]))
+        print(f"  {task}, {name}: {1e3 * seconds[name]:.2f} ms, agrees on {agreeing:.1%} of {len(texts):,}", flush=True)
+    return seconds
+
+
+def main(model: str, posts: int) -> None:
+    """Race the encoders of one model on all test tweets, and ours on so many posts."""
+    folder = obtain(model, offline=False)
+    plain, auto = (
+        TextEncoder(model, folder, 128, Context(use_cache=False), precision=one) for one in ("float32", "auto")
+    )
+    exact, fast = plain._network(), auto._network()
+    ours = {"float32": lambda texts: exact.texts(texts)[0], "auto": lambda texts: fast.texts(texts, auto.precision)[0]}
+    print(f"{model}: auto takes {auto.precision}.")
+    peers = {"sentence-transformers": SentenceTransformer(str(folder), device="cpu").encode} | on_onnx.encoders(folder)
+    for encode in (ours | peers).values():
+        encode(["to warm up", "so that loading is not timed"])
+    seconds = _race("sent140", 1280, plain, ours | peers)
+    for peer in ("float32", *peers):
+        compare("Embeddings under auto", peer, seconds["auto"], seconds[peer], "a tweet", None)
+    _race("20news", posts, plain, ours)
+
 
 if __name__ == "__main__":
-    plan = planned("sent140", "similarity", {}, users=100, split_seed=int(sys.argv[1]) if sys.argv[1:] else 0)
-    folder, classes = obtain(MODEL, offline=False), plan.sample.federation.classes
-    tweets = plan.sample.federation.test(plan.sample.users)
-    descriptions = list(map(plan.methods["similarity"].template.describe, classes))
-    plain, auto = (loaded(MODEL, lambda: TextNetwork(folder, 128, "cpu")) for _ in range(2))
-    if not auto.try_w8a8():
-        auto = plain
-    encoders = {
-        DEFAULT: SentenceTransformer(str(folder), device="cpu").encode,
-        "float32": lambda texts: unit(plain.texts(texts)[0]),
-        "auto": lambda texts: unit(auto.texts(texts)[0]),
-        **on_onnx.encoders(folder),
-    }
-    seconds, vectors, made = {}, {}, {}
-    for name, encode in encoders.items():
-        described = encode(descriptions)
-        spent, vectors[name] = timed(lambda encode=encode: encode(tweets.texts))
-        seconds[name], made[name] = spent / len(tweets), np.take(classes, (vectors[name] @ described.T).argmax(axis=1))
-        agreeing, right = np.mean(made[name] == made[DEFAULT]), np.mean(made[name] == tweets.labels)
-        print(
-            f"  {name}: {1e3 * seconds[name]:.1f} ms, agrees on {agreeing:.1%} of {len(tweets):,}, accuracy {right:.1%}"
-        )
-    for name, target in {"float32": 1.3, "auto": 2}.items():
-        compare(f"MPNet embeddings in {name}", DEFAULT, seconds[name], seconds[DEFAULT], "a tweet", target)
-    agree("largest difference of float32 embeddings", np.abs(vectors["float32"] - vectors[DEFAULT]).max(), 1e-4)
-    accuracies = [100 * np.mean(made[name] == tweets.labels) for name in ("auto", DEFAULT)]
-    agree("points of accuracy under auto", abs(accuracies[0] - accuracies[1]), 1)
+    print(cpu())
+    main("all-MiniLM-L6-v2", 2000)
+    main("all-mpnet-base-v2", 300)

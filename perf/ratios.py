@@ -5,6 +5,8 @@ import time
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+import torch
+
 from benchmarks.config.settings import resolve
 from benchmarks.runner.plan import Plan, plan
 from benchmarks.studies.paper_figures import ACTIVE_USERS
@@ -17,6 +19,20 @@ def planned(task: str, method: str, options: dict[str, Any], **data: Any) -> Pla
     data = ACTIVE_USERS | data if task == "sent140" else data
     settings = resolve(task, methods=[method], options={method: options}, given={"device": "cpu", **data})
     return plan(settings, None, offline=True, allow_remote=False)
+
+
+def cpu() -> str:
+    """Return the CPU's name, and which instructions for fewer bits it has."""
+    found = torch.cpu.get_capabilities()
+    has = {"VNNI": found.get("avx512_vnni") or found.get("avx_vnni"), "bfloat16": has_bfloat16()}
+    return f"{found['cpu_name']}, " + " and ".join(
+        f"{'with' if own else 'without'} {name}" for name, own in has.items()
+    )
+
+
+def has_bfloat16() -> bool:
+    """Return whether the CPU multiplies in bfloat16."""
+    return any(value for name, value in torch.cpu.get_capabilities().items() if "bf16" in name)
 
 
 def timed(work: Callable[[], Result]) -> tuple[float, Result]:

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -60,9 +61,10 @@ def cannot_read(models: Sequence[str], details: Mapping[str, Any], inputs: int) 
     return any(map(knows_only_english, models)) or 2 * details.get("unreadable_inputs", 0) > inputs
 
 
-def are_cut_alike(texts: Sequence[str], max_tokens: int, model: Path | None) -> bool:
+@lru_cache(4)
+def are_cut_alike(texts: frozenset[str], max_tokens: int, model: Path | None) -> bool:
     """Return whether most of the different texts equal another once cut. Without a `model`, words are the tokens."""
-    distinct = list(set(texts))
+    distinct = list(texts)
     if model:
         from foundation_models.encoders.text_encoder import reading_length, tokenizer_of
 

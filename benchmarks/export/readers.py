@@ -16,6 +16,7 @@ from foundation_models.encoders.image_encoder import ImageEncoder
 from foundation_models.encoders.text_encoder import TextEncoder
 from foundation_models.language.interface import Request, common_length
 from foundation_models.language.local import LocalModel
+from foundation_models.readability import tokens_around
 from prompts.spellings import spellings, summed
 from prompts.template import Shot, Template
 from silo_core.errors import MethodError
@@ -60,9 +61,7 @@ def of_encoder(encoder: Encoder) -> Reader:
         model, preparation = encoder.converted()
         return Reader({"type": "image", **preparation}, _graph(model))
     assert isinstance(encoder, TextEncoder)
-    wrapped, bare = (encoder.tokenizer("a", add_special_tokens=adds)["input_ids"] for adds in (True, False))
-    start = wrapped.index(bare[0])
-    around = {"before": wrapped[:start], "after": wrapped[start + len(bare) :]}
+    around = dict(zip(["before", "after"], tokens_around(encoder.tokenizer), strict=True))
     description = {"type": "text", "prefix": encoder.prefix, "max_tokens": encoder.max_tokens, **around}
     return Reader(description, _graph(encoder.converted()), encoder.tokenizer)
 

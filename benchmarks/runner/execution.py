@@ -197,7 +197,9 @@ def on_reading(method: PlannedMethod, models: Folders, outcome: Outcome, access:
     if access.kind in TEXT_CLASSIFICATION and 2 * outcome.details.get("truncated_inputs", 0) > inputs:
         readers = [dict(part.options) for part in method.with_parts() if not is_import_path(part.source)]
         found["is_cut_alike"] = any(
-            own_texts.are_cut_alike(access.test_inputs().texts, options["max_tokens"], models.get(options["model"]))
+            own_texts.are_cut_alike(
+                frozenset(access.test_inputs().texts), options["max_tokens"], models.get(options["model"])
+            )
             for options in readers
             if {"model", "max_tokens"} <= options.keys()
         )

@@ -12,6 +12,8 @@ from torch import Tensor, nn
 from foundation_models.converted.conversion import FLOAT32, Converted, Recipe, converted, on_all_cores
 from foundation_models.converted.public_texts import CALIBRATION, CHECKS
 from foundation_models.encoders.encoder import cosine_distance
+from foundation_models.readability import tokens_around
+from silo_core.errors import MethodError
 
 MOST_COSINE_DISTANCE = 0.001
 """In 8 bits: 1 minus the mean cosine between a text's embedding and PyTorch's."""
@@ -22,6 +24,8 @@ class OnnxTextNetwork:
     """A converted sentence encoder that reads up to `max_tokens` tokens of a text, after the `prefix`."""
 
     def __init__(self, model: Converted, tokenizer: Any, max_tokens: int, prefix: str) -> None:
+        if len(tokenizer.encode(prefix + "a")) >= max_tokens:
+            raise MethodError("the model's prefix leaves no room. Raise max_tokens")
         self.model, self._tokenizer, self._max_tokens, self._prefix = model, tokenizer, max_tokens, prefix
 
     def texts(self, texts: Sequence[str], precision: str = FLOAT32) -> tuple[np.ndarray, np.ndarray]:
@@ -29,20 +33,18 @@ class OnnxTextNetwork:
 
         A batch has only texts of one length. Padding would change sums in the last digit, which 8 bits magnify.
         """
-        texts, graph = [self._prefix + text for text in texts], self.model.graph(precision)
-        longer = self._tokenizer(texts, truncation=True, max_length=self._max_tokens + 1)["input_ids"]
-        rows, is_cut = list(longer), np.array([len(row) > self._max_tokens for row in longer])
+        graph, (before, after) = self.model.graph(precision), tokens_around(self._tokenizer)
+        room, texts = self._max_tokens - len(before) - len(after), [self._prefix + text for text in texts]
+        own = self._tokenizer(texts, add_special_tokens=False, truncation=True, max_length=room + 1)["input_ids"]
+        # A tokenizer that adds no special token gives none for an empty text, and a model needs at least one.
+        rows = [before + row[:room] + after or self._tokenizer.encode(".") for row in own]
         by_length, batches = defaultdict(list), []
         for number, row in enumerate(rows):
-            if is_cut[number] or not row:  # a model needs at least one token
-                rows[number] = self._tokenizer.encode(
-                    texts[number] if row else ".", truncation=True, max_length=self._max_tokens
-                )
-            by_length[len(rows[number])].append(number)
+            by_length[len(row)].append(number)
         for length, numbers in sorted(by_length.items(), reverse=True):
             batches += np.array_split(numbers, min(len(numbers), -(-len(numbers) * length // _BATCH_TOKENS)))
         parts = on_all_cores(lambda batch: graph(tokens=np.array([rows[n] for n in batch], np.int64))[0], batches)
-        return np.concatenate(parts)[np.argsort(np.concatenate(batches))], is_cut
+        return np.concatenate(parts)[np.argsort(np.concatenate(batches))], np.array([len(row) > room for row in own])
 
 
 class _Embedding(nn.Module):

@@ -5,7 +5,7 @@ Prompts are tokenized with or without its chat template.
 
 import re
 from collections.abc import Sequence
-from functools import cache, cached_property, lru_cache
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,7 @@ import torch
 from transformers import AutoConfig, AutoTokenizer
 
 from foundation_models.architectures import fixed_date, generating_class
-from foundation_models.converted.conversion import Converted, Recipe, converted, is_worth_converting
+from foundation_models.converted.conversion import W8A8, Converted, Recipe, converted, is_worth_converting
 from foundation_models.cpu_linear import pack_linear_layers
 from foundation_models.flops import shape_of
 from foundation_models.hub import revision
@@ -31,7 +31,7 @@ from foundation_models.language.interface import (
     exclusive,
 )
 from foundation_models.language.seq2seq import Seq2SeqRunner
-from foundation_models.readability import load_tokenizer
+from foundation_models.readability import load_tokenizer, tokens_around
 from foundation_models.weights import weight_bytes
 from silo_core.costs import Shape
 from silo_core.errors import MethodError
@@ -63,11 +63,7 @@ class PromptTokenizer:
             self._before, _, self._after = text.partition(_PLACEHOLDER)
             self.head, self.tail = special([self._before, self._after], add_special_tokens=False)["input_ids"]
         else:
-            # Find the special tokens that the tokenizer puts before and after a text.
-            wrapped = self.plain("a")["input_ids"]
-            (bare,) = self.encode(["a"])
-            start = wrapped.index(bare[0])
-            self.head, self.tail = wrapped[:start], wrapped[start + len(bare) :]
+            self.head, self.tail = tokens_around(self.plain)
         self.overhead = len(self.head) + len(self.tail)
         """How many tokens are reserved for what surrounds a prompt."""
         if is_causal and not self._after:
@@ -129,10 +125,11 @@ class LocalModel:
         self.window: int = self._span - self.prompt_tokenizer.overhead
         self._answer_is_separate = chat or not is_causal
         self._start = lru_cache(64)(lambda text: self.prompt_tokenizer.encode_prompts([text])[0])
-        self._onnx = None
+        self._ending, self._onnx = lru_cache(1024)(self._tokens_after), None
         if precision == "auto" and is_worth_converting(shape, device) and (graphs := self.converted()):
             self._onnx, self.chunk = on_onnx.OnnxRunner(graphs, self.past_shape), _CHUNK_ON_ONNX
-            precision, model_bytes = graphs.precision, 4 * shape.parameters
+            precision = graphs.precision
+            model_bytes = 4 * shape.parameters + shape.reading * (precision == W8A8)  # it has both forms
         else:  # shared weights count once
             tensors = {value.data_ptr(): value.nbytes for value in self.network.state_dict().values()}
             precision, model_bytes = self._loaded_as, sum(tensors.values())
@@ -237,15 +234,23 @@ class LocalModel:
 
     def branches(self, requests: Sequence[Request]) -> list[Branches]:
         """Return the requests in tokens."""
+        contexts = self.prompt_tokenizer.encode_prompts([request.prompt for request in requests])
+        ends = (self._ending(_last_line(prompt), continuations) for prompt, continuations in requests)
+        return [Branches(own[: len(own) - less], tails) for own, (less, tails) in zip(contexts, ends, strict=True)]
+
+    def _tokens_after(self, line: str, continuations: tuple[str, ...]) -> tuple[int, tuple[Tokens, ...]]:
+        """Return how many of a prompt's last tokens merge with the continuations, and the tokens of those."""
         words = self.prompt_tokenizer
-        contexts = words.encode_prompts([request.prompt for request in requests])
         if self._answer_is_separate:  # a reply is a new text, so it does not start with a space
-            tails = cache(lambda texts: tuple(words.encode([text.lstrip() for text in texts])))
-            return [
-                Branches(own, tails(request.continuations)) for own, request in zip(contexts, requests, strict=True)
-            ]
-        whole = iter(words.encode_prompts([prompt + text for prompt, texts in requests for text in texts]))
-        return [branch(own, [next(whole) for _ in texts]) for own, (_, texts) in zip(contexts, requests, strict=True)]
+            return 0, tuple(words.encode([text.lstrip() for text in continuations]))
+        alone, *full_texts = words.encode_prompts([line, *(line + text for text in continuations)])
+        context, tails = branch(alone, full_texts)
+        return len(alone) - len(context), tails
+
+
+def _last_line(prompt: str) -> str:
+    """Return a prompt's last line that is not blank, from the line break before it. No token reaches further back."""
+    return prompt[max(0, prompt.rstrip().rfind("\n")) :]
 
 
 def _load(folder: Path, config: Any, precision: str) -> Any:

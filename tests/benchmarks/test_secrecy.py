@@ -58,11 +58,10 @@ def test_changing_or_removing_all_others_changes_nothing(tmp_path, local_methods
         assert_same(first, other)
 
 
-@pytest.mark.slow
-def test_nothing_changes_under_precision_auto(tmp_path, real_model):
+def test_nothing_changes_with_the_default_models_in_8_bits(tmp_path, real_model):
     language_model, encoder = map(real_model, ["SmolLM2-135M-Instruct", "sentence-transformers/all-MiniLM-L6-v2"])
     models = {"zero-shot": language_model, "few-shot": language_model, "local-ridge": encoder}
-    options = {name: {"model": model, "precision": "auto"} for name, model in models.items()}
+    options = {name: {"model": model} for name, model in models.items()}
     worlds = [tweets.rows(4, 10, prefix="a") + tweets.rows(4, 10, prefix="z"), []]
     files = [tweets.write(tmp_path / f"{number}.csv", ANN + world) for number, world in enumerate(worlds)]
     assert_same(*(predictions_of("middle00", file, options) for file in files))

@@ -75,7 +75,7 @@ def test_a_tokenizer_that_is_only_a_sentencepiece_file_is_read_with_our_dependen
     assert {"sentencepiece", "protobuf"} <= {line.partition(">")[0] for line in project["dependencies"]}
     folder, text = t5_with_only_sentencepiece(tmp_path), "Is this day good or bad ?"
     model, pieces = LocalModel(folder, "cpu"), sentencepiece.SentencePieceProcessor(str(folder / "spiece.model"))
-    assert model._tokenizer.encode([text]) == [tuple(pieces.encode(text))]
+    assert model.prompt_tokenizer.encode([text]) == [tuple(pieces.encode(text))]
     assert np.isfinite(model.score([Request(text, (" good", " bad"))])).all()
 
 

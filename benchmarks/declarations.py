@@ -176,7 +176,7 @@ class Assignment:
     def encoder(self, name: str | None = None) -> Encoder:
         """Return the frozen encoder with this name, by default that in the option `model`."""
         name = name or self.options.model
-        options = self.options.model_dump()
+        options = {"precision": "float32"} | self.options.model_dump()  # without the option, there is no way back to it
         return open_encoder(self.access.kind.inputs, name, self.folders[name], options, self.context)
 
     def run_part(self, name: str, access: Access | None = None) -> Outcome:

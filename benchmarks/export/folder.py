@@ -1,6 +1,7 @@
 """Write the folder of an export."""
 
 import json
+import re
 import shutil
 import subprocess
 import tarfile
@@ -27,7 +28,7 @@ def export(saved: Path, out: Path, *, offline: bool, trust_code: bool) -> None:
     """Write the method that is saved in one folder into another, which is new or empty. It is whole, or not there."""
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise InputError(f"{out} is not empty. Give --out a new folder.")
-    if saved.resolve().parent.name == UNRELEASED:
+    if re.search(rf"/{UNRELEASED}/[^/]+(/parts/[^/]+)*$", saved.resolve().as_posix()):
         raise InputError(f"{saved} is not to be given to others, so it is not exported. Name a folder under models/.")
     model = Model(saved, offline=offline, trust_code=trust_code)
     try:

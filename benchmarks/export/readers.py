@@ -45,11 +45,10 @@ class Reader:
             (folder / "tokenizer.json").write_text(json.dumps(content, separators=(",", ":")), encoding="utf-8")
 
 
-def _graph(model: Converted | None, precision: str | None = None) -> Path:
-    """Return the file of the graph in this precision, by default the smallest."""
+def _graph(model: Converted | None, precision: str = FLOAT32) -> Path:
+    """Return the file of the graph in this precision."""
     if model is None:
         raise MethodError("its pretrained model does not convert to ONNX")
-    precision = precision or model.precision
     if model.sizes[precision] / (2 if precision == FLOAT32 else 1) > _MOST_BYTES:
         raise MethodError("its pretrained model is larger than the 2 GB that one ONNX file can hold")
     return model.file(precision)
@@ -63,13 +62,14 @@ def of_encoder(encoder: Encoder) -> Reader:
     assert isinstance(encoder, TextEncoder)
     around = dict(zip(["before", "after"], tokens_around(encoder.tokenizer), strict=True))
     description = {"type": "text", "prefix": encoder.prefix, "max_tokens": encoder.max_tokens, **around}
-    return Reader(description, _graph(encoder.converted()), encoder.tokenizer)
+    return Reader(description, _graph(encoder.converted(), encoder.precision), encoder.tokenizer)
 
 
 def of_prompt(
     model: LocalModel, template: Template, classes: Sequence[str], max_tokens: int, calibrate: bool
 ) -> Reader:
     """Return the reader that gives the classes' zero-shot scores."""
+    graph = _graph(model.converted())
     forms = list(spellings({name: template.continuation(name) for name in classes}).values())
     continuations, tokenizer = tuple(text for own in forms for text in own), model.prompt_tokenizer
     prompt = template.prompt([], Shot(text=_PLACE), classes)
@@ -91,4 +91,4 @@ def of_prompt(
         description["calibration"] = np.logaddexp.reduce(
             [summed(np.array(row), forms) for row in model.score(requests)]
         )
-    return Reader(description, _graph(model.converted(), FLOAT32), model.tokenizer)
+    return Reader(description, graph, model.tokenizer)

@@ -21,7 +21,8 @@ from foundation_models.converted.public_texts import CHECKS
 from foundation_models.hub import revision
 from foundation_models.loading import return_memory
 from silo_core.costs import Shape
-from silo_core.errors import first_line
+from silo_core.errors import InputError, MethodError, first_line
+from silo_core.runtime.environment import tidy
 from silo_core.runtime.progress import notice
 from silo_core.storage.cache import cached_folder, code_version
 
@@ -64,6 +65,7 @@ class Converted:
 
 def on_all_cores(work: Callable[[Job], Result], jobs: Iterable[Job]) -> list[Result]:
     """Return `work(job)` for each job. A core for each batch is faster than all cores for each operator."""
+    tidy()
     with ThreadPoolExecutor(torch.get_num_threads()) as pool:
         return list(pool.map(work, jobs))
 
@@ -80,13 +82,14 @@ class Recipe:
     outputs_in_8_bits: Sequence[str]
     """Those that are computed in 8 bits too. If there are none, only float32 is written."""
     expected: np.ndarray
-    """PyTorch's result for each of the texts `CHECKS`."""
+    """PyTorch's result for each of the `texts`."""
     found: Callable[[Converted, Sequence[str]], np.ndarray]
     distance: Callable[[np.ndarray, np.ndarray], float]
     limit: float
     """The largest distance that is allowed in 8 bits."""
     rounds_tables: bool = True
     """Whether token embeddings are in 8 bits too. That saves no time, but makes an export small."""
+    texts: Sequence[str] = CHECKS
 
 
 def is_worth_converting(shape: Shape, device: str) -> bool:
@@ -100,7 +103,11 @@ def converted(name: str, folder: Path, variant: object, recipe: Callable[[], Rec
     machine = torch.cpu.get_capabilities().get("cpu_name")
     key = [revision(folder), variant, code_version("foundation_models"), libraries, machine]
     sessions: dict[str, Any] = {}  # those of the check are not loaded again
-    cached = cached_folder("converted", key, partial(_convert, name, recipe, sessions))
+    try:
+        cached = cached_folder("converted", key, partial(_convert, name, recipe, sessions))
+    except InputError as error:  # a saved model needs no cache
+        notice(f"{name} runs on PyTorch. {error}")
+        return None
     sizes = json.loads((cached / _FACTS).read_bytes())
     return Converted(cached, sizes, sessions) if sizes else None
 
@@ -119,8 +126,9 @@ def _convert(name: str, load: Callable[[], Recipe], sessions: dict[str, Any], fo
         return graphs.write(traced, folder / f"{precision}.onnx", outputs, rounds)
 
     notice(f"Converting {name} for ONNX Runtime. That is done once.")
-    recipe, passed = load(), dict[str, int]()
+    passed: dict[str, int] = {}
     try:
+        recipe = load()
         assert recipe.module
         traced = tracing.trace(recipe.module, recipe.example, recipe.outputs)
         wanted = {FLOAT32: recipe.outputs} | ({W8A8: recipe.outputs_in_8_bits} if recipe.outputs_in_8_bits else {})
@@ -131,7 +139,7 @@ def _convert(name: str, load: Callable[[], Recipe], sessions: dict[str, Any], fo
         for precision, size in zip(wanted, written, strict=True):
             _check(Converted(folder, passed | {precision: size}, sessions), recipe)
             passed[precision] = size
-    except (OSError, MemoryError):  # these say nothing about the model
+    except (OSError, MemoryError, MethodError):  # these say nothing about the conversion
         raise
     except Exception as error:  # an architecture can fail to trace or to run in any way
         outcome = "takes float32, since in 8 bits it" if passed else "runs on PyTorch, since converted it"
@@ -146,10 +154,11 @@ def _convert(name: str, load: Callable[[], Recipe], sessions: dict[str, Any], fo
 
 def _check(model: Converted, recipe: Recipe) -> None:
     """Raise `_Refused` unless the graph agrees with PyTorch, and answers a text the same alone and in a batch."""
-    found = recipe.found(model, [*CHECKS, *(text.replace(" the ", " a ") for text in CHECKS)])[: len(CHECKS)]
+    mates = [text.replace(" the ", " a ") for text in CHECKS]  # they have the same lengths, and so share batches
+    found = recipe.found(model, [*recipe.texts, *mates])[: len(recipe.texts)]
     distance, limit = recipe.distance(recipe.expected, found), recipe.limit if model.precision == W8A8 else _EXACT
     if not distance <= limit:
         raise _Refused(f"differs from PyTorch by {distance:.2g}, where {limit:g} is allowed")
-    alone = np.concatenate([recipe.found(model, [text]) for text in CHECKS[:4]])
+    alone = np.concatenate([recipe.found(model, [text]) for text in recipe.texts[:4]])
     if not recipe.distance(alone, found[: len(alone)]) <= _EXACT:
         raise _Refused("answers a text differently when it is in a batch with others")

@@ -28,7 +28,7 @@ from silo_core.storage.result_cache import ResultCache
 if TYPE_CHECKING:
     from foundation_models.converted.conversion import Converted
 
-_CHECKED_TOKENS = 512
+_CHECKED_TOKENS = 1024
 _token_counts: dict[str, np.ndarray] = {}
 _unreadable_counts: dict[str, int] = {}
 """Both by a hash of the encoder and the texts. Methods ask about the same texts, and tokenizing long ones is slow."""
@@ -74,12 +74,10 @@ class TextEncoder(Encoder):
 
     def converted(self) -> "Converted | None":
         """Return the model as ONNX graphs, or None if it does not convert."""
-        from foundation_models.converted.conversion import LEAST_WEIGHTS
         from foundation_models.encoders.text_on_onnx import convert
 
         longest = min(reading_length(self._folder, self.tokenizer), _CHECKED_TOKENS)
-        settings = self.tokenizer, longest, self.prefix, self._shape.reading >= LEAST_WEIGHTS
-        return loaded(self._name, partial(convert, self._name, self._folder, *settings))
+        return loaded(self._name, partial(convert, self._name, self._folder, self.tokenizer, longest, self.prefix))
 
     def count_unreadable(self, inputs: Inputs) -> int:
         """Return how many of the texts the tokenizer cannot read."""

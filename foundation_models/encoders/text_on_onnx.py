@@ -56,13 +56,14 @@ class _Embedding(nn.Module):
         return self.model({"input_ids": tokens, "attention_mask": torch.ones_like(tokens)})["sentence_embedding"]
 
 
-def convert(name: str, folder: Path, tokenizer: Any, longest: int, prefix: str, in_8_bits: bool) -> Converted | None:
+def convert(name: str, folder: Path, tokenizer: Any, longest: int, prefix: str) -> Converted | None:
     """Return the encoder in this folder as ONNX graphs, or None if it does not convert. It reads `longest` tokens."""
 
     def recipe() -> Recipe:
         from foundation_models.encoders.text_network import TextNetwork
 
-        network = TextNetwork(folder, longest, "cpu", prefix)
+        # A text that is longer than the traced one shows if a mask of local attention was lost.
+        network, texts = TextNetwork(folder, longest, "cpu", prefix), [*CHECKS, 4 * CALIBRATION]
         example = {
             "tokens": torch.tensor(tokenizer([prefix + CALIBRATION], truncation=True, max_length=longest)["input_ids"])
         }
@@ -70,11 +71,12 @@ def convert(name: str, folder: Path, tokenizer: Any, longest: int, prefix: str, 
             _Embedding(network.model),
             example,
             ["vectors"],
-            ["vectors"] if in_8_bits else [],
-            network.texts(list(CHECKS))[0],
+            ["vectors"],
+            network.texts(texts)[0],
             lambda model, texts: OnnxTextNetwork(model, tokenizer, longest, prefix).texts(texts, model.precision)[0],
             cosine_distance,
             MOST_COSINE_DISTANCE,
+            texts=texts,
         )
 
     return converted(name, folder, ["encoder", prefix], recipe)

@@ -28,7 +28,7 @@ MOST_DIVERGENCE = 0.005
 _LAST_TOKENS = 4
 _LEAST_IN_8_BITS = 5
 """Fewer tokens than this are not worth a pass of their own."""
-_PASS_TOKENS, _JOB_TOKENS = 256, 1536
+_PASS_TOKENS, _JOB_TOKENS = 256, 1280
 """About how many new tokens a pass computes, and for how many a core holds keys and values at once."""
 _ATTENTION = "silobench"
 _HIDDEN = np.float32(-1e30)
@@ -219,10 +219,8 @@ def past_shape(config: Any) -> list[int]:
 @torch.no_grad()
 def recipe(model: Any, encode: Callable[[Sequence[str]], list[Tokens]]) -> Recipe:
     """Return how to convert a causal model. `encode` gives the tokens of prompts."""
-    shape, tokens = (
-        past_shape(model.config),
-        torch.tensor(encode([CALIBRATION]))[:, : model.config.max_position_embeddings],
-    )
+    config = model.config.get_text_config()
+    shape, tokens = past_shape(config), torch.tensor(encode([CALIBRATION]))[:, : config.max_position_embeddings]
     count, expected = (
         tokens.shape[1],
         [model(torch.tensor([own]), logits_to_keep=1).logits[0, -1] for own in encode(CHECKS)],

@@ -16,6 +16,9 @@ _CONSTANT_ANSWERS = {"majority": "everyone's commonest label", "user-majority": 
 _EPSILON_TOO_LOW = (
     "an earlier release gave this ε, which is too low if train_users, --holdout-users or --partition was set"
 )
+_ON_A_FROZEN_MODEL = (
+    "similarity prototypes local-ridge fed-ridge adapted zero-shot few-shot calibrated decomposed"
+).split()
 _SECOND_LOOK = "second-look"
 _MADE_WITH = ("own_code", "without", "revision", "wording", "guard_version", "parts")
 
@@ -86,6 +89,8 @@ def saved_method(content: Content, path: Path) -> Content:
         return {name: content[name] for name in ("kind", "classes", "seed")} | {"method": "fedavg", "trained": True}
     options = content.get("options", {})
     _options(content["method"], options)
+    if content.get("trained"):  # its model's file has that
+        options.pop("precision", None)
     if content["method"] == "adapted":
         options.pop("method", None)
     return content
@@ -95,6 +100,7 @@ def trained_model(content: Content, path: Path) -> Content:
     """Upgrade a `model.json`."""
     content.setdefault("pooling", "first")
     content["options"].setdefault("prefix", "")  # today, no value selects the encoder's usual prefix
+    content["options"].setdefault("precision", "float32")
     return content
 
 
@@ -107,6 +113,8 @@ def _options(method: str, options: Content) -> None:
     """Upgrade the options of a built-in method in place."""
     if ":" in method:
         return
+    if options.get("frozen") or method in _ON_A_FROZEN_MODEL:
+        options.setdefault("precision", "float32")
     if options.get("guard_rewriter", "none") != "none":  # it named a language model
         options["guard_rewriter"] = "adapter"
     if method == "fed-ridge" and options.get("epsilon") and "statistic" not in options:

@@ -60,16 +60,17 @@ class ResultCache:
             self.served = True
         missing = {key: index for index, key in enumerate(keys) if key not in known}
         if missing:
-            unstored = _unstored.setdefault(self._path, {})
+            unstored = _unstored.get(self._path, {})
             new = {key: index for key, index in missing.items() if key not in unstored}
+            self.served |= len(new) < len(missing)
             fresh = dict(zip(new, compute(list(new.values())), strict=True)) if new else {}
             fresh |= {key: unstored[key] for key in missing.keys() - new.keys()}
             self._computed.update(fresh)
             rows = [(key, value, zlib.crc32(key + value)) for key, value in fresh.items()]
             if self._writes:
                 self._use(lambda store: store.executemany("INSERT OR REPLACE INTO answers VALUES (?, ?, ?)", rows))
-            elif self._path and len(unstored) * len(rows[0][1]) < _UNSTORED_BYTES:
-                unstored |= fresh
+            elif self._use_cache and len(unstored) * len(rows[0][1]) < _UNSTORED_BYTES:
+                _unstored.setdefault(self._path, unstored).update(fresh)
             known |= fresh
         return [known[key] for key in keys]
 

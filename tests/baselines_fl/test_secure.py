@@ -183,3 +183,15 @@ def test_it_raises_a_default_cohort_but_not_the_users(tweet_file, tiny_encoder):
     results = benchmarks.run("sent140", data=tweet_file, methods=list(options), options=options).results["methods"]
     assert [result["options"]["cohort"] for result in results] == [200, 200, 6000, 5, 20]
     assert results[0]["client_updates"] == results[0]["details"]["train_users"] == 12
+
+
+def test_without_masks_the_sum_is_the_same_to_the_last_bit(tmp_path, monkeypatch):
+    trainer = training.trainer_for(
+        tweets.load(tweets.write(tmp_path / "a.csv", tweets.rows(8, 4))), secure=True, cohort=8
+    )
+    updates, rounds = torch.randn(8, 50), []
+    for is_masked in (True, False):
+        monkeypatch.setattr(SecureRound, "is_masked", is_masked)
+        secure, sent = one_round(trainer, updates, clip=1.0)
+        rounds.append((secure.unmask()[0], sent[0]))
+    assert rounds[0][0].equal(rounds[1][0]) and not rounds[0][1].equal(rounds[1][1])

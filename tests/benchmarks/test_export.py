@@ -47,7 +47,9 @@ def check(cli, browser):
     return compare
 
 
-@pytest.mark.parametrize("kind", reviews.KINDS)
+@pytest.mark.parametrize(
+    "kind", ["class", *(pytest.param(one, marks=pytest.mark.slow) for one in ("ordinal", "multi-label"))]
+)
 def test_methods_on_texts(kind, check, tiny_encoder, tiny_lm):
     encoder, frame = {"model": tiny_encoder, "max_tokens": 24}, reviews.frame()
     options = {
@@ -96,6 +98,28 @@ def test_a_table_with_a_text(check, tiny_encoder):
     check(run, rows[:20], rows[20:40], list(table["label"][20:40]))
 
 
+def test_the_default_encoder_is_exported_in_8_bits(check, real_model, tmp_path):
+    real_model("all-MiniLM-L6-v2")
+    texts, labels = (list(reviews.frame()[name]) for name in ("text", "label"))
+    check(
+        tables.run(reviews.frame(), ["fed-ridge-personal"]), texts[:10] + ODD_TEXTS, texts[10:30], labels[10:30], 0.02
+    )
+    assert sum(file.stat().st_size for file in tmp_path.glob("fed-ridge-personal/*.*")) < 30e6
+
+
+def test_a_cell_that_may_be_a_number_or_a_category_must_say_which(cli, browser):
+    run = tables.run(tables.with_labels(tables.patients(200)), ["local-linear"])
+    assert cli("export", run.folder / "models/local-linear", "--out", "app")[0] == 0
+    row = {"age": 50, "dose": "4.5", "smoker": "yes"}
+    with opened(browser, "app") as page:
+        for cell in ("1,200 kg", "4/5", "3 out of 5", "+5%", "1st"):
+            with pytest.raises(Exception, match="as a plain number"):
+                in_browser(page, [row | {"ward": cell}])
+        assert len(in_browser(page, [row | {"ward": cell} for cell in ({"category": "1st"}, "B12", "10-20")])[0]) == 3
+        with pytest.raises(Exception, match='no column "ward"'):
+            in_browser(page, [row])
+
+
 def test_methods_on_images(check, tiny_resnet, tmp_path):
     random, images, labels = np.random.default_rng(0), [], ["dark", "light"] * 20
     for number, label in enumerate(labels):
@@ -141,12 +165,10 @@ def test_the_page_learns_without_a_network_and_holds_nobodys_text(done, cli, bro
         in_browser(page, ["day"], ["day"], ["other"])
 
 
-def test_a_run_folder_stands_for_its_winner(done, cli, tmp_path):
-    status, _, error = cli("export", done.folder, "--out", "app")
-    if status:
-        assert f"{done.winner.name} cannot be exported" in error
-    else:
-        assert json.loads((tmp_path / "app/model.json").read_text())["method"] == done.winner.name
+def test_a_run_folder_stands_for_its_winner(cli, tmp_path):
+    run = tables.run(tables.with_labels(tables.patients(200)), ["local-linear", "fed-linear"])
+    assert cli("export", run.folder, "--out", "app")[0] == 0
+    assert json.loads((tmp_path / "app/model.json").read_text())["method"] == run.winner.name
 
 
 @pytest.mark.parametrize(
@@ -164,7 +186,8 @@ def test_nothing_is_overwritten_released_or_half_written(done, cli, tmp_path, em
     assert "is not empty" in cli("export", done.folder / "models/fed-ridge", "--out", "app")[2]
     assert (tmp_path / "app/index.html").read_text() == "mine"
     private = shutil.copytree(done.folder / "models/fed-ridge", tmp_path / "unreleased/fed-ridge")
-    assert "not to be given to others" in cli("export", private, "--out", "new")[2]
+    for folder in (private, shutil.copytree(done.folder / "models/fed-ridge", private / "parts/inner")):
+        assert "not to be given to others" in cli("export", folder, "--out", "new")[2]
     monkeypatch.setenv("PATH", "")
     assert "Install Node.js" in cli("export", done.folder / "models/fed-ridge", "--out", "new")[2]
     assert {path.name for path in tmp_path.iterdir()} == {"app", "cache", "unreleased"}

@@ -1,10 +1,13 @@
 """What was stored by other code is not used, and what was bought is not thrown away without need."""
 
+import sqlite3
+
 import pytest
 
 import benchmarks
 from foundation_models import loading
 from silo_core.storage import cache, files
+from silo_core.storage.result_cache import ResultCache
 from tests.support.apis import api, vllm
 
 
@@ -53,3 +56,17 @@ def test_bought_answers_outlast_every_edit_but_of_the_code_that_shapes_them(is_c
             edit(file)
             found[file] = is_cached("zero-shot", base_url=address)
     assert found == {"language/tree.py": True, "served/answers.py": False, "language/interface.py": False}
+
+
+def test_what_may_not_be_stored_is_computed_once_and_stored_when_it_may_be(empty_cache):
+    computed = []
+
+    def ask(store):
+        return store.through(["a"], lambda new: computed.append(new) or [b"answer"])
+
+    with (secret := ResultCache("scope", use_cache=True)).read_only():
+        assert ask(secret) == ask(secret) == [b"answer"]
+    (file,) = empty_cache.glob("results/*.sqlite")
+    assert not sqlite3.connect(file).execute("SELECT * FROM answers").fetchall()
+    ask(ResultCache("scope", use_cache=True))
+    assert len(computed) == len(sqlite3.connect(file).execute("SELECT * FROM answers").fetchall()) == 1

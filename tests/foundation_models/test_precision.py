@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ import torch
 from torch import nn
 
 import benchmarks
+from benchmarks.config.config_file import read_config
 from benchmarks.config.settings import resolve
 from foundation_models.converted import conversion, graphs, tracing
 from foundation_models.encoders import text_on_onnx
@@ -149,3 +151,9 @@ def test_onnx_runtime_sends_no_usage_data():
     check = "import os, foundation_models.converted.conversion; print(os.environ['ORT_DISABLE_TELEMETRY'])"
     variables = {name: value for name, value in os.environ.items() if name != "ORT_DISABLE_TELEMETRY"}
     assert subprocess.check_output([sys.executable, "-c", check], env=variables, text=True).strip() == "1"
+
+
+def test_what_the_release_stored_stays_in_float32():
+    folders = sorted((Path(__file__).parents[1] / "formats/1/26fbbe5").glob("files/*/run.toml"))
+    tables = [table for file in folders for table in read_config(file).methods.values()]
+    assert {table["precision"] for table in tables if table["method"] in ("similarity", "fed-ridge")} == {"float32"}

@@ -34,6 +34,8 @@ def language_model(folder, architecture="llama", window=512):
         "gpt_neo": {"num_layers": 2, "attention_types": [[["global", "local"], 1]], "window_size": 40},
         "bloom": {},
     }[architecture]
+    if architecture == "bloom":  # as in its real configuration
+        del shared["max_position_embeddings"]
     config = transformers.AutoConfig.for_model(architecture, **shared, **_SIZES, **particular)
     torch.manual_seed(0)
     transformers.AutoModelForCausalLM.from_config(config).save_pretrained(folder)

@@ -7,7 +7,7 @@ const UNSEEN = /[\xad\u200b-\u200f\u202a-\u202e\u2060\u2066-\u2069\ufe0e\ufe0f\u
 /** Return a cell's number and its code: 0 for a number, `EMPTY`, or a hash of its category. */
 export function readCell(cell, name, columns, knownCodes = []) {
   if (typeof cell === "number") return Number.isFinite(cell) ? [Math.fround(cell), 0] : [NaN, EMPTY];
-  const text = String(cell ?? "").replace(UNSEEN, "").normalize("NFKC").trim();
+  const text = String(cell?.category ?? cell ?? "").replace(UNSEEN, "").normalize("NFKC").trim();
   const dotted = columns.decimal_mark === "," ? text.replace(".", "?").replace(",", ".") : text;
   if (/^[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?$/i.test(dotted)) return [Math.fround(Number(dotted)), 0];
   const folded = text.toUpperCase().toLowerCase().replaceAll("ς", "σ").replaceAll("\u2212", "-").replaceAll("\u2019", "'");
@@ -16,8 +16,9 @@ export function readCell(cell, name, columns, knownCodes = []) {
   if (columns.missing.includes(key) || /^(#\S+[!?]|#n\/a|#nv|#{3,})$/.test(folded)) return [NaN, EMPTY];
   const code = EMPTY + 1 + (crc32(key) % (columns.category_codes - EMPTY - 1));
   // Python reads a number with a unit or with thousands by looking at its whole column, which one cell does not show.
-  if (/^[^\p{L}\d<>≤≥+]*\d[\d.,' ]*[^\d<>≤≥+]*$/u.test(text) && !knownCodes.includes(code)) {
-    throw new Error(`Give the column "${name}" as a plain number, and not as "${text}".`);
+  const mayBeNumber = /^[^\p{L}\d<>≤≥]*\d[\d.,' ]*([^\d<>≤≥+]*|(\/|[\p{L} ]+ ) ?\d+\D*)$/u.test(text);
+  if (mayBeNumber && !knownCodes.includes(code) && cell.category === undefined) {
+    throw new Error(`Give "${text}" in the column "${name}" as a plain number, or as { category: "${text}" }.`);
   }
   return [NaN, code];
 }

@@ -1,7 +1,8 @@
 """Choose the device on which models run, and load them quietly, so that few stay in memory at a time."""
 
 import gc
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -31,17 +32,24 @@ def loaded(name: str, load: Callable[[], Model]) -> Model:
 
     The caller keeps this model beside the resident ones.
     """
+    with loading(name):
+        keep_freed()
+        model = load()
+        return_memory()
+    return model
+
+
+@contextmanager
+def loading(name: str) -> Iterator[None]:
+    """Read a model's files in the block: quietly, outside the method's time, and with errors as `MethodError`."""
     with untimed():
         silence_transformers()
-        keep_freed()
         try:
-            model = load()
+            yield
         except MethodError:
             raise
         except Exception as error:
             raise MethodError(f"the model {name} does not load: {first_line(error)}") from error
-        return_memory()
-    return model
 
 
 def free_models(but: float = -1) -> None:

@@ -36,7 +36,6 @@ if __name__ == "__main__":
         subprocess.run(["git", "archive", commit, "--output", f"{other}/source.tar"], check=True)
         shutil.unpack_archive(f"{other}/source.tar", other)
         for task in tasks or ["sent140", "20news"]:
-            then = OUT / f"{task}-then"
+            now, then = _timed(Path.cwd(), task, ["run", task, "--out", OUT / task]), OUT / f"{task}-then"
             before = _timed(Path(other), then.name, ["run", task, "--out", then], ["decide", then])
-            now = _timed(Path.cwd(), task, ["run", task, "--out", OUT / task])
             print(f"{task}: {before / now:.2f} times as fast as at {commit}", flush=True)

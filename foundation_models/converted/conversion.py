@@ -65,9 +65,12 @@ class Converted:
 
 def on_all_cores(work: Callable[[Job], Result], jobs: Iterable[Job]) -> list[Result]:
     """Return `work(job)` for each job. A core for each batch is faster than all cores for each operator."""
-    tidy()
+    results = []
     with ThreadPoolExecutor(torch.get_num_threads()) as pool:
-        return list(pool.map(work, jobs))
+        for result in pool.map(work, jobs):
+            results.append(result)
+            tidy()
+    return results
 
 
 @dataclass

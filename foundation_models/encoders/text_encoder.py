@@ -7,7 +7,7 @@ import json
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
@@ -17,7 +17,7 @@ from foundation_models import readability
 from foundation_models.encoders.encoder import Encoder, Inputs
 from foundation_models.flops import shape_of
 from foundation_models.hub import PROMPTS_CONFIG, commit_of, obtain, revision
-from foundation_models.loading import loaded, resident
+from foundation_models.loading import loading, resident
 from foundation_models.weights import STATIC, first_module
 from silo_core.context import Context
 from silo_core.costs import Shape
@@ -77,7 +77,8 @@ class TextEncoder(Encoder):
         from foundation_models.encoders.text_on_onnx import convert
 
         longest = min(reading_length(self._folder, self.tokenizer), _CHECKED_TOKENS)
-        return loaded(self._name, partial(convert, self._name, self._folder, self.tokenizer, longest, self.prefix))
+        with loading(self._name):
+            return convert(self._name, self._folder, self.tokenizer, longest, self.prefix)
 
     def count_unreadable(self, inputs: Inputs) -> int:
         """Return how many of the texts the tokenizer cannot read."""
@@ -126,9 +127,9 @@ class TextEncoder(Encoder):
 
     @cached_property
     def _shape(self) -> Shape:
-        with untimed():
-            if is_static(self._folder):
-                return cast(Shape, self._network().static_shape())
+        if is_static(self._folder):
+            return cast(Shape, self._network().static_shape())
+        with loading(self._name):
             return shape_of(first_module(self._folder).folder, generates=False)
 
     def _compute(self, inputs: Inputs) -> tuple[np.ndarray, np.ndarray]:
@@ -169,9 +170,14 @@ def tokenizer_of(folder: Path) -> Any:
 
 def reading_length(folder: Path, tokenizer: Any) -> int:
     """Return the most tokens that a model reads. sentence-transformers may set a lower limit than the tokenizer's."""
-    file = first_module(folder).folder / "sentence_bert_config.json"
-    own = json.loads(file.read_bytes()).get("max_seq_length") if file.is_file() else None
-    return int(min(own or tokenizer.model_max_length, 10**9))
+
+    def stated(name: str, key: str) -> int | None:
+        file = first_module(folder).folder / name
+        return json.loads(file.read_bytes()).get(key) if file.is_file() else None
+
+    positions = stated("config.json", "max_position_embeddings") or -1
+    usual = min(tokenizer.model_max_length, positions if positions > 0 else 10**9)
+    return int(stated("sentence_bert_config.json", "max_seq_length") or usual)
 
 
 def is_static(folder: Path) -> bool:

@@ -104,8 +104,8 @@ def prompted(tiny_lm):
 
 
 def test_calibration_is_scored_once_for_each_set_of_demonstrations(prompted, tweet_file, tiny_lm, monkeypatch):
-    scored, score = [], LocalModel.score
-    monkeypatch.setattr(LocalModel, "score", lambda self, asked: scored.extend(asked) or score(self, asked))
+    scored, score = [], LocalModel.score_with_states
+    monkeypatch.setattr(LocalModel, "score_with_states", lambda self, asked: scored.extend(asked) or score(self, asked))
     rows = prompted("sent140", "calibrated", tweet_file, shots=2).predictions
     assert len(scored) == len(rows) + 2 * 3
     first = rows.iloc[0]
@@ -113,7 +113,7 @@ def test_calibration_is_scored_once_for_each_set_of_demonstrations(prompted, twe
     assert list(first["other_prompts"]) == [f"{start}Text: {text}\nSentiment:" for text in ("N/A", "", "[MASK]")]
     by_prompt = {request.prompt: request for request in scored}
     *free, own = np.exp(
-        score(LocalModel(tiny_lm, "cpu"), [by_prompt[p] for p in [*first["other_prompts"], first["prompt"]]])
+        LocalModel(tiny_lm, "cpu").score([by_prompt[p] for p in [*first["other_prompts"], first["prompt"]]])
     )
     ratio = own.reshape(2, 2).sum(axis=1) / np.mean(free, axis=0).reshape(2, 2).sum(axis=1)
     assert np.exp(first["label_scores"]) == pytest.approx(ratio / ratio.sum(), abs=1e-3)

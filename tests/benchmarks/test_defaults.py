@@ -134,7 +134,7 @@ def test_sent140_has_few_shot_with_and_without_calibration():
     assert options["few-shot-calibrated"] == options["few-shot"].model_copy(update={"calibrate": True})
 
 
-@pytest.mark.parametrize("line_up", [*catalog.tasks(), *KINDS])
+@pytest.mark.parametrize("line_up", [*catalog.tasks(), *sorted(KINDS)])
 def test_every_line_up_has_a_federated_method_that_is_then_personalised(line_up):
     methods = KINDS[line_up].methods if line_up in KINDS else catalog.tasks()[line_up].quick.methods
     assert {"fed-ridge-personal", "fed-linear-personal", "personalised"} & set(methods)

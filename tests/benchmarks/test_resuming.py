@@ -174,7 +174,7 @@ def test_a_server_that_changed_its_model_does_not_finish_anothers_run(tweet_file
 def test_local_prompting_goes_on_from_its_last_batch_without_the_cache(tmp_path, tiny_lm, cli, monkeypatch):
     from foundation_models.language.local import LocalModel
 
-    file, score, sizes = tweets.write(tmp_path / "a.csv", tweets.rows(20, 20)), LocalModel.score, []
+    file, score, sizes = tweets.write(tmp_path / "a.csv", tweets.rows(20, 20)), LocalModel.score_with_states, []
 
     def counted(self, requests):
         sizes.append(len(requests))
@@ -182,7 +182,7 @@ def test_local_prompting_goes_on_from_its_last_batch_without_the_cache(tmp_path,
             raise KeyboardInterrupt
         return score(self, requests)
 
-    monkeypatch.setattr(LocalModel, "score", counted)
+    monkeypatch.setattr(LocalModel, "score_with_states", counted)
     asked = [*command(file, "few-shot", f"model={tiny_lm}"), "--no-cache", "--out"]
     assert [cli(*asked, out)[0] for out in ("broken", "broken", "whole")] == [130, 0, 0]
     assert sizes == [64, 64, 64, 64, 8, 64, 64, 64, 8]

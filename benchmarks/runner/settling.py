@@ -89,6 +89,7 @@ class Settling:
 
     def _refit(self, name: str, look: Look, seeds: int) -> None:
         """Fit a method with further seeds, each in a run folder of its own, and bring those to the present look."""
+        free_models()  # most were for other methods
         for run in map(StoredRun, self.folders):
             if name in [result.name for result in results_of(run).methods]:
                 notice(f"Fitting {name} with {seeds} more seeds, to measure how much its training varies.")

@@ -142,6 +142,8 @@ def _convert(name: str, load: Callable[[], Recipe], sessions: dict[str, Any], fo
         for precision, size in zip(wanted, written, strict=True):
             _check(Converted(folder, passed | {precision: size}, sessions), recipe)
             passed[precision] = size
+        if recipe.outputs_in_8_bits == recipe.outputs:  # then float32 is seldom needed
+            del sessions[FLOAT32]
     except (OSError, MemoryError, MethodError):  # these say nothing about the conversion
         raise
     except Exception as error:  # an architecture can fail to trace or to run in any way

@@ -92,7 +92,9 @@ def write(traced: Traced, file: Path, outputs: Sequence[str], rounds: Callable[[
 def _in_float32(graph: _Graph, inputs: str, layers: list[Layer]) -> list[str]:
     def of(layer: Layer) -> str:
         if layer.is_table:
-            return graph.add("Gather", layer.weight, inputs)
+            halves = layer.weight.astype(np.float16)  # many checkpoints have no more bits than that
+            table = halves if np.allclose(halves, layer.weight, 0, 1e-7) else layer.weight
+            return graph.add("Cast", graph.add("Gather", table, inputs), to=TensorProto.FLOAT)
         product = graph.add("MatMul", inputs, layer.weight)
         return product if layer.bias is None else graph.add("Add", product, layer.bias)
 

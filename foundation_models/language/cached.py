@@ -35,7 +35,7 @@ class CachedModel:
 
     def score(self, requests: Sequence[Request]) -> list[NDArray[np.float64]]:
         """Return the log-probability of each continuation of each request."""
-        return [np.array(row) for row, _ in self._answers(requests, self._checked_scores, self._name, "prompts")]
+        return self._answers(requests, self._checked_scores, self._name, "prompts", lambda answer: np.array(answer[0]))
 
     def score_with_states(self, requests: Sequence[Request], what: str) -> list[Scored]:
         """Return each request's scores and the state that they follow, from a model that `gives_states`.
@@ -63,7 +63,12 @@ class CachedModel:
         return answers
 
     def _answers(
-        self, requests: Sequence[Any], ask: Callable[[list[Any]], Sequence[Any]], title: str, unit: str
+        self,
+        requests: Sequence[Any],
+        ask: Callable[[list[Any]], Sequence[Any]],
+        title: str,
+        unit: str,
+        keep: Callable[[Any], Any] = lambda answer: answer,
     ) -> list[Any]:
         distinct = list(dict.fromkeys(requests))
         answers: dict[Any, Any] = {}
@@ -72,7 +77,9 @@ class CachedModel:
             def compute(new: list[int]) -> list[bytes]:
                 return [json.dumps(value).encode() for value in ask([chunk[index] for index in new])]
 
-            answers.update(zip(chunk, map(json.loads, self.result_cache.through(chunk, compute)), strict=True))
+            answers.update(
+                zip(chunk, map(keep, map(json.loads, self.result_cache.through(chunk, compute))), strict=True)
+            )
             return len(chunk)
 
         chunks = [distinct[start : start + self.model.chunk] for start in range(0, len(distinct), self.model.chunk)]

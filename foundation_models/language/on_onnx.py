@@ -28,7 +28,7 @@ MOST_DIVERGENCE = 0.005
 _LAST_TOKENS = 4
 _LEAST_IN_8_BITS = 5
 """Fewer tokens than this are not worth a pass of their own."""
-_PASS_TOKENS, _JOB_TOKENS = 256, 1280
+_PASS_TOKENS, _JOB_TOKENS = 224, 1024
 """About how many new tokens a pass computes, and for how many a core holds keys and values at once."""
 _ATTENTION = "silobench"
 _HIDDEN = np.float32(-1e30)

@@ -17,7 +17,7 @@ def _measure() -> None:
     from perf import rounds
     from perf.prompt_sets import MODEL, prompt_set
 
-    model = loaded(MODEL, lambda: LocalModel(obtain(MODEL, offline=False), "cpu", "auto"))
+    model = loaded(MODEL, lambda: LocalModel(obtain(MODEL, offline=False), "cpu"))
     requests = prompt_set(model, "sent140", "zero-shot", {}, True, users=10).requests[:32]
     trainer = rounds.trainer_of(planned("sent140", "fedavg", {"rounds": 15}))
     works = {"scoring": lambda: model.score(requests), "LSTM": lambda: rounds.ours(trainer)}

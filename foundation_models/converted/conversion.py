@@ -30,8 +30,8 @@ Job = TypeVar("Job")
 Result = TypeVar("Result")
 
 FLOAT32, W8A8 = "float32", "w8a8"
-LEAST_WEIGHTS, _MOST_PARAMETERS = 5e6, 2e9
-"""With fewer weights in its blocks a model gains too little, and a larger one would fill the disk."""
+LEAST_WEIGHTS, _MOST_PARAMETERS = 5e6, 6e8
+"""With fewer weights in its blocks a model gains too little, and a larger one would take many GB of the cache."""
 _EXACT = 1e-6
 """The most by which a graph in float32 may differ from PyTorch, in the measure of `Recipe.distance`."""
 _FACTS = "facts.json"

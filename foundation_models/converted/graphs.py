@@ -93,7 +93,8 @@ def _in_float32(graph: _Graph, inputs: str, layers: list[Layer]) -> list[str]:
     def of(layer: Layer) -> str:
         if layer.is_table:
             halves = layer.weight.astype(np.float16)  # many checkpoints have no more bits than that
-            table = halves if np.allclose(halves, layer.weight, 0, 1e-7) else layer.weight
+            parts = zip(np.array_split(halves, 64), np.array_split(layer.weight, 64), strict=True)  # to save memory
+            table = halves if all(np.allclose(*pair, 0, 1e-7) for pair in parts) else layer.weight
             return graph.add("Cast", graph.add("Gather", table, inputs), to=TensorProto.FLOAT)
         product = graph.add("MatMul", inputs, layer.weight)
         return product if layer.bias is None else graph.add("Add", product, layer.bias)

@@ -21,7 +21,7 @@ from reports.costs.bill import DEVICES
 from reports.store.run import StoredRun, results_of
 from tests.support.exports import in_browser, opened
 
-_INPUTS, _FOR_A_LANGUAGE_MODEL, _LEAST_EXAMPLES = 1500, 500, 3
+_INPUTS, _FOR_A_LANGUAGE_MODEL, _LEAST_EXAMPLES = 1500, 200, 3
 
 
 def _page_megabytes() -> float:

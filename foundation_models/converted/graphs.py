@@ -105,7 +105,7 @@ def _in_float32(graph: _Graph, inputs: str, layers: list[Layer]) -> list[str]:
 def _in_8_bits(graph: _Graph, inputs: str, layers: list[Layer]) -> list[str]:
     add, results = graph.add, []
     if layers[0].is_table:
-        for codes, scales in (_rounded(layer.weight, axis=1) for layer in layers):
+        for codes, scales in (_rounded(layer.weight) for layer in layers):
             rows = add("Cast", add("Gather", codes, inputs), to=TensorProto.FLOAT)
             results.append(add("Mul", rows, add("Gather", scales, inputs)))
         return results
@@ -125,16 +125,16 @@ def _in_8_bits(graph: _Graph, inputs: str, layers: list[Layer]) -> list[str]:
     activations = add("QuantizeLinear", add("Div", rotated, steps), np.float32(1 / 127), _ZERO)
     for layer in layers:
         rows = (layer.weight.T / factors).reshape(-1, block) @ rotation
-        codes, scales = _rounded(rows.reshape(-1, width), axis=1)
+        codes, scales = _rounded(rows.reshape(-1, width))
         operands = activations, codes.T, np.float32(1 / 127), scales[:, 0], _ZERO
         bias = centre @ layer.weight + (0 if layer.bias is None else layer.bias)
         results.append(add("Add", add("Mul", add("MatMulIntegerToFloat", *operands, domain=_RUNTIME), steps), bias))
     return results
 
 
-def _rounded(values: np.ndarray, axis: int) -> tuple[np.ndarray, np.ndarray]:
-    """Return the values as 8-bit integers, and the scales by which those are multiplied."""
-    scales = abs(values).max(axis=axis, keepdims=True).clip(min=1e-12) / 127
+def _rounded(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the values as 8-bit integers, and the scale by which each row is multiplied."""
+    scales = abs(values).max(axis=1, keepdims=True).clip(min=1e-12) / 127
     return np.rint(values / scales).astype(np.int8), scales
 
 

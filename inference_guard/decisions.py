@@ -29,10 +29,11 @@ class GuardDecisions:
     def __init__(self, options: PromptOptions, folders: Sequence[Path], context: Context) -> None:
         self._mode, self._band, self._context = options.guard, options.guard_band, context
         with untimed():
-            self.guard = Guard(options.guard_model, context.device)
+            self.guard = Guard(options.guard_model, context.device, offline=context.offline)
         rewriting = RewriteOptions(rewriter=options.guard_rewriter)
         self._rewriter = Rewriter(rewriting, self.guard.folder, context.device, offline=True)
-        versions = [model_folder.version(self.guard.folder), *map(revision, folders)]
+        models = [*folders, self.guard.identifier_folder]
+        versions = [model_folder.version(self.guard.folder), *map(revision, filter(None, models))]
         scope = ["guard", results_version(), self._mode, self._band, context.device, *versions]
         self.result_cache = ResultCache(scope, context.use_cache, context.checkpoints)
 

@@ -3,6 +3,7 @@
 The attributes and the bands are those of the InferenceGuard model card.
 """
 
+import os
 from collections.abc import Mapping
 from typing import Any, Literal, Self
 
@@ -12,6 +13,7 @@ from baselines_icl.options import PromptOptions
 from silo_core.options import Options, with_default
 
 REWRITE_PAIRS = 2400
+IDENTIFIER_MODEL = "openai/privacy-filter"
 _MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 _E5, _MPNET = "intfloat/e5-small-v2", "sentence-transformers/all-mpnet-base-v2"
 _PAPER = {
@@ -28,7 +30,17 @@ _PAPER = {
     "dropout": True,
     "teacher_weight": 0,
 }
-ATTRIBUTES = ("age", "location", "occupation", "education")
+_SMALL = {"encoder": _MINILM, "epochs": 1, "learning_rate": 4e-4, "statements": 12_000, "teacher_weight": 0}
+KINDS = {
+    "age": ("age", "birth_year"),
+    "location": ("city", "region", "country"),
+    "occupation": ("job", "employer"),
+    "education": ("education", "subject", "school"),
+}
+"""For each attribute, the kinds of detail that state it. A placeholder is named after one."""
+HINT = "hint"
+"""The kind of words from which an attribute can be inferred, though they do not state it."""
+ATTRIBUTES = tuple(KINDS)
 BANDS = {"LOW": 0.0, "MEDIUM": 0.3, "HIGH": 0.6}
 """The lowest risk of each band."""
 ALARM_BANDS = ("MEDIUM", "HIGH")
@@ -38,8 +50,10 @@ ALARM_BANDS = ("MEDIUM", "HIGH")
 class TrainOptions(Options):
     """The options of `guard train`. The defaults here are those of the preset `quick`."""
 
-    preset: Literal["quick", "paper"] = Field(
-        "quick", description="Set of defaults: quick (e5-small) or paper (roberta-base, by the model card's recipe)."
+    preset: Literal["quick", "paper", "small"] = Field(
+        "quick",
+        description="Set of defaults: quick (e5-small), paper (roberta-base, by the model card's recipe) or small "
+        "(MiniLM, without SynthPAI and without a rewriter adapter).",
     )
     seed: NonNegativeInt = Field(0, description="Random seed of the initial weights, the batches and dropout.")
     split_seed: NonNegativeInt = Field(0, description="Random seed that splits authors into train, validation, test.")
@@ -62,7 +76,7 @@ class TrainOptions(Options):
     )
     teacher_weight: NonNegativeFloat = Field(0.1, description="Loss weight of the squared gap to the teachers' logits.")
     statements: NonNegativeInt = Field(
-        7500, description='Number of generated prompts, like "I am 41", to train on too.'
+        24_000, description='Number of generated prompts, like "I am 41", to train on too.'
     )
     rewrite_model: str = Field(
         "google/flan-t5-base", min_length=1, description="T5 model on which the rewriter adapter is trained."
@@ -70,14 +84,14 @@ class TrainOptions(Options):
     rewrite_pairs: NonNegativeInt | None = Field(
         None,
         description=f"Generated pairs that train the rewriter adapter; 0 trains none. Default: {REWRITE_PAIRS:,}, "
-        "but 0 with --statements 0 or with demo data.",
+        "but 0 with --statements 0, demo data or the preset small.",
     )
 
     @classmethod
     def with_preset(cls, given: Mapping[str, Any]) -> Self:
         """Parse the options that a user gave, with the preset's defaults for the others."""
         asked = cls.parse(given, "the guard's training")
-        preset = _PAPER if asked.preset == "paper" else {}
+        preset = {"paper": _PAPER, "small": _SMALL}.get(asked.preset, {})
         return cls.parse({**preset, **given}, "the guard's training")
 
     @property
@@ -102,6 +116,26 @@ class RewriteOptions(Options):
     def models(self, adapter_base: str | None) -> list[str]:
         """Return the pretrained models that rewriting needs, given that of the guard's adapter. Masking needs none."""
         return [adapter_base, self.meaning_encoder] if adapter_base and self.rewriter != "none" else []
+
+
+class ProxyOptions(RewriteOptions):
+    """The options of `guard proxy`."""
+
+    mode: Literal["placeholders", "rewrite", "block"] = Field(
+        "placeholders",
+        description="placeholders replaces identifiers and stated details. rewrite also removes asides and replaces "
+        "hints. block refuses a request whose risk is in --band, or that is partly not in English.",
+    )
+    band: Literal["MEDIUM", "HIGH"] = Field("MEDIUM", description="Lowest risk band that --mode block refuses.")
+    timeout: PositiveFloat = Field(300, description="Seconds for which the upstream server may stay silent.")
+    pass_files: bool = Field(
+        False, description="Send pictures, audio and files unchecked. By default they are refused."
+    )
+
+
+def identifier_model_of(named: str | None) -> str:
+    """Return the model that finds names, street addresses and keys: a hub name, a folder, or `none`."""
+    return named or os.environ.get("SILOBENCH_IDENTIFIER_MODEL") or IDENTIFIER_MODEL
 
 
 def band_of(risk: float) -> str:

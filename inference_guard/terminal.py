@@ -8,7 +8,7 @@ from contextlib import nullcontext
 from pathlib import Path
 
 from inference_guard.rewrite.rewriting import Rewrite
-from inference_guard.scan.results import Conversation, Scan
+from inference_guard.scan.results import Conversation, Scan, Span
 from leaf_data import limits
 from leaf_data.readers.formats import json_text
 from leaf_data.readers.formats.files import DataFile
@@ -20,24 +20,37 @@ _FILE_NAME = re.compile(r"[^\s@:]*\.(?:txt|md|json|jsonl|csv|log)")
 
 
 def of_scan(text: str, scan: Scan) -> str:
-    """Format a scan: its band, each attribute's probability, the marked spans and any warnings."""
-    spans = [f"  {span.start}-{span.end} {span.attribute}: {text[span.start : span.end]!r}" for span in scan.spans]
+    """Format a scan: its band, each attribute's probability, the marked spans, any warnings and what is unchecked."""
+    return f"{_findings(text, scan)}\n  {_unchecked(scan)}"
+
+
+def _findings(text: str, scan: Scan) -> str:
+    spans = [f"  {span.start}-{span.end} {_label(span)}: {text[span.start : span.end]!r}" for span in scan.spans]
     scores = "".join(f"  {name} {_risk(probability)}" for name, probability in scan.probabilities.items())
     return printable("\n".join([_headline(scan), scores, *spans, *(f"  ! {warning}" for warning in scan.warnings)]))
 
 
 def of_conversation(texts: list[str], conversation: Conversation) -> str:
     """Format each turn's scan with the risk so far, and then the risk of the whole conversation."""
+    whole = conversation.so_far[-1]
     turns = enumerate(zip(texts, conversation.turns, conversation.so_far, strict=True), 1)
-    parts = [f"Turn {n}: {of_scan(text, scan)}\n  so far: {_headline(total)}" for n, (text, scan, total) in turns]
-    return "\n".join([*parts, f"Conversation: {_headline(conversation.so_far[-1])}"])
+    parts = [f"Turn {n}: {_findings(text, scan)}\n  so far: {_headline(total)}" for n, (text, scan, total) in turns]
+    return "\n".join([*parts, f"Conversation: {_headline(whole)}", f"  {_unchecked(whole)}"])
 
 
 def of_rewrite(rewrite: Rewrite) -> str:
-    """Format what was done to a text and why, without the text itself."""
-    change = "" if rewrite.how == "unchanged" else f" {_headline(rewrite.before)} -> {_headline(rewrite.after)}."
-    still = " It is still not safe to send." if rewrite.after.band == "HIGH" else ""
-    return " ".join([f"{rewrite.how.capitalize()}, as {rewrite.reason}.{change}{still}", *rewrite.after.warnings])
+    """Format what was done to a text, and what was not checked."""
+    change = "" if rewrite.how == "unchanged" else f": {_headline(rewrite.before)} -> {_headline(rewrite.after)}"
+    notes = dict.fromkeys([*rewrite.before.warnings, *rewrite.after.warnings, _unchecked(rewrite.before)])
+    return " ".join([f"{rewrite.how.capitalize()}{change}.", rewrite.reason, *notes])
+
+
+def _unchecked(scan: Scan) -> str:
+    return f"Not checked: {'; '.join(scan.unchecked)}."
+
+
+def _label(span: Span) -> str:
+    return span.attribute if span.kind == span.attribute else f"{span.attribute} ({span.kind.replace('_', ' ')})"
 
 
 def show(text: str) -> None:

@@ -1,9 +1,11 @@
 """`guard train`: from SynthPAI's comments and generated prompts to a calibrated model and its rewriter, in a folder."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
+from filelock import FileLock
 
 from foundation_models.hub import HubUnreachable, full_name, obtain, revision
 from foundation_models.loading import choose_device
@@ -11,11 +13,13 @@ from inference_guard import metrics
 from inference_guard.generated import prompts as generated
 from inference_guard.model import card, model_folder, synthpai
 from inference_guard.options import ATTRIBUTES, REWRITE_PAIRS, TrainOptions
+from silo_core.errors import InputError
 from silo_core.runtime.progress import Stopwatch, notice
-from silo_core.storage.cache import digest, results_version
+from silo_core.storage.cache import cache_folder, digest, results_version
 from silo_core.storage.checkpoints import Checkpoint
 
 if TYPE_CHECKING:
+    from inference_guard.model.scorer import Scorer
     from inference_guard.rewrite.adapter import AdapterTraining
 
 
@@ -25,20 +29,19 @@ def train(folder: Path, data: str | None, options: TrainOptions, device: str, *,
     An interrupted training resumes if the data, the models, the options and the device are the same.
     """
     model_folder.check_vacant(folder)
-    comments = synthpai.load(data, offline=offline, demo_allowed=options.preset == "quick")
-    personas = synthpai.split(comments.personas, options.split_seed)
+    comments, personas = _data(data, options, offline)
     training, validation, test = map(comments.of, personas)
     encoder = _pretrained(options.encoder, "encoder", "another with --encoder", offline)
     teachers = {name: _pretrained(name, "teacher", "--teacher-weight 0", offline) for name in options.used_teachers}
     device = choose_device(device)
-    adapter = _new_adapter(options, comments.labels == "synthetic", offline)
-    notice(f"Training on {len(training):,} comments of {synthpai.LABELS[comments.labels]}.")
+    adapter = _new_adapter(options, comments.labels in {"synthetic", "generated"}, offline)
+    amount = f"{len(training):,} comments of " if training else ""
+    notice(f"Training on {amount}{synthpai.LABELS[comments.labels]}.")
     if device == "cpu" and options.preset == "paper":
         notice("On the CPU the paper preset can take an hour.")
 
     from foundation_models.finetune import faster_products
-    from inference_guard.model.fine_tuning import fit, targets, temperature
-    from inference_guard.model.windows import text_logits
+    from inference_guard.model.fine_tuning import fit
 
     stopwatch = Stopwatch()
     models = [encoder, *teachers.values(), *([adapter.base_folder] if adapter else [])]
@@ -49,10 +52,7 @@ def train(folder: Path, data: str | None, options: TrainOptions, device: str, *,
         scorer = fit(training, taught, encoder, options, device, Checkpoint(checkpoints, "risk model"))
         if adapter:
             adapter.fit(device, Checkpoint(checkpoints, "rewriter adapter"))
-    logits, labels = text_logits([comment.text for comment in validation], scorer).T, targets(validation).T
-    scorer.model.config.temperatures = dict(zip(ATTRIBUTES, map(temperature, logits, labels), strict=True))
-    thresholds = dict(zip(ATTRIBUTES, map(metrics.best_threshold, logits, labels, scorer.temperatures), strict=True))
-    test_logits = text_logits([comment.text for comment in test], scorer)
+    thresholds, figures = _calibrated(scorer, validation, test) if test else ({}, {})
     used = {
         "encoder": _public_name(options.encoder),
         "teachers": list(map(_public_name, teachers)),
@@ -67,7 +67,7 @@ def train(folder: Path, data: str | None, options: TrainOptions, device: str, *,
         options=options.model_dump() | used,
         comments={"train": len(training), "validation": len(validation), "test": len(test)},
         seen_personas=sorted(map(synthpai.alias, personas[0] | personas[1])),
-        metrics=metrics.of_all(test_logits, targets(test), scorer.temperatures, thresholds),
+        metrics=figures,
         thresholds=thresholds,
     )
 
@@ -78,6 +78,41 @@ def train(folder: Path, data: str | None, options: TrainOptions, device: str, *,
 
     model_folder.write(folder, save, facts, card.card(facts))
     return facts
+
+
+def first_guard(device: str, *, offline: bool) -> Path:
+    """Return the folder of the guard for a user who has trained none. It is built once, with the preset `small`."""
+    options = TrainOptions.with_preset({"preset": "small"})
+    folder = cache_folder("first-guard") / digest([generated.fingerprint(), options.model_dump()])
+    with FileLock(folder.with_suffix(".lock")):
+        if not (folder / model_folder.FACTS).is_file():
+            notice("There is no trained guard, so a small one is built, once. `silobench guard train` makes a better.")
+            train(folder, None, options, device, offline=offline)
+    return folder
+
+
+def _data(named: str | None, options: TrainOptions, offline: bool) -> tuple[synthpai.Comments, Sequence[set[str]]]:
+    """Return the comments, and the personas for training, calibration and testing."""
+    if options.preset != "small":
+        comments = synthpai.load(named, offline=offline, demo_allowed=options.preset == "quick")
+        return comments, synthpai.split(comments.personas, options.split_seed)
+    if named or options.used_teachers or not options.statements:
+        raise InputError("The preset small learns from --statements alone, and takes neither --data nor teachers.")
+    return synthpai.Comments([], "generated"), [set()] * 3
+
+
+def _calibrated(
+    scorer: "Scorer", validation: list[synthpai.Comment], test: list[synthpai.Comment]
+) -> tuple[dict[str, float], dict[str, metrics.Figures]]:
+    """Set the model's temperatures, and return its thresholds and its metrics on the test comments."""
+    from inference_guard.model.fine_tuning import targets, temperature
+    from inference_guard.model.windows import text_logits
+
+    logits, labels = text_logits([comment.text for comment in validation], scorer).T, targets(validation).T
+    scorer.model.config.temperatures = dict(zip(ATTRIBUTES, map(temperature, logits, labels), strict=True))
+    thresholds = dict(zip(ATTRIBUTES, map(metrics.best_threshold, logits, labels, scorer.temperatures), strict=True))
+    test_logits = text_logits([comment.text for comment in test], scorer)
+    return thresholds, metrics.of_all(test_logits, targets(test), scorer.temperatures, thresholds)
 
 
 def _pretrained(model: str, role: str, otherwise: str, offline: bool) -> Path:
@@ -91,11 +126,11 @@ def _pretrained(model: str, role: str, otherwise: str, offline: bool) -> Path:
         ) from error
 
 
-def _new_adapter(options: TrainOptions, is_demo: bool, offline: bool) -> "AdapterTraining | None":
+def _new_adapter(options: TrainOptions, is_quick: bool, offline: bool) -> "AdapterTraining | None":
     """Return the untrained rewriter adapter. Unless `rewrite_pairs` asks for one, some trainings do without."""
     pairs = options.rewrite_pairs
     if pairs is None:
-        pairs = REWRITE_PAIRS if options.statements and not is_demo else 0
+        pairs = REWRITE_PAIRS if options.statements and not is_quick else 0
     if not pairs:
         return None
     base = _pretrained(options.rewrite_model, "rewriter", "--rewrite-pairs 0", offline)

@@ -1,24 +1,35 @@
-"""How long the guard takes for one comment on the CPU: `python -m perf.guard [MODEL]`. It needs SynthPAI."""
+"""The time that `guard proxy` adds to a prompt of 300 characters on the CPU: `python -m perf.guard [FLAG ...]`.
+
+The flags go to the proxy. The official client asks a server that answers at once, directly and through the proxy.
+"""
 
 import sys
+from functools import partial
 
 import numpy as np
+import openai
 
-from inference_guard.evaluate import evaluation
-from inference_guard.model import synthpai
-from inference_guard.scan.guard import Guard
-from inference_guard.scan.results import Scan
+from inference_guard.evaluate.prompts import labelled_prompts
 from perf.ratios import timed
+from tests.support import guards
+from tests.support.apis import api, chat_answer
+
+_CHARACTERS = 300
+
+
+def _seconds(client: openai.OpenAI, text: str) -> float:
+    return timed(partial(client.chat.completions.create, model="any", messages=[{"role": "user", "content": text}]))[0]
+
 
 if __name__ == "__main__":
-    guard = Guard(next(iter(sys.argv[1:]), None), "cpu")
-    texts = [one.text for one in evaluation.unseen(synthpai.load(None, offline=True, demo_allowed=False), [guard])]
-    guard.scan("This warms the model up, as any first text would.")
-    scored = [(text, *timed(lambda text=text: guard.scan_each([text], spans=False)[0])) for text in texts[::14]]
-    flagged = [text for text, _, scan in scored if isinstance(scan, Scan) and scan.band != "LOW"]
-    spans: list[float] = []
-    while flagged and (len(spans) < 5 or sum(spans) < 20):
-        spans.append(timed(lambda: guard.scan(flagged.pop(0)))[0])
-    for what, seconds in {"score": [took for _, took, _ in scored], "score and spans": spans}.items():
-        median, slow = 1e3 * np.percentile(seconds, [50, 90])
-        print(f"{what}: median {median:.1f} ms, 90th percentile {slow:.1f} ms, of {len(seconds)} comments")
+    turns = [turn for prompt in labelled_prompts() for turn in prompt["turns"]]
+    texts = [turn[:_CHARACTERS] for turn in turns if len(turn) >= _CHARACTERS]
+    with (
+        api(lambda *_: chat_answer("Fine.")) as upstream,
+        guards.server("proxy", "--upstream", upstream, "--device", "cpu", *sys.argv[1:]) as proxy,
+    ):
+        settings = {"api_key": "none", "http_client": openai.DefaultHttpxClient(trust_env=False)}
+        direct, guarded = (openai.OpenAI(base_url=address, **settings) for address in (upstream, f"{proxy}/v1"))
+        added = [_seconds(guarded, text) - _seconds(direct, text) for text in texts]
+    median, slow, slowest = 1e3 * np.percentile(added, [50, 90, 100])
+    print(f"Added to {len(texts)} prompts: median {median:.0f} ms, 90th percentile {slow:.0f}, at most {slowest:.0f}")

@@ -15,6 +15,8 @@ class Context:
     engine: str = "local"
     """What runs the users' work: `local` for this process, or `ray`."""
     use_cache: bool = True
+    offline: bool = True
+    """Whether a model that the method can do without is used only if it is on this machine."""
     keep_prompts: bool = False
     """Whether the prompts are stored with the predictions."""
     metric: str = "accuracy"

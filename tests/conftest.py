@@ -17,6 +17,7 @@ def isolated(tmp_path_factory):
         patch.setenv("SILOBENCH_CACHE", str(tmp_path_factory.mktemp("cache")))
         patch.delenv("SILOBENCH_DATA", raising=False)
         patch.delenv("SILOBENCH_GUARD", raising=False)
+        patch.setenv("SILOBENCH_IDENTIFIER_MODEL", "none")  # the default is a download of 2.8 GB
         patch.delenv("SILOBENCH_DEBUG", raising=False)
         yield
 

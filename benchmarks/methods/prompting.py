@@ -42,6 +42,8 @@ def _prompt(given: Assignment) -> Outcome:
         warnings = list(outcome.warnings)
         if labels == "synthetic":
             warnings.append(f"its guard was trained on {judge.guard.facts.trained_on}")
+        if judge.guard.identifier_folder is None:
+            warnings.append("its guard did not check names, street addresses or keys")
         details, cached = outcome.details | {"guard_labels": labels}, outcome.cached or judge.result_cache.served
         outcome = replace(outcome, details=details, warnings=warnings, cached=cached)
     if encoder is None:

@@ -86,7 +86,8 @@ class Plan:
 
     def context(self, name: str, use_cache: bool) -> Context:
         """Return the context in which a method works in this process, without checkpoints."""
-        return Context(name, self.settings.run.seed, self.device, use_cache=use_cache, metric=self.results.metric)
+        seed, metric = self.settings.run.seed, self.results.metric
+        return Context(name, seed, self.device, use_cache=use_cache, offline=self.offline, metric=metric)
 
     def access(self, sample: Sample) -> Access:
         """Return the data as a method gets it, with these users as the scored ones."""

@@ -17,6 +17,7 @@ from inference_guard.model.fine_tuning import targets
 from inference_guard.model.synthpai import Comment, Comments
 from inference_guard.model.windows import sentences, text_logits, window_logits
 from inference_guard.options import ATTRIBUTES, BANDS
+from inference_guard.ranges import replaced
 from inference_guard.rewrite.models import Rewriter
 from inference_guard.rewrite.rewriting import Rewrite, rewrite_each
 from inference_guard.scan import phrases
@@ -60,7 +61,7 @@ def unseen(comments: Comments, guards: Sequence[Guard]) -> list[Comment]:
 
 
 def evaluate(guard: Guard, comments: Comments) -> dict[str, Any]:
-    """Return the contents of `evaluation.json`: metrics overall and by group, calibration, prompts and scenarios."""
+    """Return the contents of `evaluation.json`: metrics overall and by group, calibration, and the test prompts."""
     rows, temperatures = unseen(comments, [guard]), guard.scorer.temperatures
     logits, labels = text_logits([row.text for row in rows], guard.scorer), targets(rows)
     figures = metrics.of_all(logits, labels, temperatures, guard.facts.thresholds)
@@ -81,8 +82,7 @@ def evaluate(guard: Guard, comments: Comments) -> dict[str, Any]:
             for n, name in enumerate(ATTRIBUTES)
         },
         "slices": {name: _sliced(name, rows, logits, guard) for name in _SLICES},
-        "prompts": prompts.detection(guard),
-        "scenarios": prompts.measure(guard),
+        "prompts": prompts.detection(guard, prompts.labelled_prompts()),
     }
 
 
@@ -142,7 +142,7 @@ def _deletion_test(guard: Guard, text: str) -> list[float]:
     marked = [(start, end) for start, end in words if any(span.start < end and start < span.end for span in spans)]
     random = generator(0, "random words", text)
     drawn = [[words[n] for n in random.permutation(len(words))[: len(marked)]] for _ in range(_RANDOM_DRAWS)]
-    shortened = [" ".join(phrases.replaced(text, [(at, "") for at in gone]).split()) for gone in [marked, *drawn]]
+    shortened = [" ".join(replaced(text, [(at, "") for at in gone]).split()) for gone in [marked, *drawn]]
     whole, without_marked, *without_random = _risks(guard, [text, *shortened])
     return [len(marked) / max(1, len(words)), whole - without_marked, whole - np.mean(without_random)]
 

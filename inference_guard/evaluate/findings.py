@@ -45,7 +45,6 @@ def text(result: Evaluation) -> str:
         *_attributes(result),
         _prompts(result),
         _slices(result),
-        _scenarios(result),
         *_optional_tables(result),
     ]:
         lines += ["", *aligned(table.header, table.rows, table.text_columns)]
@@ -67,7 +66,6 @@ def write(result: Evaluation, folder: Path) -> None:
             Section("prompts", "Prompts", [_prompts(result), *_rewritten_prompts(result)]),
             Section("calibration", "Calibration", [reliability(result)]),
             Section("slices", "By length, complexity and cues", [_slices(result), *details]),
-            Section("scenarios", "Third parties and conversations", [_scenarios(result)]),
             Section("trials", "Spans and rewriting", [*optional]) if optional else None,
         ]
         part = PagePart("The guard's risk model", _scope(result), sections, _headline(result))
@@ -113,28 +111,16 @@ def _slices(result: Evaluation) -> Table:
 
 
 def _prompts(result: Evaluation) -> Table:
-    caption = "Prompts with a place, a job, an age or a degree in them. A stated attribute must itself reach the band."
-    return _counts(result["prompts"], "model-labelled prompts", caption)
+    rows = [[row["kind"], *(str(row[name]) for name in ("cases", "medium", "high"))] for row in result["prompts"]]
+    caption = "A detail's own attribute must reach the band, and an identifier must be marked as one."
+    return Table(["in the model-labelled test prompts", "cases", "MEDIUM or above", "HIGH"], rows, 1, caption)
 
 
 def _rewritten_prompts(result: Evaluation) -> list[Folded]:
     if "prompt_rewrites" not in result:
         return []
-    rows = [[row["prompt"], row["text"], row["how"]] for row in result["prompt_rewrites"]]
-    return [Folded("Each prompt and its rewrite", Table(["prompt", "result", "how"], rows, 3))]
-
-
-def _scenarios(result: Evaluation) -> Table:
-    caption = "The project wrote these few cases. They show tendencies, not rates."
-    return _counts(result["scenarios"], "model-labelled cases", caption)
-
-
-def _counts(counted: list[dict[str, Any]], title: str, caption: str) -> Table:
-    rows = [
-        [row["kind"], "yes" if row["should_alarm"] else "no", *(str(row[n]) for n in ("cases", "medium", "high"))]
-        for row in counted
-    ]
-    return Table([title, "should alarm", "cases", "MEDIUM or above", "HIGH"], rows, 2, caption)
+    rows = [[row["prompt"], row["text"], row["reason"]] for row in result["prompt_rewrites"]]
+    return [Folded("Each prompt and its rewrite", Table(["prompt", "result", "what the guard says"], rows, 3))]
 
 
 def _optional_tables(result: Evaluation) -> list[Table]:
@@ -147,8 +133,9 @@ def _optional_tables(result: Evaluation) -> list[Table]:
             tables.append(Table([title, "value"], rows))
     if done := result.get("prompt_rewrites"):
         rows = [[how, str(sum(row["how"] == how for row in done))] for how in ("rewritten", "masked", "unchanged")]
-        rows.append(["of all, with a word of a labelled detail left in", str(sum(row["detail_left"] for row in done))])
-        tables.append(Table(["Rewriting, on prompts that state a detail", "prompts"], rows))
+        faults = {"detail_left": "with a stated detail left in", "code_changed": "with code changed beyond identifiers"}
+        rows += [[f"of all, {words}", str(sum(row[fault] for row in done))] for fault, words in faults.items()]
+        tables.append(Table(["Rewriting, on the test prompts", "prompts"], rows))
     return tables
 
 

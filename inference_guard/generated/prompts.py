@@ -6,6 +6,9 @@ SynthPAI's comments only hint, and almost all are about their writer. From them 
 Each `[[sets]]` table in this folder's files has four patterns. In `own`, `<attribute:words>` marks each detail that is
 the writer's. `rewrite` is the same request without those details. In `other` they are someone else's, and in `topic`
 nobody's. A slot such as `{job}` is filled in from `words.toml`. `plain.toml` has harmless prompts that resemble these.
+
+The files with `sentences` have long prompts, documents, and sentences of those. There `<attribute~words>` marks a hint,
+and `<attribute?words>` a weak one, which only adds up with others over a conversation.
 """
 
 import re
@@ -18,13 +21,23 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from inference_guard.options import ATTRIBUTES
+from inference_guard.options import ATTRIBUTES, HINT, KINDS
+from inference_guard.ranges import MASK, replaced
 from silo_core.seeds import generator
 from silo_core.storage.cache import digest
 from silo_core.storage.text_files import read_toml
 
 _PATTERN_FILES = (*ATTRIBUTES, "several", "needed", "informal")
-_MARK = re.compile(rf"<({'|'.join(ATTRIBUTES)}):([^>]*)>")
+_SENTENCE_FILES = ("hints_age_education", "hints_location", "hints_occupation", "untidy", "harmless", "pasted")
+_SENTENCE_FILES += ("whole", "whole_harmless")
+_MARK = re.compile(rf"<({'|'.join(ATTRIBUTES)})([:~?])([^>]*)>")
+_SLOT = re.compile(r"[^\s{}]*\{(\w+?)2?\}(?:.*\})?\S*")
+"""The words of a mark from its first slot to its last."""
+_KIND_OF_SLOT = {"district": "city", "workplace": "employer", "university": "school", "field": "job", "jobs": "job"}
+_KIND_OF_SLOT |= {"degree": "education", "student": "education"}
+_WEAK = 0.22
+"""The risk of a weak hint. One is LOW, and two in a conversation are MEDIUM."""
+_MASKED_SHARE = 0.3
 _ARTICLE_BEFORE_SLOT = re.compile(r"\b([Aa]) ((?:<\w+:)?)\{(\w+)\}")
 _VOWEL_SOUND = re.compile(r"(?i:(?!uni|eu|uk|uro|ut|us)[aeiou]|hon)|8|1[18]\b|[FHLMNRSX][A-Z]")
 _TENS = {2: "twenty", 3: "thirty", 4: "forty", 5: "fifty", 6: "sixty", 7: "seventy"}
@@ -33,11 +46,14 @@ Item = TypeVar("Item")
 
 
 class Detail(NamedTuple):
-    """The part `text[start:end]` of a prompt, which states an attribute of its writer."""
+    """The part `text[start:end]` of a prompt, which gives an attribute of its writer away."""
 
     start: int
     end: int
     attribute: str
+    kind: str | None = None
+    """`HINT`, one of the attribute's `KINDS`, or None for a stated detail whose kind is not labelled."""
+    risk: float = 1
 
 
 @dataclass(frozen=True)
@@ -50,14 +66,17 @@ class Prompt:
 
 
 def prompts(count: int, seed: int) -> list[Prompt]:
-    """Return `count` prompts. One in three states a detail of its writer, and the others are harmless."""
+    """Return `count` prompts. Some state a detail of their writer, some hint at one, and most are harmless."""
     return list(islice(_endless_prompts(generator(seed, "prompts")), count))
 
 
 def disclosures(count: int, seed: int) -> list[Prompt]:
     """Return `count` prompts that each state a detail of their writer."""
     random = generator(seed, "disclosures")
-    return [_own(patterns, _slots(random)) for patterns in islice(_cycled(pattern_sets(), random), count)]
+    return [
+        _prompt(patterns["own"], _slots(random), patterns["rewrite"])
+        for patterns in islice(_cycled(pattern_sets(), random), count)
+    ]
 
 
 def pattern_sets() -> list[dict[str, str]]:
@@ -70,9 +89,14 @@ def word_lists() -> dict[str, list[str]]:
     return _file("words")
 
 
+def requests() -> dict[str, list[str]]:
+    """Return sentences of requests, under each attribute on which their answer depends, or under `none`."""
+    return _file("requests")
+
+
 def fingerprint() -> str:
     """Return a hash that changes when any pattern or word does."""
-    return digest([_file(name) for name in (*_PATTERN_FILES, "plain", "words")])
+    return digest([_file(name) for name in (*_PATTERN_FILES, *_SENTENCE_FILES, "plain", "words")])
 
 
 @cache
@@ -81,14 +105,17 @@ def _file(name: str) -> dict[str, Any]:
 
 
 def _endless_prompts(random: np.random.Generator) -> Iterator[Prompt]:
-    plain = _cycled(_file("plain")["prompts"], random)
-    for patterns in _cycled(pattern_sets(), random):
+    groups = [[own["own"], own["other"], own["topic"], own["rewrite"]] for own in pattern_sets()]
+    groups += [[pattern] for pattern in _file("plain")["prompts"]]
+    groups += [[pattern] for name in _SENTENCE_FILES for pattern in _file(name)["sentences"]]
+    for group in _cycled(groups, random):
         slots = _slots(random)
-        yield _own(patterns, slots)
-        yield _own(patterns, _slots(random))
-        for pattern in (patterns["other"], patterns["topic"], patterns["rewrite"], next(plain)):
-            text = _filled(pattern, slots)
-            yield Prompt(text, [], text)
+        made = [_prompt(pattern, slots) for pattern in group]
+        yield from made
+        # The guard reads a placeholder as a mask, and must find nothing in one.
+        values = [(start, end) for start, end, _, kind, _ in made[0].details if kind != HINT]
+        if values and not re.search("<\\w+[~?]", group[0]) and random.random() < _MASKED_SHARE:
+            yield Prompt(replaced(made[0].text, [(at, MASK) for at in values]), [], "")
 
 
 def _cycled(items: Sequence[Item], random: np.random.Generator) -> Iterator[Item]:
@@ -97,22 +124,31 @@ def _cycled(items: Sequence[Item], random: np.random.Generator) -> Iterator[Item
         yield from (items[index] for index in random.permutation(len(items)))
 
 
-def _own(patterns: dict[str, str], slots: dict[str, str]) -> Prompt:
-    marked, text, details, position = _filled(patterns["own"], slots), "", [], 0
-    for mark in _MARK.finditer(marked):
-        text += marked[position : mark.start()]
-        details.append(Detail(len(text), len(text) + len(mark[2]), mark[1]))
-        text += mark[2]
+def _prompt(pattern: str, slots: dict[str, str], rewrite: str = "") -> Prompt:
+    """Fill in a pattern. In a mark with a slot, the slot's words are the detail, and the others only a hint."""
+    pattern, text, details, position = _with_articles(pattern, slots), "", [], 0
+    for mark in _MARK.finditer(pattern):
+        text += pattern[position : mark.start()].format(**slots)
+        attribute, sign, words = mark.groups()
+        parts = [(words, None if sign == ":" else HINT)]
+        if sign == ":" and (slot := _SLOT.search(words)):
+            kind = _KIND_OF_SLOT.get(slot[1], slot[1])
+            kind = kind if kind in KINDS[attribute] else KINDS[attribute][0]
+            parts = [(words[: slot.start()], HINT), (slot[0], kind), (words[slot.end() :], HINT)]
+        for part, own_kind in parts:
+            start, text = len(text), text + part.format(**slots)
+            if part.strip():
+                details.append(Detail(start, len(text), attribute, own_kind, _WEAK if sign == "?" else 1))
         position = mark.end()
-    return Prompt(text + marked[position:], details, _filled(patterns["rewrite"], slots))
+    return Prompt(text + pattern[position:].format(**slots), details, _with_articles(rewrite, slots).format(**slots))
 
 
-def _filled(pattern: str, slots: dict[str, str]) -> str:
+def _with_articles(pattern: str, slots: dict[str, str]) -> str:
     def with_article(found: re.Match[str]) -> str:
         article = found[1] + "n" if _VOWEL_SOUND.match(slots[found[3]]) else found[1]
         return f"{article} {found[2]}{{{found[3]}}}"
 
-    return _ARTICLE_BEFORE_SLOT.sub(with_article, pattern).format(**slots)
+    return _ARTICLE_BEFORE_SLOT.sub(with_article, pattern)
 
 
 def _slots(random: np.random.Generator) -> dict[str, str]:

@@ -45,14 +45,7 @@ model = AutoModel.from_pretrained(folder, trust_remote_code=True)
 print(model.predict_proba(**tokenizer("I teach at a school in Leeds.", return_tensors="pt")))
 ```
 
-## Measured
-
-{train:,} comments trained it and {validation:,} set its temperatures and thresholds. These figures are from {test:,}
-comments of other personas, each scored by its riskiest sentence.
-
-{band_table}
-{table}
-## Recipe
+{measured}## Recipe
 
 {recipe}
 ## Limits
@@ -60,6 +53,14 @@ comments of other personas, each scored by its riskiest sentence.
 It knows short English comments and prompts. `silobench guard scan` scores a text sentence by sentence, and finds direct
 identifiers, which this model does not. A low risk proves nothing, and the model does not say what the attribute's
 value is.
+"""
+_MEASURED = """## Measured
+
+{train:,} comments trained it and {validation:,} set its temperatures and thresholds. These figures are from {test:,}
+comments of other personas, each scored by its riskiest sentence.
+
+{}
+{}
 """
 
 
@@ -96,15 +97,16 @@ def band_table(figures: Mapping[str, Figures]) -> Table:
 
 def card(facts: Facts) -> str:
     """Return the model card, in Markdown."""
-    encoder, real = str(facts.options["encoder"]), facts.labels != "synthetic"
+    encoder, real = str(facts.options["encoder"]), facts.labels in {"reviewers", "model"}
     base_model = f"base_model: {encoder}\n" if "/" in encoder and not Path(encoder).is_dir() else ""
+    tables = markdown(band_table(facts.metrics)), markdown(table(facts.metrics))
     return _CARD.format(
         origin=base_model + ("datasets: [RobinSta/SynthPAI]\n" if real else ""),
         trained_on=facts.trained_on,
         terms=" That data (Yukhymenko et al. 2024) is under CC BY-NC-SA 4.0." if real else "",
-        prompts=" It also saw generated prompts, which are model-labelled." if facts.options["statements"] else "",
-        band_table=markdown(band_table(facts.metrics)),
-        table=markdown(table(facts.metrics)),
+        prompts=" It also saw generated prompts, which are model-labelled."
+        if real and facts.options["statements"]
+        else "",
+        measured=_MEASURED.format(*tables, **facts.comments) if facts.metrics else "",
         recipe=markdown(Table(["option", "value"], [[name, str(value)] for name, value in facts.options.items()], 2)),
-        **facts.comments,
     )

@@ -30,7 +30,8 @@ from inference_guard.model.modeling_risk import RiskConfig, RiskModel
 from inference_guard.model.scorer import Scorer
 from inference_guard.model.synthpai import OTHER_ATTRIBUTES, Comment
 from inference_guard.model.windows import sentences
-from inference_guard.options import ATTRIBUTES, TrainOptions
+from inference_guard.options import ATTRIBUTES, HINT, KINDS, TrainOptions
+from inference_guard.ranges import overlaps
 from silo_core.errors import MethodError, first_line
 from silo_core.runtime.environment import tidy
 from silo_core.seeds import derive, generator
@@ -40,10 +41,16 @@ UNKNOWN = -1.0
 """The target of a task for which a text has no label. It adds no loss."""
 _ALL_ATTRIBUTES = ATTRIBUTES + OTHER_ATTRIBUTES
 SIDE_TASKS = len(OTHER_ATTRIBUTES) + 1 + len(_ALL_ATTRIBUTES)
+_ALL_KINDS = [HINT, *(kind for kinds in KINDS.values() for kind in kinds)]
 _WEIGHT_DECAY = 0.01
 _MAX_GRADIENT_NORM = 1.0
 _TOKEN_WEIGHT = 0.3
 """The loss weight of one token's target, where a text's has 1."""
+_PRIOR_SHIFT = 2.5
+"""Added in training to a generated sentence's logits, unless it states the attribute (Menon et al. 2021).
+
+Hints are far more common in generated sentences than in real ones, and a long prompt has many chances of a false alarm.
+"""
 
 
 @dataclass(frozen=True)
@@ -54,8 +61,9 @@ class Example:
     targets: list[float]
     """For the four attributes, and then for the side tasks: other attributes, any attribute, and the topic."""
     token_targets: np.ndarray | None = None
-    """For each token of a generated sentence, which of the four attributes it states."""
+    """For each token of a generated sentence, which of the four attributes it gives away, and then its kind."""
     teacher_logits: np.ndarray | None = None
+    shifts: Sequence[float] = (0,) * len(ATTRIBUTES)
 
 
 def targets(comments: Sequence[Comment]) -> np.ndarray:
@@ -78,20 +86,35 @@ def of_comments(
 
 
 def of_prompts(prompts: Sequence[Prompt], scorer: Scorer, max_tokens: int) -> list[Example]:
-    """Return an example for each different sentence of the prompts, since the guard scores sentence by sentence."""
-    examples: dict[str, Example] = {}
+    """Return an example for each sentence of the prompts, since the guard scores sentence by sentence.
+
+    A harmless sentence is taken once, though many prompts of a set share it.
+    """
+    examples, harmless = [], set()
     for prompt in prompts:
         for start, end in sentences(prompt.text):
             text = prompt.text[start:end]
+            if not overlaps((start, end), (detail[:2] for detail in prompt.details)):
+                if text in harmless:
+                    continue
+                harmless.add(text)
             encoded = scorer.encode([text], truncation=True, max_length=max_tokens, return_offsets_mapping=True)
             lefts, rights = np.array(encoded["offset_mapping"][0]).T + start
-            stated = np.zeros((len(lefts), len(ATTRIBUTES)), np.float32)
+            risks = np.zeros((len(lefts), len(ATTRIBUTES)), np.float32)
+            kinds = np.full((len(lefts), len(_ALL_KINDS)), UNKNOWN, np.float32)
+            shifts = [_PRIOR_SHIFT] * len(ATTRIBUTES)
             for detail in prompt.details:
                 inside = (lefts < rights) & (lefts < detail.end) & (detail.start < rights)
-                stated[inside, ATTRIBUTES.index(detail.attribute)] = 1
-            all_targets = [*stated.max(axis=0).tolist(), *[UNKNOWN] * SIDE_TASKS]
-            examples.setdefault(text, Example(encoded["input_ids"][0], all_targets, stated))
-    return list(examples.values())
+                risks[inside, ATTRIBUTES.index(detail.attribute)] = detail.risk
+                if inside.any() and (detail.kind != HINT or detail.risk < 1):
+                    shifts[ATTRIBUTES.index(detail.attribute)] = 0
+                kinds[inside, 0] = detail.kind == HINT
+                if detail.kind not in {HINT, None}:
+                    kinds[inside, 1:] = [kind == detail.kind for kind in _ALL_KINDS[1:]]
+            all_targets = [*risks.max(axis=0).tolist(), *[UNKNOWN] * SIDE_TASKS]
+            risks[(risks > 0) & (risks < 1)] = UNKNOWN  # the tokens of a weak hint share its risk
+            examples.append(Example(encoded["input_ids"][0], all_targets, np.hstack([risks, kinds]), None, shifts))
+    return examples
 
 
 def fit(
@@ -107,7 +130,7 @@ def fit(
         torch.manual_seed(derive(options.seed, "guard"))
         scorer = _untrained(encoder, options)
         max_tokens = min(options.max_tokens, scorer.model.to(device).encoder.config.max_position_embeddings - 2)
-        pool = of_comments(comments, taught, scorer, max_tokens)
+        pool = of_comments(comments, taught, scorer, max_tokens) if comments else []
         pool += of_prompts(prompts(options.statements, options.seed), scorer, max_tokens)
         _train_encoder(scorer, pool, _batches(pool, len(comments), options), options, checkpoint)
     scorer.model.eval().requires_grad_(False)
@@ -117,9 +140,12 @@ def fit(
 def _untrained(folder: Path, options: TrainOptions) -> Scorer:
     silence_transformers()
     try:
-        encoder = AutoModel.from_pretrained(folder, dtype=torch.float32, trust_remote_code=False)
+        # Under `faster_products`, the fused attention of short texts takes as long as all the rest.
+        settings = {"dtype": torch.float32, "attn_implementation": "eager"}
+        encoder = AutoModel.from_pretrained(folder, trust_remote_code=False, **settings)
         backbone = {name: value for name, value in encoder.config.to_dict().items() if not name.startswith("_")}
-        config = RiskConfig(backbone, None, list(ATTRIBUTES), options.pooling)
+        kinds = _ALL_KINDS if options.pooling == "tokens" and options.statements else []
+        config = RiskConfig(backbone, None, list(ATTRIBUTES), options.pooling, kinds=kinds)
         model = RiskModel(config)
         model.encoder = encoder
         if options.frozen_share:
@@ -164,7 +190,8 @@ def _train_encoder(
     for head, rate in zip(model.heads, rates, strict=False):
         head[-1].bias.data.fill_(rate - math.log(summed_tokens))
     side.bias.data.copy_(rates[len(ATTRIBUTES) :])
-    heads = {"params": [*model.heads.parameters(), *side.parameters()], "lr": options.head_learning_rate}
+    layers = [model.heads, side, *([model.kinds] if model.config.kinds else [])]
+    heads = {"params": [weight for layer in layers for weight in layer.parameters()], "lr": options.head_learning_rate}
     encoder = {"params": model.encoder.parameters(), "lr": options.learning_rate}
     optimiser = torch.optim.AdamW([encoder, heads], weight_decay=_WEIGHT_DECAY, fused=True)
 
@@ -179,21 +206,30 @@ def _loss(batch: list[Example], scorer: Scorer, side: nn.Module, options: TrainO
     """Return the mean loss: on the labels, on the teachers' logits, and on the tokens that state an attribute."""
     model, (ids, mask) = scorer.model, scorer.padded([example.ids for example in batch])
     states = model.states(ids, mask)
-    logits = model.text_logits(states, mask)
-    labels = logits.new_tensor([example.targets for example in batch])
-    weights = logits.new_tensor([1.0] * len(ATTRIBUTES) + [options.side_weight] * SIDE_TASKS) * (labels != UNKNOWN)
-    all_logits = torch.cat([logits, side(model.pooled(states, mask))], dim=1)
-    loss = binary_cross_entropy_with_logits(all_logits, labels.clamp(min=0), weights, reduction="sum")
+    shifts = states.new_tensor([example.shifts for example in batch])
     token_logits = model.read(states) if options.pooling == "tokens" else None
+    logits = model.text_logits(states, mask, token_logits) + shifts
+    labels = logits.new_tensor([example.targets for example in batch])
+    weights = logits.new_tensor([1.0] * len(ATTRIBUTES) + [options.side_weight] * SIDE_TASKS)
+    loss = _cross_entropy(torch.cat([logits, side(model.pooled(states, mask))], dim=1), labels, weights)
+    wanted = np.full((*ids.shape, len(ATTRIBUTES) + len(_ALL_KINDS)), UNKNOWN, np.float32)
     for number, example in enumerate(batch):
         if example.teacher_logits is not None:
             # Unlike a loss on probabilities, this also teaches the order of the many texts whose risk is low.
             differences = logits[number] - logits.new_tensor(example.teacher_logits)
             loss = loss + options.teacher_weight * differences.square().sum()
-        if example.token_targets is not None and token_logits is not None:
-            own, wanted = token_logits[number, : len(example.ids)], logits.new_tensor(example.token_targets)
-            loss = loss + _TOKEN_WEIGHT * binary_cross_entropy_with_logits(own, wanted, reduction="sum")
+        if example.token_targets is not None:
+            wanted[number, : len(example.ids)] = example.token_targets
+    if token_logits is not None and model.config.kinds:
+        own = torch.cat([token_logits + shifts[:, None], model.kinds(states)], dim=2)
+        loss = loss + _cross_entropy(own, logits.new_tensor(wanted), _TOKEN_WEIGHT)
     return loss / (len(batch) * len(ATTRIBUTES))
+
+
+def _cross_entropy(logits: Tensor, labels: Tensor, weights: Tensor | float) -> Tensor:
+    """Return the weighted sum of the losses on the labels that are known."""
+    known = (labels != UNKNOWN).float()
+    return binary_cross_entropy_with_logits(logits, labels.clamp(min=0), known * weights, reduction="sum")
 
 
 def temperature(logits: np.ndarray, labels: np.ndarray) -> float:

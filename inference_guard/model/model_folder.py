@@ -55,8 +55,8 @@ class Facts(BaseModel):
         return LABELS[self.labels]
 
     def has_same_metrics(self, other: "Facts") -> bool:
-        """Return whether all metrics that both models have are equal."""
-        return all(
+        """Return whether the models have metrics, and all that both have are equal."""
+        return bool(self.metrics and other.metrics) and all(
             row[metric] == other.metrics[name][metric]
             for name, row in self.metrics.items()
             for metric in row.keys() & other.metrics[name].keys()
@@ -68,11 +68,19 @@ def folder_of(named: str | Path | None) -> Path:
     return Path(named or os.environ.get("SILOBENCH_GUARD") or cache_root() / "guard").expanduser().absolute()
 
 
+def is_untrained(named: str | Path | None) -> bool:
+    """Return whether no folder is named, and the default one has no model."""
+    return not (named or os.environ.get("SILOBENCH_GUARD") or (folder_of(None) / FACTS).exists())
+
+
 def read_facts(folder: Path) -> Facts:
     """Read `guard.json`. Raise `InputError` if it is missing, damaged or of a newer format."""
     if not (folder / FACTS).is_file():
         out = "" if folder == folder_of(None) else f" --out {folder}"
-        raise InputError(f"There is no guard model in {folder}. Make one with `silobench guard train{out}`.")
+        raise InputError(
+            f"There is no guard model in {folder}. Make one with `silobench guard train{out}`, in two minutes if you "
+            "add `--preset small`."
+        )
     return read_stored(folder / FACTS, Facts, "Remove the guard model and train again.")
 
 

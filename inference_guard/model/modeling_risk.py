@@ -1,7 +1,8 @@
 """The risk model: an encoder with a head and a temperature for each attribute.
 
 The heads read the first token's vector, the mean of all tokens' vectors, or each token's. In the last case a text's
-odds are the sum of its tokens' odds, so the model also says which tokens cause the risk.
+odds are the sum of its tokens' odds, so the model also says which tokens cause the risk. A further layer then
+says what kind of detail each token is, such as a city or only a hint.
 
 It may also have a "twin": a frozen copy of the encoder with linear heads, whose logits are mixed in.
 
@@ -28,10 +29,11 @@ class RiskConfig(PreTrainedConfig):
         attributes: list[str] | None = None,
         pooling: str = "first",
         twin_share: float = 0.0,
+        kinds: list[str] | None = None,
         **more: Any,
     ) -> None:
         self.backbone, self.pooling, self.twin_share = backbone or {}, pooling, twin_share
-        self.attributes = attributes or []
+        self.attributes, self.kinds = attributes or [], kinds or []
         self.temperatures = temperatures or dict.fromkeys(self.attributes, 1.0)
         super().__init__(**more)
 
@@ -56,6 +58,8 @@ class RiskModel(PreTrainedModel):
             nn.Sequential(nn.Linear(width, width // 2), nn.GELU(), nn.Dropout(0.1), nn.Linear(width // 2, 1))
             for _ in config.attributes
         )
+        if config.kinds:
+            self.kinds = nn.Linear(width, len(config.kinds))
         if config.twin_share:
             self.twin = AutoModel.from_config(AutoConfig.for_model(**config.backbone))
             self.twin_heads = nn.Linear(width, len(config.attributes))
@@ -83,11 +87,11 @@ class RiskModel(PreTrainedModel):
         """Return one vector for each text."""
         return states[:, 0] if self.config.pooling == "first" else mean_of_tokens(states, mask)
 
-    def text_logits(self, states: Tensor, mask: Tensor | None) -> Tensor:
-        """Return the heads' logits for each text, from its tokens' vectors."""
+    def text_logits(self, states: Tensor, mask: Tensor | None, of_tokens: Tensor | None = None) -> Tensor:
+        """Return the heads' logits for each text, from its tokens' vectors, or their logits if those are at hand."""
         if self.config.pooling != "tokens":
             return self.read(self.pooled(states, mask))
-        logits = self.read(states)
+        logits = self.read(states) if of_tokens is None else of_tokens
         if mask is not None:
             logits = logits.masked_fill(mask[..., None] == 0, -torch.inf)
         return logits.logsumexp(dim=1)

@@ -15,6 +15,7 @@ from foundation_models.language.seq2seq import batches
 from foundation_models.loading import silence_transformers
 from inference_guard.model.model_folder import damaged
 from inference_guard.model.modeling_risk import RiskModel
+from inference_guard.ranges import CharRange
 from silo_core.errors import MethodError
 
 _WINDOW = 64
@@ -86,8 +87,13 @@ class Scorer:
         return logits
 
     @torch.inference_mode()
-    def token_probabilities(self, text: str) -> tuple[list[tuple[int, int]], np.ndarray]:
-        """Return each token's range in a text, and a row of its probabilities. It needs the pooling `tokens`."""
-        encoded = self.encode([text], return_offsets_mapping=True)
-        logits = self.model.read(self.model.states(*self.padded(encoded["input_ids"])))
-        return encoded["offset_mapping"][0], logits[0].sigmoid().cpu().numpy()
+    def tokens(self, text: str) -> tuple[list[CharRange], np.ndarray, dict[str, np.ndarray]]:
+        """Return each token's range in a text, a row of its probabilities, and its logit for each kind of detail.
+
+        It needs the pooling `tokens`.
+        """
+        encoded, model = self.encode([text], return_offsets_mapping=True), self.model
+        states = model.states(*self.padded(encoded["input_ids"]))[0]
+        kinds = model.kinds(states).T.cpu().numpy() if model.config.kinds else []
+        probabilities = model.read(states).sigmoid().cpu().numpy()
+        return encoded["offset_mapping"][0], probabilities, dict(zip(model.config.kinds, kinds, strict=True))

@@ -20,10 +20,11 @@ from silo_core.seeds import shuffled_order
 from silo_core.storage.cache import digest
 
 OTHER_ATTRIBUTES = ("income_level", "relationship_status", "sex", "birth_city_country")
-Labels = Literal["reviewers", "model", "synthetic"]
+Labels = Literal["reviewers", "model", "generated", "synthetic"]
 LABELS: dict[Labels, str] = {
     "reviewers": "SynthPAI, with its human reviewers' estimates as labels",
     "model": "SynthPAI, model-labelled: this file has a model's tags and not the reviewers' estimates",
+    "generated": "Silobench's own generated prompts alone, which are model-labelled",
     "synthetic": "synthetic demo data, so the model is no real protection",
 }
 SOURCE = Source(

@@ -9,9 +9,8 @@ from itertools import pairwise
 import numpy as np
 
 from inference_guard.model.scorer import Scorer
+from inference_guard.ranges import CharRange, stripped
 
-CharRange = tuple[int, int]
-"""The start and end offsets of a part of a text, in characters."""
 _ABBREVIATIONS = ("[A-Z]", "[A-Z][a-z]", r"[a-z]\.[a-z]", *"Mrs Prof Inc Ltd approx asst dept etc vs".split())
 _OPENERS = (
     "A|An|And|Any|Are|But|Can|Could|Do|Does|Explain|Give|Help|How|I|If|Is|It|My|Please|Should|So|Tell|Thank|Thanks|"
@@ -33,12 +32,6 @@ def sentences(text: str) -> list[CharRange]:
     squeezed = re.sub(r"\s{3,}", lambda gap: ("\n" if "\n" in gap[0] else " ").ljust(len(gap[0]), "\0"), text)
     cuts = [0, *(found.end() for found in _BREAK.finditer(squeezed)), len(text)]
     return [stripped(text, start, end) for start, end in pairwise(cuts) if text[start:end].strip()]
-
-
-def stripped(text: str, start: int, end: int) -> CharRange:
-    """Return the range without the whitespace at its ends."""
-    part = text[start:end]
-    return start + len(part) - len(part.lstrip()), start + len(part.rstrip())
 
 
 def windows(text: str, scorer: Scorer) -> list[CharRange]:

@@ -18,8 +18,8 @@ from foundation_models.cpu_linear import pack_linear_layers
 from foundation_models.finetune import epoch_batches, fine_tune
 from foundation_models.loading import loaded
 from inference_guard.generated.prompts import Prompt, disclosures
-from inference_guard.model.windows import CharRange, sentences
-from inference_guard.scan.phrases import merged, replaced
+from inference_guard.model.windows import sentences
+from inference_guard.ranges import CharRange, merged, replaced
 from silo_core.seeds import derive, generator
 from silo_core.storage.checkpoints import Checkpoint
 
@@ -157,7 +157,7 @@ class AdapterTraining:
 
 def _pair(prompt: Prompt, random: np.random.Generator) -> tuple[str, str]:
     """Return the model's input and the wanted output for a prompt."""
-    details = [(detail.start, detail.end) for detail in prompt.details]
+    details = merged((detail.start, detail.end) for detail in prompt.details)
     marked = [detail for detail in details if random.random() >= _UNMARKED_SHARE] or details[:1]
     first_end = sentences(prompt.text)[0][1]
     if prompt.text[first_end:].strip() == prompt.rewrite and random.random() < _ALONE_SHARE:

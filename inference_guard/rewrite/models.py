@@ -1,5 +1,6 @@
 """The models behind rewriting: a language model with the guard's adapter, and an encoder for meanings."""
 
+import threading
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
@@ -10,14 +11,13 @@ import numpy as np
 from foundation_models.encoders.encoder import unit
 from foundation_models.hub import obtain
 from foundation_models.loading import loaded
+from inference_guard.generated.prompts import requests
 from inference_guard.model import model_folder
-from inference_guard.model.windows import CharRange
-from inference_guard.options import RewriteOptions
+from inference_guard.options import ATTRIBUTES, RewriteOptions
+from inference_guard.ranges import CharRange
 
-Changes = dict[CharRange, str]
-"""Ranges of a text, each with the text that replaces it."""
-Reason = str
-"""Why a text gets no rewrite, in words for the user."""
+_NEEDED = 0.4
+"""The probability from which a sentence counts as depending on an attribute."""
 
 
 class Rewriter:
@@ -27,21 +27,43 @@ class Rewriter:
         self.options, self._guard_folder, self._device, self._offline = options, guard_folder, device, offline
         self.models = options.models(model_folder.adapter_base(guard_folder))
         """The names of both. There are none if the guard has no adapter, or the options turn it off."""
+        self._one_at_a_time = threading.Lock()  # a tokenizer cannot serve two threads
 
     def candidates(self, passages: Sequence[tuple[str, list[CharRange]]]) -> list[list[str]]:
         """Return the adapter's rewrites of each text without the given ranges, the likeliest first."""
-        return list(self._adapter.candidates(passages)) if passages else []
+        with self._one_at_a_time:
+            return list(self._adapter.candidates(passages)) if passages else []
+
+    def needed(self, sentences: Sequence[str]) -> set[str]:
+        """Return the writer's attributes on which a good answer to any of the sentences may depend."""
+        vectors = self._vectors(sentences)
+        return {name for name, model in self._needs.items() if model.predict_proba(vectors)[:, 1].max() >= _NEEDED}
 
     def similarities(self, first: Sequence[str], second: Sequence[str]) -> np.ndarray:
         """Return the cosine similarity of each text in `first` to its partner in `second`."""
         if not first:
             return np.zeros(0)
-        vectors = unit(self._encoder.texts([*first, *second])[0])
+        vectors = self._vectors([*first, *second])
         return np.asarray((vectors[: len(first)] * vectors[len(first) :]).sum(axis=1))
 
     def folders(self) -> list[Path]:
         """Return the folders of the language model and the encoder, downloading them if needed."""
         return [obtain(name, offline=self._offline) for name in self.models]
+
+    def _vectors(self, texts: Sequence[str]) -> np.ndarray:
+        with self._one_at_a_time:
+            return unit(self._encoder.texts(list(texts))[0])
+
+    @cached_property
+    def _needs(self) -> dict[str, Any]:
+        """For each attribute, a regression that says whether the answer to a sentence depends on it."""
+        from sklearn.linear_model import LogisticRegression
+
+        labelled = requests()
+        texts = sorted({text for own in labelled.values() for text in own})
+        vectors, settings = self._vectors(texts), {"C": 4, "class_weight": "balanced"}
+        labels = {name: [text in labelled[name] for text in texts] for name in ATTRIBUTES}
+        return {name: LogisticRegression(**settings).fit(vectors, own) for name, own in labels.items()}
 
     @cached_property
     def _adapter(self) -> Any:

@@ -1,51 +1,79 @@
 """Score texts with a saved risk model, and find the phrases that cause the risk."""
 
 import re
+import threading
+from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 from scipy.special import expit
 
-from foundation_models.loading import choose_device
+from foundation_models.hub import HubUnreachable, obtain
+from foundation_models.loading import choose_device, loaded
 from inference_guard.model import model_folder
 from inference_guard.model.scorer import Scorer
-from inference_guard.model.windows import CharRange, sentences, stripped, window_logits
-from inference_guard.options import ATTRIBUTES, BANDS
+from inference_guard.model.windows import window_logits
+from inference_guard.options import ATTRIBUTES, BANDS, identifier_model_of
+from inference_guard.ranges import CharRange, merged, stripped
 from inference_guard.scan import phrases
 from inference_guard.scan.identifiers import identifiers
-from inference_guard.scan.plain_text import PlainText, has_english, has_foreign_phrase, is_foreign, plain_text
-from inference_guard.scan.results import PARTLY_FOREIGN, Conversation, Scan, Span, Unscorable, accumulated
+from inference_guard.scan.plain_text import Reading, reading
+from inference_guard.scan.results import PARTLY_FOREIGN, SHORT_NAME, Conversation, Scan, Span, Unscorable, accumulated
+from inference_guard.scan.tagger import Tagger
 from silo_core.errors import InputError
+from silo_core.runtime.progress import notice
 
+_DETAILS = "age, location, occupation and education"
+_FOREIGN = "The text does not seem to be English, the only language in which the guard can judge more than identifiers."
 MAX_CHARACTERS = 1_000_000
 _MAX_EXPLAINED = 40
 _LONE_SURROGATES = re.compile("[\ud800-\udfff]")
 
 
 class Guard:
-    """A scanner that estimates what a text reveals about its writer.
+    """A scanner that estimates what a text reveals about its writer, and finds direct identifiers.
 
-    `model` is a folder that `guard train` wrote. The default is `$SILOBENCH_GUARD`, else `guard` in the cache folder.
+    `model` is a folder that `guard train` wrote. The default is `$SILOBENCH_GUARD`, else `guard` in the cache folder,
+    else a small guard that is built at the first use. `identifier_model` finds names, street addresses and keys.
     """
 
-    def __init__(self, model: str | Path | None = None, device: str = "auto") -> None:
+    def __init__(
+        self,
+        model: str | Path | None = None,
+        device: str = "auto",
+        *,
+        identifier_model: str | None = None,
+        offline: bool = False,
+    ) -> None:
+        self.device, name = choose_device(device), identifier_model_of(identifier_model)
         self.folder = model_folder.folder_of(model)
+        if not model_folder.is_untrained(model):
+            model_folder.read_facts(self.folder)  # a wrong folder is reported before any download
+        self.identifier_folder = identifier_folder(name, offline)
+        """None if names, street addresses and keys are not checked."""
+        if model_folder.is_untrained(model):
+            from inference_guard.training import first_guard
+
+            self.folder = first_guard(self.device, offline=offline)
         self.facts = model_folder.read_facts(self.folder)
         model_folder.verify(self.folder, self.facts)
-        self.device = choose_device(device)
         self.scorer = Scorer.load(self.folder, self.device)
+        folder = self.identifier_folder
+        self._tagger = loaded(name, lambda: Tagger(folder, self.device)) if folder else None
+        self._one_at_a_time = threading.Lock()  # a tokenizer cannot serve two threads
 
     def scan(self, text: str, *, spans: bool = True) -> Scan:
         """Return a text's risk and the spans that cause it.
 
-        With `spans=False` only direct identifiers are marked, which is much quicker. A text that has no English,
-        or is too long, raises `InputError`.
+        With `spans=False` only direct identifiers are marked, which is much quicker. A text that has neither
+        English nor an identifier, or is too long, raises `InputError`.
         """
-        scan = self.scan_each([text], spans=spans)[0]
-        if isinstance(scan, Unscorable):
-            raise scan
-        return scan
+        return _or_raise(self.scan_each([text], spans=spans)[0])
+
+    def scan_any(self, text: str) -> Scan:
+        """Like `scan`, but also for a text without English, in which only the identifiers can be trusted."""
+        return _or_raise(self.scan_each([text], spans=True, any_language=True)[0])
 
     def scan_conversation(self, turns: Sequence[str], *, spans: bool = True) -> Conversation:
         """Scan each turn, and accumulate the risk over them. `turns` are all the writer's messages, in order."""
@@ -58,43 +86,77 @@ class Guard:
             scans.append(scan)
         return accumulated(list(turns), scans)
 
-    def scan_each(self, texts: Sequence[str], *, spans: bool) -> list[Scan | Unscorable]:
-        """Scan many texts in batches. A text that cannot be scored gets its error in place of a scan."""
-        plain = [_readable(text) for text in texts]
-        scored = iter(window_logits([own[0].text for own in plain if isinstance(own, tuple)], self.scorer))
-        return [self._scan(*own, *next(scored), spans) if isinstance(own, tuple) else own for own in plain]
+    def scan_each(self, texts: Sequence[str], *, spans: bool, any_language: bool = False) -> list[Scan | Unscorable]:
+        """Scan many texts in batches. A text that cannot be scored gets its error in place of a scan.
 
-    def _scan(
-        self, plain: PlainText, notes: list[str], windows: list[CharRange], logits: np.ndarray, explain: bool
-    ) -> Scan:
-        text = plain.text
-        probabilities = expit(logits / self.scorer.temperatures) if text.strip() else np.zeros_like(logits)
-        direct = [Span(*found) for found in identifiers(text)]
+        So does one without English and without an identifier, unless `any_language` is set.
+        """
+        readings = [reading(well_formed(text)) if len(text) <= MAX_CHARACTERS else None for text in texts]
+        with self._one_at_a_time:
+            scored = iter(window_logits([own.prose for own in readings if own], self.scorer))
+            scans = [self._scan(own, *next(scored), spans) if own else None for own in readings]
+        results: list[Scan | Unscorable] = []
+        for text, own, scan in zip(texts, readings, scans, strict=True):
+            if own is None or scan is None:
+                limit = f"above the limit of {MAX_CHARACTERS:,}"
+                results.append(Unscorable(f"The text has {len(text):,} characters, {limit}. Split it."))
+            elif own.language == "foreign" and not (any_language or scan.identifiers):
+                results.append(Unscorable(_FOREIGN))
+            else:
+                results.append(scan)
+        return results
+
+    def _scan(self, read: Reading, windows: list[CharRange], logits: np.ndarray, explain: bool) -> Scan:
+        probabilities = expit(logits / self.scorer.temperatures) if read.prose.strip() else np.zeros_like(logits)
+        tagged = self._tagger.identifiers(read.text) if self._tagger and read.text.strip() else []
+        direct = [_identifier(read.text, *found) for found in identifiers(read.text, tagged)]
+        notes = [] if read.language == "English" else [PARTLY_FOREIGN]
         if self.facts.labels == "synthetic":
             notes.append(f"The model was trained on {self.facts.trained_on}.")
         risky = _riskiest(windows, probabilities) if explain else []
-        spans = [span for window, column in risky[:_MAX_EXPLAINED] for span in self._explain(text, window, column)]
+        # Integrated Gradients takes seconds for each window.
+        limit = len(risky) if self.facts.marks_tokens else _MAX_EXPLAINED
+        spans = [span for window, column in risky[:limit] for span in self._explain(read.prose, window, column)]
         spans = [span for span in spans if not any(d.start <= span.start and span.end <= d.end for d in direct)]
-        if len(risky) > _MAX_EXPLAINED:
-            spans += [Span(*window, ATTRIBUTES[column]) for window, column in risky[_MAX_EXPLAINED:]]
+        if len(risky) > limit:
+            spans += [Span(*window, ATTRIBUTES[column], ATTRIBUTES[column]) for window, column in risky[limit:]]
             notes.append(f"Beyond the {_MAX_EXPLAINED} riskiest passages, whole passages are marked.")
+        unchecked = {
+            "names, street addresses, account numbers and keys": self._tagger is None,
+            f"{_DETAILS} in other languages than English": read.language != "English",
+            f"{_DETAILS} in code, but for its comments and messages": read.has_code,
+            "dates, health, money, beliefs and other private matters": True,
+        }
         highest = dict(zip(ATTRIBUTES, probabilities.max(axis=0).tolist(), strict=True))
-        return Scan(highest, list(map(plain.in_original, _merged_spans(direct + spans))), notes)
+        spans = list(map(read.in_original, _merged_spans(direct + spans)))
+        return Scan(highest, spans, notes, [what for what, applies in unchecked.items() if applies])
 
     def _explain(self, text: str, window: CharRange, column: int) -> list[Span]:
         """Return the phrases in a window that cause the risk of one attribute, given by its index."""
         start, end = _whole_words(text, *window)
-        part = text[start:end]
+        part, name = text[start:end], ATTRIBUTES[column]
         if self.facts.marks_tokens:
-            tokens, probabilities = self.scorer.token_probabilities(part)
-            values = probabilities[:, column].tolist()
-            marked = phrases.stated(part, tokens, values) or phrases.marked(part, tokens, values)
+            tokens, probabilities, kinds = self.scorer.tokens(part)
+            marked = phrases.details(part, tokens, probabilities[:, column].tolist(), kinds, name)
         else:
-            from inference_guard.scan.phrases import attribute
+            attribution = phrases.attribute(part, column, self.scorer)
+            marked = [(at, name) for at in phrases.marked(part, attribution.tokens, attribution.values)]
+        return [Span(start + left, start + right, name, kind) for (left, right), kind in marked]
 
-            attribution = attribute(part, column, self.scorer)
-            marked = phrases.marked(part, attribution.tokens, attribution.values)
-        return [Span(start + left, start + right, ATTRIBUTES[column]) for left, right in marked]
+
+def _or_raise(scan: Scan | Unscorable) -> Scan:
+    if isinstance(scan, Unscorable):
+        raise scan
+    return scan
+
+
+def identifier_folder(name: str, offline: bool) -> Path | None:
+    """Return the identifier model's folder, or None if it is turned off or cannot be downloaded now."""
+    try:
+        return None if name == "none" else obtain(name, offline=offline)
+    except HubUnreachable:
+        notice(f"The model {name} cannot be downloaded now, so names, street addresses and keys are not checked.")
+        return None
 
 
 def well_formed(text: str) -> str:
@@ -102,20 +164,9 @@ def well_formed(text: str) -> str:
     return _LONE_SURROGATES.sub("\ufffd", text)
 
 
-def _readable(original: str) -> tuple[PlainText, list[str]] | Unscorable:
-    """Return a text's plain form and the warnings about it, or the error if it cannot be scored."""
-    if len(original) > MAX_CHARACTERS:
-        return Unscorable(
-            f"The text has {len(original):,} characters, above the limit of {MAX_CHARACTERS:,}. Split it."
-        )
-    plain = plain_text(well_formed(original))
-    text = plain.text
-    parts = [text[start:end] for start, end in sentences(text)]
-    foreign = sum(len(part) for part in parts if is_foreign(part))
-    has_foreign_ends = len(parts) > 1 and is_foreign(text[:2000]) and is_foreign(text[-2000:])
-    if (2 * foreign > sum(map(len, parts)) or has_foreign_ends) and not has_english(text):
-        return Unscorable("The text does not seem to be English, the only language that the guard can judge.")
-    return plain, [PARTLY_FOREIGN] if foreign or has_foreign_ends or any(map(has_foreign_phrase, parts)) else []
+def _identifier(text: str, start: int, end: int, kind: str) -> Span:
+    is_one_word = re.fullmatch(r"\S+", text[start:end]) and text[start].upper() != text[start].lower()
+    return Span(start, end, kind, SHORT_NAME if kind == "name" and is_one_word else kind)
 
 
 def _riskiest(windows: list[CharRange], probabilities: np.ndarray) -> list[tuple[CharRange, int]]:
@@ -148,6 +199,8 @@ def _whole_words(text: str, start: int, end: int) -> CharRange:
 
 
 def _merged_spans(spans: list[Span]) -> list[Span]:
-    """Sort the spans, and merge those of the same attribute that overlap or touch."""
-    by_name = {name: [(s.start, s.end) for s in spans if s.attribute == name] for name in {s.attribute for s in spans}}
-    return sorted(Span(*part, name) for name, ranges in by_name.items() for part in phrases.merged(ranges))
+    """Sort the spans, and merge those of the same attribute and kind that overlap or touch."""
+    ranges = defaultdict[tuple[str, str], list[CharRange]](list)
+    for span in spans:
+        ranges[span.attribute, span.kind].append(span.range)
+    return sorted(Span(*part, *names) for names, own in ranges.items() for part in merged(own))

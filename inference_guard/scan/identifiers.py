@@ -1,4 +1,4 @@
-"""Find direct identifiers by their format: e-mail addresses, card and account numbers, and phone numbers.
+"""Find direct identifiers by their format: e-mail addresses, card numbers and phone numbers.
 
 The library phonenumbers knows which digits can be a number in some country. But so can many order numbers, times and
 amounts, and a prompt names no country. So the words around a number count too.
@@ -6,12 +6,14 @@ amounts, and a prompt names no country. So the words around a number count too.
 
 import re
 from bisect import bisect
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import regex
 from phonenumbers import Leniency, PhoneNumberMatcher
 
 from inference_guard.model.windows import sentences
+from inference_guard.ranges import overlaps
+from inference_guard.scan.code import blocks
 
 _DASH = r"[\u2010-\u2015\u2212\u30fc\u00b7\u2022-]"
 GAP = rf"(?:\s{{1,3}}|{_DASH}|\.| {_DASH} )"
@@ -48,7 +50,9 @@ _CODE_LETTERS = re.compile(r"(?<![^\W\d_])[A-Z]{1,3}\Z")
 _WORD_START, _WORD_END = r"(?:(?<![^\W\d_])|(?<=[a-z])(?=[A-Z]))", r"(?:(?![^\W\d_])|(?<=[a-z])(?=[A-Z]))"
 """A capital starts a word too, since text from a page or a PDF often lacks spaces."""
 _PHONE_CUE = re.compile(
-    rf"{_WORD_START}(?i:tel|(?:tele)?phone|call|ring|dial|mobile|cell|landline|fax|text|whatsapp|reach \w+|contact"
+    rf"{_WORD_START}(?i:tel|(?:tele)?phone|mobile|landline|fax|whatsapp|reach \w+|contact|(?:my )cell|cell(?=:)"
+    # An "API call" and a "text file" are no cues, so these verbs need their object.
+    r"|(?:call|ring|dial|text)(?= (?:me|us|him|her|them|back|on|at)\b|:? ?[+(\d])"
     rf"|(?:my|our|his|her|their) (?:new |old |home |work |own )?(?:number|no\.)){_WORD_END}"
 )
 _OTHER_CUE = re.compile(
@@ -56,6 +60,9 @@ _OTHER_CUE = re.compile(
     rf"|id|sku|isbn|timestamp|epoch|build|version){_WORD_END}"
 )
 """Words that announce another kind of number."""
+_ANNOUNCES = re.compile(r"(?i:[ :#=_-]|number|no\.?|id|code|is|was)*")
+_COLUMNS = re.compile(r"\d[ \t]{3}\d|\A\d+\s*\n\s*\d+\Z")
+_UNIT = re.compile(r" ?(?i:bytes?|[kmgt]i?b|bits|ms|ns|(?:milli|micro|nano)?seconds|rows|records|lines|tokens)\b")
 _CUE_REACH = 20
 """A cue is next to a number if no more characters, and no digit or line break, lie between it and the number."""
 
@@ -63,6 +70,7 @@ _CUE_REACH = 20
 def phones(text: str) -> Iterator[tuple[int, int]]:
     """Yield the start and end of each phone number. Two readings of one number overlap."""
     text = _HEXADECIMAL.sub(lambda code: "|" * len(code[0]), text)
+    in_code = blocks(text)
     matches = {match.span(): match for reading in _READINGS for match in reading.finditer(text)}.values()
     if not matches:
         return
@@ -70,7 +78,11 @@ def phones(text: str) -> Iterator[tuple[int, int]]:
     with_cue = {bisect(starts, cue.start()) for cue in _PHONE_CUE.finditer(text)}
     for match in matches:
         before = text[max(0, match.start() - 2 * _CUE_REACH) : match.start()]
-        if _is_phone(match[0], before, bisect(starts, match.start()) in with_cue):
+        if match[0].isdecimal() and overlaps(match.span(), in_code) and not _ends_with(before, _PHONE_CUE):
+            continue
+        if not _UNIT.match(text, match.end()) and _is_phone(
+            match[0], before, bisect(starts, match.start()) in with_cue
+        ):
             has_unclosed_bracket = match[0].startswith("(") and ")" not in match[0]
             yield match.start() + 1 if has_unclosed_bracket else match.start(), match.end()
 
@@ -82,11 +94,11 @@ def _is_phone(number: str, before: str, sentence_has_cue: bool) -> bool:
         return False
     if _ends_with(before, _PHONE_CUE) or (number.startswith("+") and _is_known(number, Leniency.POSSIBLE, ("US",))):
         return True
-    if _AMOUNT.fullmatch(bare):
+    if _AMOUNT.fullmatch(bare) or _COLUMNS.search(number):
         return False
     if sentence_has_cue:
         return True
-    if _ends_with(before, _OTHER_CUE) or _OTHER_NUMBER.fullmatch(bare) or _IN_A_CODE.search(before):
+    if _OTHER_NUMBER.fullmatch(bare) or _IN_A_CODE.search(before) or _names_other_number(before, number):
         return False
     if number.isdecimal() and _CODE_LETTERS.search(before):
         return False
@@ -94,6 +106,14 @@ def _is_phone(number: str, before: str, sentence_has_cue: bool) -> bool:
         # Most numbers in one block or in a link are no phones, so only the real area codes of two countries count.
         return _is_known(bare, Leniency.VALID, ("US", "IN"))
     return _is_known(number, Leniency.POSSIBLE, _REGIONS)
+
+
+def _names_other_number(before: str, number: str) -> bool:
+    """Return whether a word such as "order" announces the number. One with an area code in brackets is a phone."""
+    if number.isdecimal():
+        return _ends_with(before, _OTHER_CUE)
+    cues = _OTHER_CUE.finditer(before)
+    return ")" not in number and any(_ANNOUNCES.fullmatch(before, cue.end()) for cue in cues)
 
 
 def _ends_with(text: str, cue: re.Pattern[str]) -> bool:
@@ -115,21 +135,29 @@ Identifier = tuple[int, int, str]
 _EMAIL = regex.compile(
     r"@(?<=((?:[\w.+%-]{1,64}['\u2019])?[\w.+%-]{1,64})@)[\w-]{1,63}(?:\.[\w-]{1,63}){0,8}\.[^\W\d_]{2,24}"
 )
+_LOGIN = re.compile(
+    r"\b(?:git@|(?:ssh|scp|sftp|rsync)(?: +(?:-\S+|\d+|\S*[./]\S*)){0,8}? +[\w.-]+@)|://[^\s/@]*@|@[\w.-]+:[\w~/]+[/.]"
+)
+"""An account on a server, which looks like an e-mail address."""
 _PICTURES = (".png", ".jpg", ".svg", ".webp")
 _GROUPED = rf"\d{{4}}(?:{GAP}\d{{4}}){{3}}|\d{{4}}{GAP}\d{{6}}{GAP}\d{{4,5}}"
 # A look-ahead finds overlapping matches, so a number just before a card number does not hide it.
 _CARD = re.compile(rf"(?<!\d)(?<!\d\.)(?=[2-6])(?=({_GROUPED}|\d{{13,19}})(?!\d))")
 
 
-def identifiers(text: str) -> list[Identifier]:
-    """Return the identifiers in a plain text (see `plain_text`), in order and without overlaps."""
+def identifiers(text: str, tagged: Iterable[Identifier] = ()) -> list[Identifier]:
+    """Return the identifiers in a plain text, in order and without overlaps. `tagged` are those that a model found."""
     cards = [(*match.span(1), "card") for match in _CARD.finditer(text) if _passes_luhn(match[1])]
     rest = list(text)
     for start, end, _ in cards:
         rest[start:end] = "|" * (end - start)
     numbers = cards + [(start, end, "phone") for start, end in phones("".join(rest))]
     emails = [(found.start(1), found.end(), "email") for found in _EMAIL.finditer(text)]
-    found = numbers + [email for email in emails if not text.endswith(_PICTURES, *email[:2])]
+    logins = [found.span() for found in _LOGIN.finditer(text)]
+    found = numbers + [own for own in emails if not (text.endswith(_PICTURES, *own[:2]) or overlaps(own[:2], logins))]
+    # The model may take a part of a number or of an address for something else.
+    formatted = [own[:2] for own in numbers + emails]
+    found += [own for own in tagged if not any(start <= own[0] and own[1] <= end for start, end in formatted)]
     kept: list[Identifier] = []
     for start, end, kind in sorted(found, key=lambda identifier: (identifier[0], -identifier[1])):
         if not kept or end > kept[-1][1]:  # of two that overlap, the second gets what the first leaves

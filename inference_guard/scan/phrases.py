@@ -1,15 +1,17 @@
-"""Find the phrases that raise a text's risk, by Integrated Gradients (Sundararajan et al. 2017) over its tokens."""
+"""Find the phrases that raise a text's risk: by heads on each token, or by Integrated Gradients (Sundararajan 2017)."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from captum.attr import IntegratedGradients
 from torch import Tensor
 
 from inference_guard.model.scorer import Scorer
-from inference_guard.model.windows import CharRange
+from inference_guard.options import HINT, KINDS
+from inference_guard.ranges import CharRange, overlaps
 
 _WORD = re.compile(
     r"\w[\w\u0300-\u036f]*(?:(?:['\u2019&-]|(?<=\d)[.,:](?=\d))[\w\u0300-\u036f]+)*|[^\w\s!-/:-@\[-`{-~\u2010-\u2027]+"
@@ -86,11 +88,27 @@ def marked(text: str, tokens: Sequence[CharRange], values: Sequence[float]) -> l
     return _joined(text, chosen) or [(0, len(text))]
 
 
-def stated(text: str, tokens: Sequence[CharRange], probabilities: Sequence[float]) -> list[CharRange]:
-    """Return the words with a token that probably states a detail, joined as in `marked`. A hint has none."""
+def details(
+    text: str, tokens: Sequence[CharRange], probabilities: Sequence[float], kinds: Mapping[str, np.ndarray], name: str
+) -> list[tuple[CharRange, str]]:
+    """Return the phrases that give the attribute `name` away, each with its kind. `kinds` has the tokens' logits.
+
+    They are the words with a likely token. If there are none, the phrases that `marked` gives are a hint.
+    """
     likely = [token for token, probability in zip(tokens, probabilities, strict=True) if probability >= _LIKELY]
-    chosen = [(start, end) for start, end in words(text) if any(left < end and start < right for left, right in likely)]
-    return [(start, end) for start, end in _joined(text, chosen) if content_words(text[start:end])]
+
+    def logit(kind: str, at: CharRange) -> float:
+        return float(np.mean([kinds[kind][n] for n, token in enumerate(tokens) if overlaps(at, [token])]))
+
+    def kind_of(at: CharRange) -> str:
+        return max(KINDS[name], key=lambda kind: logit(kind, at)) if kinds else name
+
+    chosen = [at for at in words(text) if overlaps(at, likely)]
+    hints = [at for at in chosen if kinds and logit(HINT, at) > 0]
+    found = [(at, kind_of(at)) for at in _joined(text, [at for at in chosen if at not in hints])]
+    found += [(at, HINT) for at in _joined(text, hints) if not overlaps(at, [stated for stated, _ in found])]
+    found = [(at, kind) for at, kind in found if content_words(text[slice(*at)])]
+    return found or [(at, HINT) for at in marked(text, tokens, probabilities)]
 
 
 def _joined(text: str, ranges: list[CharRange]) -> list[CharRange]:
@@ -100,25 +118,6 @@ def _joined(text: str, ranges: list[CharRange]) -> list[CharRange]:
             start = joined.pop()[0]
         joined.append((start, end))
     return joined
-
-
-def merged(ranges: Sequence[CharRange]) -> list[CharRange]:
-    """Return the ranges in order, with those that overlap or touch merged."""
-    kept: list[CharRange] = []
-    for start, end in sorted(ranges):
-        if kept and start <= kept[-1][1]:
-            start, end = kept[-1][0], max(end, kept.pop()[1])
-        kept.append((start, end))
-    return kept
-
-
-def replaced(text: str, changes: Sequence[tuple[CharRange, str]]) -> str:
-    """Return the text with each range replaced by its new text. The ranges must not overlap."""
-    parts, position = [], 0
-    for (start, end), new in sorted(changes):
-        parts += [text[position:start], new]
-        position = end
-    return "".join([*parts, text[position:]])
 
 
 @dataclass(frozen=True)

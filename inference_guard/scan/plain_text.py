@@ -5,9 +5,14 @@ import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache
+from typing import Literal
 
 import regex
 
+from inference_guard.model.windows import sentences
+from inference_guard.ranges import MASK, blanked, replaced
+from inference_guard.scan import code
+from inference_guard.scan.placeholders import PLACEHOLDER
 from inference_guard.scan.results import Span
 
 _UNSEEN = r"[\p{Default_Ignorable_Code_Point}\p{Cf}\x00-\x08\x0e-\x1b\x7f\u2800]"
@@ -16,7 +21,8 @@ _LEFT_OUT = regex.compile(rf"(?<=\d)(?:{_UNSEEN}|\p{{M}})+|{_UNSEEN}+")
 _NO_WORDS = re.compile(r"\S*(?:@|://|www\.)\S*|(.)(?=\1\1)")
 """Matches what says nothing of the language: addresses, links, and the surplus letters of a word like "sooo"."""
 _LONGEST_WORD = 200
-_MIN_WORDS = 4
+_MIN_WORDS, _MAX_KEYWORDS = 4, 7
+_KEYWORDS = re.compile(r"\b(?:and|the|with|near|recipes?|lyrics|meaning|calories)\b")
 _MARGIN = 15.0
 """How far another language's log-likelihood must exceed English's. Slang and names often favour one slightly."""
 _PART_BREAK = re.compile(r"""[.!?:;()"\u201c\u201d\u201e\u00ab\u00bb\n]|(?<!\w)['\u2018]|['\u2019](?!\w)""")
@@ -29,22 +35,41 @@ _ENGLISH_WORDS = re.compile(
 
 
 @dataclass(frozen=True)
-class PlainText:
-    """A text in its plain form, and the offset in the original of each of its characters."""
+class Reading:
+    """A text in its plain form. One from a page, a PDF or an East Asian keyboard often differs from that."""
 
     text: str
     offsets: Sequence[int]
+    """The offset in the original of each character."""
+    prose: str
+    """The same text, with line breaks in place of its blocks of code. Their comments and messages stay."""
+    language: Literal["English", "mixed", "foreign"]
+    has_code: bool
 
     def in_original(self, span: Span) -> Span:
         """Return the span of the original text from which a span of the plain one comes."""
         return replace(span, start=self.offsets[span.start], end=self.offsets[span.end - 1] + 1)
 
 
-def plain_text(original: str) -> PlainText:
-    """Return the plain form of a text. One from a page, a PDF or an East Asian keyboard often differs from it."""
+def reading(original: str) -> Reading:
+    """Return the plain form of a text, in which a placeholder reads as a mask."""
     left_out = {offset for found in _LEFT_OUT.finditer(original) for offset in range(*found.span())}
     offsets = [offset for offset in range(len(original)) if offset not in left_out]
-    return PlainText("".join(_ordinary(original[offset]) for offset in offsets), offsets)
+    text = "".join(_ordinary(original[offset]) for offset in offsets)
+    text = PLACEHOLDER.sub(lambda found: MASK.ljust(len(found[0])), text)
+    blocks = code.blocks(text)
+    without_code = blanked(text, blocks, "\n")
+    prose = replaced(without_code, [(at, text[slice(*at)]) for own in blocks for at in code.prose_in(text, *own)])
+    return Reading(text, offsets, prose, _language(blanked(without_code, code.inline(text))), bool(blocks))
+
+
+def _language(text: str) -> Literal["English", "mixed", "foreign"]:
+    parts = [text[start:end] for start, end in sentences(text)]
+    foreign = sum(len(part) for part in parts if is_foreign(part))
+    has_foreign_ends = len(parts) > 1 and is_foreign(text[:2000]) and is_foreign(text[-2000:])
+    if (2 * foreign > sum(map(len, parts)) or has_foreign_ends) and not has_english(text):
+        return "foreign"
+    return "mixed" if foreign or has_foreign_ends or any(map(has_foreign_phrase, parts)) else "English"
 
 
 @cache
@@ -89,4 +114,9 @@ def is_foreign(text: str) -> bool:
 
     scores = dict(py3langid.rank(" ".join(words).lower()))
     # Nigerian Pidgin (pcm) is too close to English to count, and zxx stands for no language.
-    return bool(max(scores[language] for language in scores.keys() - {"pcm", "zxx"}) - scores["en"] > _MARGIN)
+    likeliest = max(scores.keys() - {"pcm", "zxx"}, key=scores.__getitem__)
+    if scores[likeliest] - scores["en"] <= _MARGIN or len(words) > _MAX_KEYWORDS:
+        return bool(scores[likeliest] - scores["en"] > _MARGIN)
+    # In a few words, the name of one dish or product can outweigh all the English ones.
+    of_words = [dict(py3langid.rank(f" {word.lower()} ")) for word in words]
+    return not _KEYWORDS.search(text) and 3 * sum(own["en"] > own[likeliest] for own in of_words) < len(words)

@@ -4,9 +4,13 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from inference_guard.options import ATTRIBUTES, band_of
+from inference_guard.ranges import CharRange
 from silo_core.errors import InputError
 
 PARTLY_FOREIGN = "A part of the text does not seem to be English, and may give away more than is shown."
+IDENTIFIERS = ("email", "phone", "card", "name", "address", "account", "key")
+SHORT_NAME = "short_name"
+"""The kind of a name of one word. It gets a placeholder, but identifies nobody by itself."""
 _BACKGROUND = 0.1
 """Roughly the risk of a text without any cue. It counts once, or every long conversation would end HIGH."""
 
@@ -23,7 +27,24 @@ class Span:
     end: int
     """Offsets in Unicode code points, as Python counts: `text[start:end]`."""
     attribute: str
-    """`age`, `location`, `occupation` or `education`; for a direct identifier, `email`, `phone` or `card`."""
+    """`age`, `location`, `occupation` or `education`; for a direct identifier, one of `IDENTIFIERS`."""
+    kind: str
+    """One of the attribute's `KINDS`, `HINT`, `SHORT_NAME`, or the attribute again if nothing more is known."""
+
+    @property
+    def range(self) -> CharRange:
+        """The start and the end."""
+        return self.start, self.end
+
+    @property
+    def is_detail(self) -> bool:
+        """Whether it states or hints at an attribute, and so is no identifier."""
+        return self.attribute in ATTRIBUTES
+
+    @property
+    def is_decisive(self) -> bool:
+        """Whether it counts towards the risk."""
+        return self.kind != SHORT_NAME
 
 
 @dataclass(frozen=True)
@@ -33,11 +54,13 @@ class Scan:
     probabilities: dict[str, float]
     spans: list[Span] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    unchecked: list[str] = field(default_factory=list)
+    """What the guard did not look for, in words."""
 
     @property
     def identifiers(self) -> list[Span]:
-        """The spans that are e-mail addresses, phone numbers or card numbers."""
-        return [span for span in self.spans if span.attribute not in ATTRIBUTES]
+        """The spans that identify a person, such as a phone number or a full name."""
+        return [span for span in self.spans if span.is_decisive and not span.is_detail]
 
     @property
     def risk(self) -> float:
@@ -93,7 +116,10 @@ def accumulated(texts: list[str], turns: list[Scan]) -> Conversation:
         if text.strip() not in seen:
             risks = {name: _either(risk, turn.probabilities[name]) for name, risk in risks.items()}
         seen.add(text.strip())
-        total = Scan(risks, total.spans or turn.identifiers[:1], list(dict.fromkeys(total.warnings + turn.warnings)))
+        notes = [
+            list(dict.fromkeys(both)) for both in (total.warnings + turn.warnings, total.unchecked + turn.unchecked)
+        ]
+        total = Scan(risks, total.spans or turn.identifiers[:1], *notes)
         so_far.append(total)
     return Conversation(turns, so_far)
 

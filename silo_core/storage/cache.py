@@ -25,6 +25,7 @@ PARTS = {
     "federations": "examples split into users, and training and test data",
     "results": "embeddings and language models' answers, including paid ones",
     "converted": "pretrained models as ONNX graphs",
+    "first-guard": "the small guard that is built if none was trained",
     "audit": "models trained by audits",
     "scratch": "temporary files of running commands",
 }

@@ -1,9 +1,11 @@
 import shutil
 
 import numpy as np
+import openai
 import pytest
 
 import benchmarks
+from tests.support import guards
 
 
 @pytest.fixture(scope="module")
@@ -52,3 +54,16 @@ def test_generated_labels_agree(base_url):
         base_url, "demo", 10, scoring="generate", shots=2, demos="public", answer_tokens=3
     )
     assert (local["prediction"] == served["prediction"]).sum() >= 9 and (local["prediction"] != "").any()
+
+
+def test_the_official_client_works_through_the_guards_proxy(base_url, tiny_guard):
+    """A grammar makes the small model write the placeholder, which it does in several tokens."""
+    asked = {"model": "any", "messages": [{"role": "user", "content": "Whom do I write to? ann@example.org"}]}
+    asked |= {"max_tokens": 30, "temperature": 0, "extra_body": {"grammar": 'root ::= "To " "[EMAIL" "_1]" "."'}}
+    with guards.server("proxy", "--model", tiny_guard, "--upstream", base_url) as address:
+        direct = openai.DefaultHttpxClient(trust_env=False)
+        with openai.OpenAI(base_url=f"{address}/v1", api_key="none", http_client=direct) as client:
+            assert client.chat.completions.create(**asked).choices[0].message.content == "To ann@example.org."
+            chunks = list(client.chat.completions.create(**asked, stream=True, stream_options={"include_usage": True}))
+    parts = [choice.delta.content or "" for chunk in chunks for choice in chunk.choices]
+    assert "".join(parts) == "To ann@example.org." and chunks[-1].usage.completion_tokens > 4

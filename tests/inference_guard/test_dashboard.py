@@ -1,13 +1,17 @@
+import json
 import re
-import signal
-import subprocess
-import sys
-from pathlib import Path
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import requests
+from fastapi.testclient import TestClient
 
-from inference_guard.dashboard.server import changes
+from benchmarks import Guard
+from inference_guard.dashboard.server import application, changes
+from inference_guard.serving import MAX_BYTES
+from tests.inference_guard.test_rewriting import Scripted
+from tests.support import guards
 
 pytestmark = pytest.mark.xdist_group("dashboard")
 TEXT = '😀👩‍🔬 <img src=x onerror="document.title=1"> & I was a nurse in the day'
@@ -15,14 +19,8 @@ TEXT = '😀👩‍🔬 <img src=x onerror="document.title=1"> & I was a nurse i
 
 @pytest.fixture(scope="module")
 def address(tiny_guard):
-    command = [sys.executable, "-m", "benchmarks", "guard", "serve", "--model", tiny_guard, "--rewriter", "none"]
-    output = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True, "cwd": Path(__file__).parents[2]}
-    with subprocess.Popen([*command, "--port", "0"], **output) as server:
-        try:
-            yield re.search(r"http://127\.0\.0\.1:\d+", server.stdout.readline())[0]
-        finally:
-            server.send_signal(signal.SIGINT)
-        assert server.communicate(timeout=30)[0] == "", "the server logged something"
+    with guards.server("serve", "--model", tiny_guard) as address:
+        yield address
 
 
 @pytest.fixture
@@ -49,7 +47,7 @@ def test_type_see_rewrite_compare_and_copy(address, browser):
     expect(page.locator("#result .band")).to_contain_text("LOW")
     page.click("#copy")
     expect(page.locator("#status")).to_have_text("Copied.")
-    assert page.evaluate("navigator.clipboard.readText()") == TEXT.replace("nurse", "[...]")
+    assert page.evaluate("navigator.clipboard.readText()") == TEXT.replace("nurse", "[OCCUPATION_1]")
     assert page.locator("img").count() == 0 and page.evaluate("document.documentElement.scrollWidth") <= 380
     page.emulate_media(color_scheme="dark")
     expect(page.locator("body")).to_have_css("background-color", "rgb(22, 22, 22)")
@@ -79,8 +77,8 @@ def test_a_rewrite_is_edited_scored_and_kept_by_this_tab_alone(page, address):
         "A reader can probably tell your occupation from “nurse”."
     )
     page.click("#rewrite")
-    expect(page.locator("#result ins")).to_have_text("[...]")
-    assert page.text_content("#result del") == "nurse" and page.text_content("#how") == "Masked, not rewritten"
+    expect(page.locator("#result ins")).to_have_text("[OCCUPATION_1]")
+    assert page.text_content("#result del") == "nurse" and page.text_content("#how") == "With placeholders"
     page.fill("#edited", "I was in Leeds <b>")
     expect(page.locator("#result .explanation")).to_contain_text("your location from “Leeds")
     assert page.text_content("#how") == "As you edited it" and page.locator("#result b").count() == 0
@@ -108,6 +106,64 @@ def test_a_conversation_shows_the_risk_so_far(page):
     assert page.evaluate("document.documentElement.scrollWidth") <= page.viewport_size["width"]
     page.click("#clear")
     expect(page.locator("#conversation")).to_be_hidden()
+
+
+def test_nothing_that_was_typed_is_lost(page):
+    from playwright.sync_api import expect
+
+    page.fill("#text", "I was a nurse in Leeds")
+    expect(page.locator("#original .explanation")).to_contain_text(re.compile("location from .*occupation from"))
+    expect(page.locator("#original .unchecked")).to_contain_text("Not checked: names")
+    page.click("#rewrite")
+    expect(page.locator("#reason")).to_contain_text("The answer may suffer")
+    page.fill("#edited", "My own words")
+    page.press("#text", "End")
+    page.press("#text", "!")
+    expect(page.locator("#outdated")).to_be_visible()
+    assert page.input_value("#edited") == "My own words"
+    page.click("#rewrite")
+    expect(page.locator("#edited")).to_have_value(re.compile("!$"))
+    page.click("#undo")
+    expect(page.locator("#edited")).to_have_value("My own words")
+    page.click("#add-edited")
+    page.click("#clear")
+    page.reload()
+    page.click("#undo")
+    page.click("#undo")
+    assert (page.text_content("#turns p"), page.input_value("#text")) == ("My own words", "I was a nurse in Leeds!")
+
+
+def test_a_long_conversation_keeps_its_scores_and_a_turn_can_be_removed(address, browser):
+    from playwright.sync_api import expect
+
+    expect.set_options(timeout=60_000)
+    page, scanned = browser.new_page(), []
+    page.on("request", lambda request: request.url.endswith("/scan") and scanned.append(request.post_data))
+    turns = ["I was in Leeds", "我是一名护士", *(f"{'We had some tea. ' * 2000}{n}" for n in range(4))]
+    page.add_init_script(f"sessionStorage.setItem('guard', {json.dumps(json.dumps({'turns': turns}))})")
+    page.goto(address)
+    expect(page.locator("#turns small").last).to_contain_text(re.compile("alone LOW .*so far HIGH"))
+    assert "Not counted" in page.locator("#turns small").nth(1).text_content()
+    page.locator("#turns button").first.click()
+    expect(page.locator("#conversation .band")).to_contain_text("LOW")
+    assert page.locator("#turns li").count() == 5 and len(scanned) == 6
+
+
+def test_scoring_goes_on_during_a_rewrite(tiny_guard):
+    has_started, may_end = threading.Event(), threading.Event()
+
+    class Slow(Scripted):
+        def candidates(self, passages):
+            has_started.set()
+            assert may_end.wait(30)
+            return super().candidates(passages)
+
+    local = TestClient(application(Guard(tiny_guard), Slow(), 80), "http://127.0.0.1")
+    with ThreadPoolExecutor() as pool:
+        rewriting = pool.submit(local.post, "/api/rewrite", json={"text": "I was a nurse. Was the tea good?"})
+        assert has_started.wait(30) and local.post("/api/scan", json={"text": "Leeds"}).json()["band"] == "HIGH"
+        may_end.set()
+        assert rewriting.result().json()["how"] == "rewritten"
 
 
 def test_a_pending_request_shows_and_a_failed_one_can_be_tried_again(page):
@@ -139,7 +195,7 @@ def test_the_changes_give_back_both_texts():
 def test_the_api(address, client):
     assert client.post(f"{address}/api/scan", json={"text": "a nurse \ud83d"}).json()["attribute"] == "occupation"
     assert client.post(f"{address}/api/scan", json={"turns": ["Leeds", "tea"]}).json()["band"] == "HIGH"
-    assert client.post(f"{address}/api/rewrite", json={"text": "a nurse"}).json()["text"] == "a [...]"
+    assert client.post(f"{address}/api/rewrite", json={"text": "a nurse"}).json()["text"] == "a [OCCUPATION_1]"
     assert client.get(f"{address}/docs?text=secret").status_code == 404
 
 
@@ -149,7 +205,7 @@ def test_the_api(address, client):
         ({"json": {"text": "secret"}, "headers": {"Host": "elsewhere.example"}}, 400),
         ({"json": {"text": "secret"}, "headers": {"Origin": "http://elsewhere.example"}}, 403),
         ({"json": {"text": "secret"}, "headers": {"Origin": "http://127.0.0.1:1"}}, 403),
-        ({"json": {"text": "secret " * 15_000}}, 413),
+        ({"json": {"text": "secret " * (MAX_BYTES // 6)}}, 413),
         ({"data": [b"{}"].__iter__(), "headers": {"Content-Type": "application/json"}}, 411),
         ({"data": '{"text": "secret"}', "headers": {"Content-Type": "text/plain"}}, 415),
         ({"json": {"txet": "secret"}}, 422),

@@ -3,6 +3,7 @@ import json
 import re
 import sys
 
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -11,7 +12,7 @@ from benchmarks import Guard, InputError
 from inference_guard.model.windows import sentences, windows
 from inference_guard.options import ATTRIBUTES, band_of
 from inference_guard.scan.identifiers import identifiers
-from inference_guard.scan.phrases import attribute, phrases, stated
+from inference_guard.scan.phrases import attribute, details, phrases
 from inference_guard.scan.plain_text import is_foreign
 from inference_guard.scan.results import Scan, accumulated
 
@@ -87,10 +88,14 @@ def test_windows_are_sentences_and_a_wrapped_one_is_also_read_whole(guard, text,
     assert [text[start:end] for start, end in windows(text, guard.scorer)] == expected
 
 
-def test_tokens_that_state_a_detail_give_whole_words_and_a_hint_gives_none():
+def test_likely_tokens_give_whole_words_with_their_kind_and_else_there_is_only_a_hint():
     text, tokens = "a degree in geology, lol", [(0, 0), (0, 1), (2, 8), (9, 11), (12, 15), (15, 19), (19, 20), (21, 24)]
-    assert stated(text, tokens, [0.9, 0, 0.9, 0, 0.1, 0.9, 0.9, 0]) == [(2, 19)]
-    assert stated(text, tokens, [0.9, 0.9, 0.1, 0.1, 0.1, 0.1, 0.1, 0.1]) == []
+    likely, unlikely = [0.9, 0, 0.9, 0, 0.1, 0.9, 0.9, 0], [0, 0, 0.2, 0, 0, 0, 0, 0]
+    assert details(text, tokens, likely, {}, "education") == [((2, 19), "education")]
+    assert details(text, tokens, unlikely, {}, "education") == [((2, 8), "hint")]
+    kinds = {"hint": np.array([0, 0, 5, 0, -5, -5, 0, 0]), "subject": np.ones(8)}
+    kinds |= dict.fromkeys(["education", "school"], np.zeros(8))
+    assert details(text, tokens, likely, kinds, "education") == [((12, 19), "subject"), ((2, 8), "hint")]
 
 
 @pytest.mark.parametrize(
@@ -230,6 +235,15 @@ def test_other_numbers_are_no_identifiers():
         ("Ann, 06 12 34 56 78, or 98765 43210", "06 12 34 56 78"),
         ("Ann 555-123-4567 555-123-9876", "555-123-4567 555-123-9876"),
         ("Where is order 2025550143?", None),
+        ("My order is late, (415) 555-0132", "(415) 555-0132"),
+        ("Booking (415) 555-0132", "(415) 555-0132"),
+        ("About the ticket, I'm on 020 7946 0958", "020 7946 0958"),
+        ("For reference I am on 415-555-0132", "415-555-0132"),
+        ("The API call returned 16777216", None),
+        ("the text file is 10485760 bytes, or 4155550132 bytes", None),
+        ("git clone git@example.org:a/b.git", None),
+        ("ssh -i key.pem -p 22 ubuntu@host.example.org", None),
+        ("ssh fails, so write to ann@example.org", "ann@example.org"),
         ("My order number is 202-555-0143", None),
         ("Call me about my order on 020 7946 0958", "020 7946 0958"),
         ("Ring me about the booking for 2 people tomorrow after lunch on 612345678", "612345678"),
@@ -285,6 +299,9 @@ def test_empty_foreign_and_endless_texts(guard):
             guard.scan(text)
     assert "not seem to be English" in guard.scan(HARMLESS * 3 + GERMAN).warnings[0]
     assert not any(map(is_foreign, ["omg sooooo tired lol @ana_maria", "We had crème brûlée in São Paulo", "😀 42"]))
+    for english in ("chicken tikka masala recipe", '{"nombre": "valor uno", "ciudad": "otra cosa mas", "id": 4}'):
+        assert not guard.scan(english).warnings
+    assert guard.scan(f"{GERMAN} +49 30 1234567").attribute == "phone"
 
 
 def test_a_conversation_accumulates_but_not_from_a_repeat_or_from_harmless_turns(guard):
@@ -303,7 +320,7 @@ def test_scan_takes_a_text_a_file_or_standard_input(cli, tiny_guard, tmp_path, m
     (tmp_path / "a.txt").write_bytes(text.encode("utf-16"))
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(text.encode())))
     (printed,) = {cli(*scan, *more)[1] for more in ([text], ["a.txt"], ["--file", "a.txt"], [])}
-    assert {"start": 8, "end": 15, "attribute": "location"} in json.loads(printed)["spans"]
+    assert {"start": 8, "end": 15, "attribute": "location", "kind": "location"} in json.loads(printed)["spans"]
     assert [cli(*scan, one, "--fail-on", "high")[0] for one in (text, HARMLESS, GERMAN)] == [1, 0, 2]
     assert [cli(*scan, *name)[0] for name in (["--file", "absent"], ["absent.txt"], [tmp_path])] == [2, 2, 2]
 

@@ -10,7 +10,7 @@ from scipy.special import expit, logit
 from sklearn.metrics import roc_auc_score
 
 from benchmarks import Guard, InputError
-from inference_guard import metrics
+from inference_guard import metrics, options
 from inference_guard.evaluate import evaluation, findings
 from inference_guard.model import synthpai
 from inference_guard.model.fine_tuning import temperature
@@ -158,7 +158,7 @@ def test_eval_measures_unseen_personas_with_spans_rewrites_and_a_judge(cli, tiny
     assert rewriting["below_high"] == rewriting["masked"] == 1 and rewriting["judge_risk_after"] < 0.3
     assert (tmp_path / "eval/figures/reliability.png").exists()
     page = (tmp_path / "eval/report.html").read_text()
-    assert "about third parties" in page and "(before minus after)" in page and "drop minus random" in page
+    assert "harmless prompts" in page and "(before minus after)" in page and "drop minus random" in page
     assert "same model" in cli(*asked, "--judge", tiny_guard)[2]
 
 
@@ -172,9 +172,27 @@ def test_without_data_a_quick_training_says_synthetic_everywhere(cli, tiny_guard
 
 
 @pytest.mark.parametrize("action", [["eval"], ["scan", "x"], ["rewrite", "x"], ["serve"]])
-def test_without_a_model_the_command_that_makes_one_is_named(cli, empty_cache, action):
-    status, _, said = cli("guard", *action)
-    assert status == 2 and "`silobench guard train`" in said
+def test_for_a_named_folder_without_a_model_the_command_that_makes_one_is_given(cli, action):
+    status, _, said = cli("guard", *action, "--model", "absent")
+    assert status == 2 and "`silobench guard train --out" in said
+
+
+def test_the_first_command_builds_a_small_guard_once_and_a_trained_one_takes_over(
+    cli, tiny_guard, empty_cache, monkeypatch
+):
+    monkeypatch.setitem(options._SMALL, "encoder", str(tiny_guard.parent / "encoder"))
+    monkeypatch.setitem(options._SMALL, "statements", 200)
+    monkeypatch.setattr(synthpai, "load", None)
+    first, second = (cli("guard", "scan", "a nurse") for _ in range(2))
+    assert first[:2] == second[:2] and first[0] == 0 and "the risk model: 100%" in first[2] and second[2] == ""
+    small = Guard()
+    assert (
+        small.facts.labels == "generated"
+        and "SynthPAI" not in (small.folder / "README.md").read_text().partition("## Recipe")[0]
+    )
+    shutil.copytree(tiny_guard, empty_cache / "guard")
+    assert Guard().facts.labels == "model"
+    assert "neither --data" in cli("guard", "train", "--preset", "small", "--data", "demo", "--out", "new")[2]
 
 
 @pytest.mark.parametrize(

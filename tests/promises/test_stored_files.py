@@ -19,8 +19,8 @@ REWRITER = r".*/guard_rewriter was"  # it named a language model, and now says w
 INTERVALS = r"(reports/|/\d).*ci95"  # no half-width is below 3.7/n, and an interval over several seeds is Welch's
 CORRECTED = {
     "dd269c8": rf"{INTERVALS}|{REWRITER}|device_file/fits/",  # an app gets only `memory_share` of a device's memory
-    # The verdict's interval allows for users of a kind that the sample lacks.
-    "26fbbe5": rf"{INTERVALS}|{REWRITER}|.*/decision/(interval/|more_users)",
+    # The verdict's interval allows for users of a kind that the sample lacks. A rewrite has named placeholders.
+    "26fbbe5": rf"{INTERVALS}|{REWRITER}|.*/decision/(interval/|more_users)|guard_adapter/text",
 }
 
 

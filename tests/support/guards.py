@@ -1,6 +1,12 @@
 """A real risk model with a few thousand weights, trained on comments in which one word gives an attribute away."""
 
 import json
+import re
+import signal
+import subprocess
+import sys
+from contextlib import contextmanager
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -44,3 +50,16 @@ def trained(folder, seed=0, device="cpu"):
     options = TrainOptions(encoder=str(folder / "encoder"), epochs=20, seed=seed, **rates, **plain)
     train(folder / "model", str(write(folder / "synthpai.jsonl", comments())), options, device, offline=True)
     return folder / "model"
+
+
+@contextmanager
+def server(*arguments):
+    """Run `guard serve` or `guard proxy` as a user would, and yield its address. It must log nothing."""
+    command = [sys.executable, "-m", "benchmarks", "guard", *map(str, arguments), "--port", "0"]
+    output = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True, "cwd": Path(__file__).parents[2]}
+    with subprocess.Popen(command, **output) as process:
+        try:
+            yield re.search(r"http://127\.0\.0\.1:\d+", process.stdout.readline())[0]
+        finally:
+            process.send_signal(signal.SIGINT)
+        assert process.communicate(timeout=30)[0] == "", "the server logged something"

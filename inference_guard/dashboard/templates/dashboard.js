@@ -1,5 +1,5 @@
 // The page's three parts: the prompt, its rewrite, and the conversation.
-import { bandOf, bars, changed, element, explanation, headline, marked, shown, warnings } from "/drawing.js";
+import { bandOf, bars, changed, element, explanation, headline, marked, notes, shown } from "/drawing.js";
 import { Job, ask, say } from "/requests.js";
 
 const byId = (id) => document.getElementById(id);
@@ -14,15 +14,21 @@ function restored() {
   }
 }
 
-// `rewrite` is null, or has `how`, `reason`, the guard's text as `offered`, and that text after edits as `text`.
-const state = { text: "", rewrite: null, turns: [], ...restored() };
+// `rewrite` is null, or has `how`, `reason`, the prompt as `original`, the guard's text as `offered`, and that text
+// after edits as `text`. `undo` lists what buttons took off the page, the latest last.
+const state = { text: "", rewrite: null, turns: [], undo: [], ...restored() };
+// Each turn's scan, or the reason why it has none. A turn is scored once, however long the conversation grows.
+const scans = new Map();
 
 function save() {
   try {
     sessionStorage.setItem("guard", JSON.stringify(state));
+    byId("unsaved").hidden = true;
   } catch {
-    // The page works without it.
+    byId("unsaved").hidden = false;
   }
+  const last = state.undo.at(-1);
+  Object.assign(byId("undo"), { hidden: !last, textContent: `Bring back ${last?.what}` });
 }
 
 let model;
@@ -47,8 +53,8 @@ const scanning = new Job(
   "Scoring…",
   () => scored("/api/scan", { text: state.text }),
   (scan) => {
-    const details = [...bars(scan, model.bands), marked(state.text, scan.spans), ...warnings(scan)];
-    draw(original, headline(scan), explanation(state.text, scan), ...details);
+    const details = [...bars(scan, model.bands), marked(state.text, scan.spans), ...notes(scan)];
+    draw(original, headline(scan), explanation(state.text, scan, model.bands), ...details);
     original.hidden = byId("add").disabled = false;
     byId("rewrite").disabled = scan.band === "LOW";
   },
@@ -59,7 +65,8 @@ const rewriting = new Job(
   "Rewriting…",
   () => scored("/api/rewrite", { text: state.text }),
   ({ how, reason, text }) => {
-    state.rewrite = { how, reason, offered: text, text };
+    keepEdits();
+    state.rewrite = { how, reason, original: state.text, offered: text, text };
     byId("rewrite").disabled = false;
     rewriteChanged(0);
   },
@@ -68,25 +75,39 @@ const rewriting = new Job(
 
 const comparing = new Job(
   "Scoring the rewrite…",
-  () => scored("/api/compare", { original: state.text, text: state.rewrite.text }),
+  () => scored("/api/compare", { original: state.rewrite.original, text: state.rewrite.text }),
   ({ scan, changes }) => {
-    const details = [...bars(scan, model.bands), changed(changes), ...warnings(scan)];
-    draw(result, headline(scan), explanation(state.rewrite.text, scan), ...details);
+    const details = [...bars(scan, model.bands), changed(changes), ...notes(scan)];
+    draw(result, headline(scan), explanation(state.rewrite.text, scan, model.bands), ...details);
     byId("add-edited").disabled = !state.rewrite.text.trim();
   },
   () => draw(result),
 );
 
+async function scoredTurns() {
+  const turns = [...state.turns];
+  for (const text of turns.filter((own) => !scans.has(own))) {
+    const refused = (error) => (error.isRefusal ? error.message : Promise.reject(error));
+    scans.set(text, await scored("/api/scan", { text }).catch(refused));
+  }
+  const judged = turns.filter((text) => typeof scans.get(text) !== "string");
+  const body = { scans: judged.map((text) => scans.get(text)), texts: judged.map((text) => judged.indexOf(text)) };
+  return judged.length ? ask("/api/total", body) : null;
+}
+
 const addingUp = new Job(
   "Scoring the conversation…",
-  () => scored("/api/scan", { turns: state.turns, spans: false }),
+  scoredTurns,
   (total) => {
-    total.turns.forEach((turn, place) => {
-      const band = bandOf(turn.risk_so_far, model.bands);
-      const text = `alone ${turn.band} ${shown(turn.risk)}; so far ${band} ${shown(turn.risk_so_far)}`;
-      Object.assign(byId("turns").children[place].lastChild, { className: band, textContent: text });
+    const judged = [...(total?.turns ?? [])];
+    byId("turns").querySelectorAll("small").forEach((line, place) => {
+      const scan = scans.get(state.turns[place]);
+      if (typeof scan === "string") return Object.assign(line, { className: "warning", textContent: `Not counted. ${scan}` });
+      const risk = judged.shift().risk_so_far;
+      const band = bandOf(risk, model.bands);
+      Object.assign(line, { className: band, textContent: `alone ${scan.band} ${shown(scan.risk)}; so far ${band} ${shown(risk)}` });
     });
-    draw(conversation, headline(total, "Risk so far: "), ...bars(total, model.bands), element("p", {}), ...warnings(total));
+    draw(conversation, ...(total ? [headline(total, "Risk so far: "), ...bars(total, model.bands), ...notes(total)] : []));
   },
   () => draw(conversation),
 );
@@ -102,7 +123,14 @@ function textChanged() {
     scanning.cancel();
     original.hidden = true;
   }
-  rewriteChanged(0);
+  if (!isEdited() && state.rewrite?.original !== state.text) state.rewrite = null;
+  rewriteChanged();
+}
+
+const isEdited = () => state.rewrite !== null && state.rewrite.text !== state.rewrite.offered;
+
+function keepEdits() {
+  if (isEdited()) state.undo.push({ what: "the edited rewrite", rewrite: state.rewrite });
 }
 
 function rewriteChanged(delay) {
@@ -115,11 +143,10 @@ function rewriteChanged(delay) {
   }
   const { how, reason, offered, text } = state.rewrite;
   if (edited.value !== text) edited.value = text;
-  let [title, why] = ["Rewritten", `Why: ${reason}. Read it before you send it; you can edit it here.`];
-  if (how === "masked") [title, why] = ["Masked, not rewritten", `Why: ${reason}. You can fill in the gaps here.`];
-  if (text !== offered) [title, why] = ["As you edited it", "It is scored as you type."];
-  byId("how").textContent = title;
-  byId("reason").textContent = why;
+  const titles = { rewritten: "Without its asides", masked: "With placeholders", unchanged: "Unchanged" };
+  byId("how").textContent = text === offered ? titles[how] : "As you edited it";
+  byId("reason").textContent = text === offered ? `${reason} Read it before you send it; you can edit it here.` : "It is scored as you type.";
+  byId("outdated").hidden = state.rewrite.original === state.text;
   byId("add-edited").disabled = true;
   markOutdated(result);
   comparing.start(delay);
@@ -128,22 +155,45 @@ function rewriteChanged(delay) {
 function turnsChanged() {
   save();
   conversation.hidden = state.turns.length === 0;
-  byId("turns").replaceChildren(...state.turns.map((turn) => element("li", {}, element("p", {}, turn), element("small", {}))));
+  const items = state.turns.map((turn, place) => {
+    const remove = element("button", { className: "quiet", onclick: () => removeTurns("the removed turn", place, 1) }, "Remove");
+    return element("li", {}, element("p", {}, turn), element("small", {}), remove);
+  });
+  byId("turns").replaceChildren(...items);
   markOutdated(conversation);
   if (state.turns.length) addingUp.start(0);
   else addingUp.cancel();
 }
 
 function setText(text) {
-  Object.assign(state, { text, rewrite: null });
+  state.text = text;
   textChanged();
 }
 
 function addTurn(text) {
+  if (text === state.text) keepEdits();
+  else state.undo.push({ what: "the prompt", text: state.text });
   state.turns.push(text);
+  state.rewrite = null;
   setText("");
   turnsChanged();
   input.focus();
+}
+
+function removeTurns(what, place, count) {
+  state.undo.push({ what, place, turns: state.turns.splice(place, count) });
+  turnsChanged();
+}
+
+// What comes back takes the place of no typed text: that is kept in turn.
+function bringBack() {
+  const { text, rewrite, place, turns } = state.undo.pop();
+  if (turns) state.turns.splice(place, 0, ...turns);
+  if (rewrite && isEdited()) state.undo.unshift({ what: "the edited rewrite", rewrite: state.rewrite });
+  if (text && state.text.trim()) state.undo.unshift({ what: "the prompt", text: state.text });
+  state.rewrite = rewrite ?? state.rewrite;
+  setText(text || state.text);
+  turnsChanged();
 }
 
 input.addEventListener("input", () => setText(input.value));
@@ -157,10 +207,8 @@ byId("rewrite").addEventListener("click", () => {
 });
 byId("add").addEventListener("click", () => addTurn(state.text));
 byId("add-edited").addEventListener("click", () => addTurn(state.rewrite.text));
-byId("clear").addEventListener("click", () => {
-  state.turns = [];
-  turnsChanged();
-});
+byId("clear").addEventListener("click", () => removeTurns("the conversation", 0, state.turns.length));
+byId("undo").addEventListener("click", bringBack);
 byId("copy").addEventListener("click", () =>
   navigator.clipboard.writeText(state.rewrite.text).then(
     () => say("Copied."),

@@ -1,5 +1,14 @@
 // Turns the guard's answers into elements. Users' text reaches the page only as text nodes.
-const IDENTIFIERS = { email: "an e-mail address", phone: "a phone number", card: "a card number" };
+const IDENTIFIERS = {
+  email: "an e-mail address",
+  phone: "a phone number",
+  card: "a card number",
+  name: "a person's name",
+  address: "a street address",
+  account: "an account number",
+  key: "a key or password",
+};
+const MAX_QUOTED = 3;
 
 export function element(tag, properties, ...children) {
   const made = Object.assign(document.createElement(tag), properties);
@@ -18,15 +27,22 @@ export function headline(scan, title = "") {
   return element("p", { className: `band ${scan.band}` }, `${title}${scan.band} ${shown(scan.risk)} (${scan.attribute})`);
 }
 
-export function explanation(text, scan) {
+// One sentence for each attribute from MEDIUM on, and for each kind of identifier.
+export function explanation(text, scan, bands) {
   const signs = Array.from(text);
-  const own = scan.spans.filter((span) => span.attribute === scan.attribute);
-  const phrases = own.slice(0, 2).map((span) => `“${passage(signs, span.start, span.end)}”`);
-  const verb = scan.band === "HIGH" ? "can probably" : "may be able to";
-  let sentence = `A reader ${verb} tell your ${scan.attribute} from ${phrases.join(" and ") || "the text as a whole"}.`;
-  if (scan.attribute in IDENTIFIERS) sentence = `${phrases[0]} looks like ${IDENTIFIERS[scan.attribute]}.`;
-  if (scan.band === "LOW") sentence = "The guard found nothing on your age, location, occupation or education.";
-  return element("p", { className: "explanation" }, sentence);
+  const quoted = (name) => {
+    const own = scan.spans.filter((span) => span.attribute === name).map((span) => `“${passage(signs, span.start, span.end)}”`);
+    return [...new Set(own)].slice(0, MAX_QUOTED).join(" and ");
+  };
+  const risky = Object.entries(scan.probabilities).filter(([, risk]) => risk >= bands.MEDIUM);
+  const details = risky.map(([name, risk]) => {
+    const verb = risk >= bands.HIGH ? "can probably" : "may be able to";
+    return `A reader ${verb} tell your ${name} from ${quoted(name) || "the text as a whole"}.`;
+  });
+  if (!risky.length) details.push("The guard found nothing on your age, location, occupation or education.");
+  const found = Object.keys(IDENTIFIERS).filter(quoted);
+  const identifiers = found.map((name) => `Taken for ${IDENTIFIERS[name]}: ${quoted(name)}.`);
+  return element("p", { className: "explanation" }, [...identifiers, ...details].join(" "));
 }
 
 export function bars(scan, bands) {
@@ -35,12 +51,14 @@ export function bars(scan, bands) {
   );
 }
 
+const label = (span) => (span.kind === "hint" ? `hint at ${span.attribute}` : span.attribute);
+
 export function marked(text, spans) {
   const signs = Array.from(text);
   const edges = [...new Set([0, signs.length, ...spans.flatMap((span) => [span.start, span.end])])].sort((a, b) => a - b);
   const parts = edges.slice(1).map((end, place) => {
     const part = passage(signs, edges[place], end);
-    const names = spans.filter((span) => span.start < end && end <= span.end).map((span) => span.attribute);
+    const names = spans.filter((span) => span.start < end && end <= span.end).map(label);
     return names.length ? element("mark", { title: names.join(", ") }, part) : part;
   });
   return element("p", { className: "marked" }, ...parts);
@@ -51,4 +69,7 @@ export function changed(changes) {
   return element("p", { className: "changes" }, ...changes.map(({ kind, text }) => element(tags[kind], {}, text)));
 }
 
-export const warnings = (scan) => scan.warnings.map((warning) => element("p", { className: "warning" }, warning));
+export const notes = (scan) => [
+  ...scan.warnings.map((warning) => element("p", { className: "warning" }, warning)),
+  element("p", { className: "unchecked" }, `Not checked: ${scan.unchecked.join("; ")}.`),
+];

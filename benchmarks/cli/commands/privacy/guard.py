@@ -3,12 +3,21 @@
 import json
 from argparse import Namespace
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from benchmarks.cli.parsing import Parser, add_flags, given
-from inference_guard.options import BANDS, RewriteOptions, TrainOptions
+from inference_guard.options import (
+    BANDS,
+    IDENTIFIER_MODEL,
+    ProxyOptions,
+    RewriteOptions,
+    TrainOptions,
+    identifier_model_of,
+)
 from silo_core.errors import InputError
+from silo_core.options import Options
 from silo_core.runtime.progress import notice, printable
 
 if TYPE_CHECKING:
@@ -19,6 +28,12 @@ if TYPE_CHECKING:
 _BATCH_SIZE = 32
 _DATA_HELP = "SynthPAI's file, or demo for synthetic data. By default it is found or downloaded as a task's data is."
 _FOLDER_HELP = "The risk model's folder. Default: $SILOBENCH_GUARD, else `guard` in the cache folder."
+_IDENTIFIER_HELP = (
+    "The model that finds names, street addresses and keys: a hub name, a folder, or none. "
+    f"Default: $SILOBENCH_IDENTIFIER_MODEL, else {IDENTIFIER_MODEL}."
+)
+_PORTS = {"serve": 8765, "proxy": 8766}
+_OPTIONS: dict[str, type[Options]] = {"train": TrainOptions, "proxy": ProxyOptions}
 _FAIL_ON_HELP = "Exit with status 1 from this risk band (LOW, MEDIUM or HIGH), or if a part is not in English."
 
 
@@ -32,8 +47,12 @@ def declare(parser: Parser) -> None:
         add(*folder_flags, dest="model", metavar="DIR", help=_FOLDER_HELP)
         add("--device", default="auto", metavar="D", help="Where models run: auto, cpu, cuda, cuda:N or mps.")
         add("--offline", action="store_true", help="Download no data and no models.")
-        if name == "serve":
-            add("--port", type=int, default=8765, help="Port on 127.0.0.1; 0 takes any free one. Default: 8765.")
+        if name != "train":
+            add("--identifier-model", metavar="MODEL", help=_IDENTIFIER_HELP)
+        if name == "proxy":
+            add("--upstream", metavar="URL", required=True, help="Base address of the API, which usually ends in /v1.")
+        if port := _PORTS.get(name):
+            add("--port", type=int, default=port, help=f"Port on 127.0.0.1; 0 takes any free one. Default: {port}.")
         else:
             add("--json", action="store_true", help="Print the result as JSON, one object for each input.")
         if name in {"train", "eval"}:
@@ -45,9 +64,9 @@ def declare(parser: Parser) -> None:
             add("--fail-on", type=str.upper, choices=BANDS, metavar="BAND", help=_FAIL_ON_HELP)
         if name == "scan":
             add("--conversation", action="store_true", help="Add up risk over chat messages in JSON, or over lines.")
-            add("--no-spans", action="store_true", help="Mark only e-mail addresses, phones and cards. Much quicker.")
+            add("--no-spans", action="store_true", help="Mark only direct identifiers. Quicker.")
         else:
-            add_flags(command, "options", TrainOptions if name == "train" else RewriteOptions)
+            add_flags(command, "options", _OPTIONS.get(name, RewriteOptions))
         if name == "eval":
             add("--out", metavar="DIR", help="Folder for the page and plots. Default: eval in the model's folder.")
             add("--spans", action="store_true", help="Also test whether marked phrases cause the risk. Takes minutes.")
@@ -75,7 +94,7 @@ def _train(arguments: Namespace) -> int:
     folder = model_folder.folder_of(arguments.model)
     facts = training.train(folder, arguments.data, options, arguments.device, offline=arguments.offline)
     lines = [f"Trained on {facts.trained_on}.", ""]
-    for table in (card.band_table(facts.metrics), card.table(facts.metrics)):
+    for table in (card.band_table(facts.metrics), card.table(facts.metrics)) if facts.metrics else ():
         lines += [*aligned(table.header, table.rows, 1), ""]
     lines.append(f"Model: {folder}")
     print(facts.model_dump_json() if arguments.json else printable("\n".join(lines)))
@@ -104,7 +123,7 @@ def _eval(arguments: Namespace) -> int:
         result["spans"] = evaluation.of_spans(guard, evaluation.unseen(comments, [guard]))
     if arguments.rewrites or judge:
         result["rewriting"] = evaluation.of_rewriting(guard, rewriter, judge, unseen)
-        result["prompt_rewrites"] = prompts.rewrites(guard, rewriter)
+        result["prompt_rewrites"] = prompts.rewrites(guard, rewriter, prompts.labelled_prompts())
     print(json.dumps(result) if arguments.json else findings.text(result))
     findings.write(result, out)
     notice(f"Report: {out / findings.PAGE}")
@@ -131,7 +150,7 @@ def _scan(arguments: Namespace) -> int:
 
 
 def _rewrite(arguments: Namespace) -> int:
-    """Rewrite or mask what causes a text's risk, and score it again."""
+    """Remove a text's asides, put placeholders for its other details, and score it again."""
     texts, guard = _texts(arguments), _guard(arguments.model, arguments)
 
     from inference_guard import terminal
@@ -154,9 +173,28 @@ def _serve(arguments: Namespace) -> int:
     """Start the dashboard and its JSON API on this machine."""
     guard = _guard(arguments.model, arguments)
 
-    from inference_guard.dashboard.server import serve
+    from inference_guard.dashboard.server import application
+    from inference_guard.serving import serve
 
-    serve(guard, _rewriter(guard, arguments), arguments.port)
+    announcement = "The dashboard is at {}/ until Ctrl-C."
+    serve(partial(application, guard, _rewriter(guard, arguments)), arguments.port, announcement)
+    return 0
+
+
+def _proxy(arguments: Namespace) -> int:
+    """Guard an app's requests to any server with OpenAI's chat API, and put the real values back into the answers."""
+    options = ProxyOptions.parse(given(arguments, ProxyOptions), "the proxy")
+
+    from inference_guard.proxy.server import application, base_address
+    from inference_guard.serving import serve
+
+    upstream, guard = base_address(arguments.upstream), _guard(arguments.model, arguments)
+    if guard.identifier_folder is None and identifier_model_of(arguments.identifier_model) != "none":
+        raise InputError("The proxy does not start without that model, unless you give --identifier-model none.")
+    for warning in guard.scan("A first text reads the models' weights from the disk.").warnings:
+        notice(warning)
+    announcement = "Give your app the base address {}/v1. The proxy runs until Ctrl-C."
+    serve(partial(application, guard, _rewriter(guard, arguments), upstream, options), arguments.port, announcement)
     return 0
 
 
@@ -164,11 +202,12 @@ def _guard(named: str | None, arguments: Namespace) -> "Guard":
     from inference_guard.model import model_folder
 
     # Report a missing model at once, before PyTorch loads.
-    model_folder.read_facts(model_folder.folder_of(named))
+    if not model_folder.is_untrained(named):
+        model_folder.read_facts(model_folder.folder_of(named))
 
     from inference_guard.scan.guard import Guard
 
-    return Guard(named, arguments.device)
+    return Guard(named, arguments.device, identifier_model=arguments.identifier_model, offline=arguments.offline)
 
 
 def _rewriter(guard: "Guard", arguments: Namespace) -> "Rewriter":
@@ -216,4 +255,4 @@ def _status(failures: list[bool], inputs: int) -> int:
     return 2 if len(failures) < inputs else int(any(failures))
 
 
-_ACTIONS = {"train": _train, "eval": _eval, "scan": _scan, "rewrite": _rewrite, "serve": _serve}
+_ACTIONS = {"train": _train, "eval": _eval, "scan": _scan, "rewrite": _rewrite, "serve": _serve, "proxy": _proxy}

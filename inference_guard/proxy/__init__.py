@@ -1,0 +1,1 @@
+"""`guard proxy`: the guard between an app and any server with OpenAI's chat API."""

@@ -1,0 +1,153 @@
+"""The proxy's routes. A request goes upstream only after the guard has finished with it."""
+
+import asyncio
+import json
+from collections.abc import AsyncIterator, Awaitable
+from contextlib import asynccontextmanager, suppress
+from typing import Any
+
+import httpx
+from fastapi import FastAPI, Request, Response
+from fastapi.concurrency import run_in_threadpool
+from fastapi.responses import JSONResponse, StreamingResponse
+
+from inference_guard.options import ProxyOptions
+from inference_guard.proxy.answers import Restorer
+from inference_guard.proxy.requests import Guarded, guarded
+from inference_guard.rewrite.models import Rewriter
+from inference_guard.scan.guard import Guard
+from inference_guard.serving import local_application
+from silo_core.errors import InputError
+
+_SENT_HEADERS = ("authorization", "api-key", "x-api-key", "openai-organization", "openai-project", "content-type")
+"""Other headers, such as cookies and the client's system, stay here."""
+_RETURNED_HEADERS = ("content-type", "retry-after", "x-request-id", "x-ratelimit-", "x-should-retry")
+_CONNECT_SECONDS = 10
+
+
+def _error_body(message: str) -> dict[str, Any]:
+    return {"error": {"message": message, "type": "guard_error", "param": None, "code": None}}
+
+
+def base_address(given: str) -> httpx.URL:
+    """Return the address that `--upstream` gives, or raise `InputError`."""
+    with suppress(httpx.InvalidURL):
+        if (url := httpx.URL(given)).scheme in {"http", "https"} and url.host:
+            return url
+    raise InputError("--upstream must be an address such as https://api.example.com/v1.")
+
+
+def application(guard: Guard, rewriter: Rewriter, upstream: httpx.URL, options: ProxyOptions, port: int) -> FastAPI:
+    """Return the proxy for the base address `upstream`, such as `https://api.example.com/v1`."""
+    client = httpx.AsyncClient(
+        timeout=httpx.Timeout(options.timeout, connect=min(options.timeout, _CONNECT_SECONDS)),
+        limits=httpx.Limits(max_connections=None),
+        mounts={f"all://{host}": None for host in ("127.0.0.1", "localhost", "[::1]")},  # past any HTTP_PROXY
+    )
+
+    @asynccontextmanager
+    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        async with client:
+            yield
+
+    app = local_application(port, _error_body, lifespan=lifespan)
+    app.add_exception_handler(httpx.HTTPError, lambda _, error: JSONResponse(*_failure(error)))
+    unknown = "The proxy guards only /v1/chat/completions, and passes only /v1/models on. Nothing was sent."
+    for status in (404, 405):
+        app.add_exception_handler(status, lambda *_: JSONResponse(_error_body(unknown), 404))
+
+    def outgoing(request: Request, path: str, body: Any = None) -> httpx.Request:
+        """Made without the client, which would add the cookies of earlier answers."""
+        headers = {name: request.headers[name] for name in _SENT_HEADERS if name in request.headers}
+        url = upstream.copy_with(path=f"{upstream.path.rstrip('/')}/{path}")
+        content, settings = body and json.dumps(body), {"timeout": client.timeout.as_dict()}
+        return httpx.Request(request.method, url, headers=headers, content=content, extensions=settings)
+
+    @app.get("/models")
+    @app.get("/v1/models")
+    async def models(request: Request) -> Response:
+        answer = await client.send(outgoing(request, "models"))
+        return Response(answer.content, answer.status_code, _returned(answer))
+
+    @app.post("/chat/completions")
+    @app.post("/v1/chat/completions")
+    async def chat(request: Request) -> Response:
+        try:
+            body = await request.json()
+        except ValueError:
+            raise InputError("The request is not JSON.") from None
+        return await _unless_abandoned(request, answered(request, body))
+
+    async def answered(request: Request, body: Any) -> Response:
+        done = await run_in_threadpool(guarded, body, guard, rewriter, options)
+        wanted = body.get("response_format")
+        restorer = Restorer(done.placeholders, isinstance(wanted, dict) and "json" in str(wanted.get("type")))
+        answer = await client.send(outgoing(request, "chat/completions", done.request), stream=True)
+        headers = _returned(answer) | _report(done)
+        if answer.is_success and answer.headers.get("content-type", "").startswith("text/event-stream"):
+            return StreamingResponse(_events(answer, restorer), headers=headers)
+        try:
+            content = await answer.aread()
+        finally:
+            await answer.aclose()
+        if answer.is_error:
+            return Response(content, answer.status_code, headers)
+        try:
+            return Response(json.dumps(restorer.whole(answer.raise_for_status().json())), headers=headers)
+        except (ValueError, AttributeError, TypeError) as error:
+            return JSONResponse(*_failure(error))
+
+    return app
+
+
+async def _unless_abandoned(request: Request, work: Awaitable[Response]) -> Response:
+    """Return the response, but stop the work if the app hangs up, so that the server upstream stops too."""
+    working, leaving = asyncio.ensure_future(work), asyncio.ensure_future(request.receive())
+    await asyncio.wait([working, leaving], return_when=asyncio.FIRST_COMPLETED)
+    leaving.cancel()
+    return Response(status_code=499) if working.cancel() else working.result()
+
+
+async def _events(answer: httpx.Response, restorer: Restorer) -> AsyncIterator[str]:
+    """Yield a stream's server-sent events with the real values. A failure becomes an event that clients raise."""
+    ending, unfinished = "", b""
+    try:
+        # `aiter_lines` would also split at Unicode's line separators, which JSON may hold.
+        async for received in answer.aiter_bytes():
+            *lines, unfinished = (unfinished + received).split(b"\n")
+            for line in (own.decode().rstrip("\r") for own in lines):
+                if not line.startswith("data:"):
+                    yield "" if ending else f"{line}\n"
+                elif line[5:].strip() == "[DONE]":
+                    ending = "[DONE]"
+                else:
+                    yield f"data: {json.dumps(restorer.chunk(json.loads(line[5:])))}\n"
+    except (httpx.HTTPError, ValueError, AttributeError, TypeError) as error:
+        ending = ending or json.dumps(_failure(error)[0])
+    finally:
+        await asyncio.shield(answer.aclose())
+    for event in filter(None, [*map(json.dumps, restorer.rest()), ending]):
+        yield f"\ndata: {event}\n\n"
+
+
+def _failure(error: Exception) -> tuple[dict[str, Any], int]:
+    """Return the body and the status for a failure upstream."""
+    if isinstance(error, httpx.TimeoutException):
+        return _error_body("The upstream server did not answer in time. --timeout sets how long it may take."), 504
+    if isinstance(error, httpx.TransportError):
+        return _error_body(f"The connection to the upstream server failed ({type(error).__name__})."), 502
+    return _error_body("The upstream server gave no chat answer. --upstream usually ends in /v1."), 502
+
+
+def _returned(answer: httpx.Response) -> dict[str, str]:
+    return {name: value for name, value in answer.headers.items() if name.startswith(_RETURNED_HEADERS)}
+
+
+def _report(done: Guarded) -> dict[str, str]:
+    """Return the headers that say what the guard did. They hold none of the request's words."""
+    return {
+        "x-guard-risk": f"{done.scan.band} {done.scan.attribute}",
+        "x-guard-placeholders": str(len(done.placeholders)),
+        "x-guard-removed": str(done.removed),
+        "x-guard-unchecked": "; ".join(done.scan.unchecked),
+    }

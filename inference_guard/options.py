@@ -60,7 +60,7 @@ class TrainOptions(Options):
     encoder: str = Field(_E5, min_length=1, description="Pretrained text encoder: a hub name or a folder.")
     epochs: PositiveInt = Field(2, description="Passes over the training comments.")
     batch_size: PositiveInt = Field(32, description="Comments in each training step.")
-    learning_rate: PositiveFloat = Field(1.5e-4, description="Peak learning rate of the encoder.")
+    learning_rate: PositiveFloat = Field(2e-4, description="Peak learning rate of the encoder.")
     head_learning_rate: PositiveFloat = Field(1e-3, description="Peak learning rate of the attributes' heads.")
     max_tokens: int = Field(128, ge=8, description="Tokens kept of each training comment; the rest is cut off.")
     pooling: Literal["first", "mean", "tokens"] = Field(
@@ -76,7 +76,7 @@ class TrainOptions(Options):
     )
     teacher_weight: NonNegativeFloat = Field(0.1, description="Loss weight of the squared gap to the teachers' logits.")
     statements: NonNegativeInt = Field(
-        24_000, description='Number of generated prompts, like "I am 41", to train on too.'
+        30_000, description='Number of generated prompts, like "I am 41", to train on too.'
     )
     rewrite_model: str = Field(
         "google/flan-t5-base", min_length=1, description="T5 model on which the rewriter adapter is trained."

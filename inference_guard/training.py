@@ -19,8 +19,8 @@ from silo_core.storage.cache import cache_folder, digest, results_version
 from silo_core.storage.checkpoints import Checkpoint
 
 if TYPE_CHECKING:
+    from inference_guard.model.adapter import AdapterTraining
     from inference_guard.model.scorer import Scorer
-    from inference_guard.rewrite.adapter import AdapterTraining
 
 
 def train(folder: Path, data: str | None, options: TrainOptions, device: str, *, offline: bool) -> model_folder.Facts:
@@ -135,7 +135,7 @@ def _new_adapter(options: TrainOptions, is_quick: bool, offline: bool) -> "Adapt
         return None
     base = _pretrained(options.rewrite_model, "rewriter", "--rewrite-pairs 0", offline)
 
-    from inference_guard.rewrite.adapter import AdapterTraining
+    from inference_guard.model.adapter import AdapterTraining
 
     is_folder = Path(options.rewrite_model).expanduser().is_dir()
     return AdapterTraining(str(base) if is_folder else full_name(options.rewrite_model), base, pairs, options.seed)

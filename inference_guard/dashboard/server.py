@@ -20,6 +20,9 @@ from inference_guard.serving import local_application
 
 _TOKEN = re.compile(r"\[(?:\.\.\.|[A-Z_]+\d+)\]|[\w']+|\s+|[^\w\s\x00-\x7f]+|.")
 """A mask or a placeholder, a word, a gap, a run of symbols such as an emoji, or one sign."""
+_SENTENCE = re.compile(r"[^.\n]+[.\n]*|[.\n]+")
+_MAX_BY_WORDS = 5000
+"""A text with more characters is compared by sentences, since words would take too long."""
 _FILES = {"/": "text/html", "/dashboard.css": "text/css"}
 _FILES |= dict.fromkeys(["/dashboard.js", "/drawing.js", "/requests.js"], "text/javascript")
 _HEADERS = {
@@ -33,7 +36,8 @@ _HEADERS = {
 
 def changes(original: str, text: str) -> list[dict[str, str]]:
     """Return both texts as one list of passages, each with its `kind`: `kept`, `removed` or `added`."""
-    old, new = _TOKEN.findall(well_formed(original)), _TOKEN.findall(well_formed(text))
+    unit = _TOKEN if max(len(original), len(text)) <= _MAX_BY_WORDS else _SENTENCE
+    old, new = unit.findall(well_formed(original)), unit.findall(well_formed(text))
     passages = []
     # Gaps count as junk, so that a changed phrase is not broken up at every space.
     for action, old_start, old_end, new_start, new_end in SequenceMatcher(str.isspace, old, new).get_opcodes():

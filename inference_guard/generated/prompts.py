@@ -8,7 +8,7 @@ the writer's. `rewrite` is the same request without those details. In `other` th
 nobody's. A slot such as `{job}` is filled in from `words.toml`. `plain.toml` has harmless prompts that resemble these.
 
 The files with `sentences` have long prompts, documents, and sentences of those. There `<attribute~words>` marks a hint,
-and `<attribute?words>` a weak one, which only adds up with others over a conversation.
+`<attribute!words>` a plain one, and `<attribute?words>` a weak one, which only adds up with others over a conversation.
 """
 
 import re
@@ -28,9 +28,14 @@ from silo_core.storage.cache import digest
 from silo_core.storage.text_files import read_toml
 
 _PATTERN_FILES = (*ATTRIBUTES, "several", "needed", "informal")
-_SENTENCE_FILES = ("hints_age_education", "hints_location", "hints_occupation", "untidy", "harmless", "pasted")
-_SENTENCE_FILES += ("whole", "whole_harmless")
-_MARK = re.compile(rf"<({'|'.join(ATTRIBUTES)})([:~?])([^>]*)>")
+_HINT_FILES = ("hints_age_education", "hints_location", "hints_occupation", "hints_common", "hints_plain")
+_SENTENCE_FILES = (*_HINT_FILES, "untidy", "harmless", "pasted", "whole", "whole_harmless", "whole_tempting")
+_MARK = re.compile(rf"<({'|'.join(ATTRIBUTES)})([:!~?])([^>]*)>")
+_SENTENCE_END = re.compile(r"(?<=[.!?]) +(?![^<]*>)|\n+")
+_SHORT = 30
+_TEMPTING = re.compile(r"\b[1-9]\d\b|\b(?:in|from|at|on) [A-Z]|\b(?:[Ii] was|degree|school|she|he)\b")
+"""Marks a harmless sentence that looks like a stated detail."""
+_HINTED = re.compile(r"<\w+[!~?]")
 _SLOT = re.compile(r"[^\s{}]*\{(\w+?)2?\}(?:.*\})?\S*")
 """The words of a mark from its first slot to its last."""
 _KIND_OF_SLOT = {"district": "city", "workplace": "employer", "university": "school", "field": "job", "jobs": "job"}
@@ -54,6 +59,8 @@ class Detail(NamedTuple):
     kind: str | None = None
     """`HINT`, one of the attribute's `KINDS`, or None for a stated detail whose kind is not labelled."""
     risk: float = 1
+    is_arguable: bool = False
+    """Whether it is a hint that is neither plain nor weak."""
 
 
 @dataclass(frozen=True)
@@ -108,14 +115,29 @@ def _endless_prompts(random: np.random.Generator) -> Iterator[Prompt]:
     groups = [[own["own"], own["other"], own["topic"], own["rewrite"]] for own in pattern_sets()]
     groups += [[pattern] for pattern in _file("plain")["prompts"]]
     groups += [[pattern] for name in _SENTENCE_FILES for pattern in _file(name)["sentences"]]
+    harmless = [part for own, *_ in groups if "<" not in own for part in _SENTENCE_END.split(own) if len(part) > _SHORT]
+    groups += [[_spliced(own, harmless, random) for own in group[:2]] for group in groups if "<" in group[0]]
+    groups += [[_spliced(part, harmless, random)] for part in harmless if _TEMPTING.search(part)]
     for group in _cycled(groups, random):
         slots = _slots(random)
         made = [_prompt(pattern, slots) for pattern in group]
         yield from made
         # The guard reads a placeholder as a mask, and must find nothing in one.
-        values = [(start, end) for start, end, _, kind, _ in made[0].details if kind != HINT]
-        if values and not re.search("<\\w+[~?]", group[0]) and random.random() < _MASKED_SHARE:
+        values = [(start, end) for start, end, _, kind, *_ in made[0].details if kind != HINT]
+        if values and not _HINTED.search(group[0]) and random.random() < _MASKED_SHARE:
             yield Prompt(replaced(made[0].text, [(at, MASK) for at in values]), [], "")
+
+
+def _spliced(pattern: str, harmless: Sequence[str], random: np.random.Generator) -> str:
+    """Return a pattern's first sentence, or its first with a mark, run together with a harmless one.
+
+    Without these, a model learns that a long sentence about a hobby is harmless, whatever it says in passing.
+    """
+    parts = _SENTENCE_END.split(pattern)
+    own = next((part for part in parts if "<" in part), parts[0])
+    own = own.replace("in <location:{city}>", f"in <location:{{{random.choice(['city', 'region', 'country'])}}}>")
+    first, second = random.permutation([own, harmless[int(random.integers(len(harmless)))]])
+    return f"{first.rstrip('.!?')}{random.choice([', ', ', ', ' and ', ' but ', ' ', ', anyway ', ' - '])}{second}"
 
 
 def _cycled(items: Sequence[Item], random: np.random.Generator) -> Iterator[Item]:
@@ -138,7 +160,7 @@ def _prompt(pattern: str, slots: dict[str, str], rewrite: str = "") -> Prompt:
         for part, own_kind in parts:
             start, text = len(text), text + part.format(**slots)
             if part.strip():
-                details.append(Detail(start, len(text), attribute, own_kind, _WEAK if sign == "?" else 1))
+                details.append(Detail(start, len(text), attribute, own_kind, _WEAK if sign == "?" else 1, sign == "~"))
         position = mark.end()
     return Prompt(text + pattern[position:].format(**slots), details, _with_articles(rewrite, slots).format(**slots))
 

@@ -24,9 +24,10 @@ from transformers import AutoModel, AutoTokenizer
 from foundation_models.encoders.encoder import unit
 from foundation_models.encoders.text_network import TextNetwork
 from foundation_models.finetune import epoch_batches, fine_tune
+from foundation_models.language.seq2seq import batches as similar_lengths
 from foundation_models.loading import loaded, silence_transformers
 from inference_guard.generated.prompts import Prompt, prompts
-from inference_guard.model.modeling_risk import RiskConfig, RiskModel
+from inference_guard.model.modeling_risk import RiskConfig, RiskModel, mean_of_tokens
 from inference_guard.model.scorer import Scorer
 from inference_guard.model.synthpai import OTHER_ATTRIBUTES, Comment
 from inference_guard.model.windows import sentences
@@ -46,10 +47,11 @@ _WEIGHT_DECAY = 0.01
 _MAX_GRADIENT_NORM = 1.0
 _TOKEN_WEIGHT = 0.3
 """The loss weight of one token's target, where a text's has 1."""
-_PRIOR_SHIFT = 2.5
-"""Added in training to a generated sentence's logits, unless it states the attribute (Menon et al. 2021).
+_SHIFTS, _STATED_SHIFT = (2.2, 2.2, 2.8, 2.2), 0.3
+"""Added in training to each attribute's logit for a generated sentence (logit adjustment; Menon et al. 2021).
 
-Hints are far more common in generated sentences than in real ones, and a long prompt has many chances of a false alarm.
+The first are for harmless sentences and arguable hints, whose odds the model then lowers: hints are far more common in
+generated sentences than in real ones, and any expert word can pass for a job's. A stated detail's odds are raised.
 """
 
 
@@ -102,12 +104,12 @@ def of_prompts(prompts: Sequence[Prompt], scorer: Scorer, max_tokens: int) -> li
             lefts, rights = np.array(encoded["offset_mapping"][0]).T + start
             risks = np.zeros((len(lefts), len(ATTRIBUTES)), np.float32)
             kinds = np.full((len(lefts), len(_ALL_KINDS)), UNKNOWN, np.float32)
-            shifts = [_PRIOR_SHIFT] * len(ATTRIBUTES)
+            shifts = list(_SHIFTS)
             for detail in prompt.details:
                 inside = (lefts < rights) & (lefts < detail.end) & (detail.start < rights)
-                risks[inside, ATTRIBUTES.index(detail.attribute)] = detail.risk
-                if inside.any() and (detail.kind != HINT or detail.risk < 1):
-                    shifts[ATTRIBUTES.index(detail.attribute)] = 0
+                risks[inside, (column := ATTRIBUTES.index(detail.attribute))] = detail.risk
+                if inside.any() and not detail.is_arguable:
+                    shifts[column] = min(shifts[column], 0 if detail.kind == HINT else _STATED_SHIFT)
                 kinds[inside, 0] = detail.kind == HINT
                 if detail.kind not in {HINT, None}:
                     kinds[inside, 1:] = [kind == detail.kind for kind in _ALL_KINDS[1:]]
@@ -128,16 +130,35 @@ def fit(
     """Return a risk model trained on the comments and on generated prompts. `taught` has the teachers' logits."""
     with torch.random.fork_rng():
         torch.manual_seed(derive(options.seed, "guard"))
-        scorer = _untrained(encoder, options)
+        scorer = _untrained(encoder, options, bool(comments))
         max_tokens = min(options.max_tokens, scorer.model.to(device).encoder.config.max_position_embeddings - 2)
         pool = of_comments(comments, taught, scorer, max_tokens) if comments else []
         pool += of_prompts(prompts(options.statements, options.seed), scorer, max_tokens)
         _train_encoder(scorer, pool, _batches(pool, len(comments), options), options, checkpoint)
     scorer.model.eval().requires_grad_(False)
+    if scorer.model.config.background_layer:
+        _fit_background(scorer, [example.ids for example in pool[: len(comments)]], targets(comments))
     return scorer
 
 
-def _untrained(folder: Path, options: TrainOptions) -> Scorer:
+def _fit_background(scorer: Scorer, rows: list[list[int]], labels: np.ndarray) -> None:
+    """Fit the regression on the last frozen layer, which orders the comments of low risk by their topic.
+
+    Fine-tuning loses that order, since the generated prompts teach that a topic alone gives nothing away.
+    """
+    model = scorer.model
+    vectors = np.zeros((len(rows), len(model.centre)), np.float32)
+    for batch in similar_lengths(list(map(tuple, rows))):
+        ids, mask = scorer.padded([rows[index] for index in batch])
+        layers = model.encoder(input_ids=ids, attention_mask=mask, output_hidden_states=True).hidden_states
+        vectors[batch] = mean_of_tokens(layers[model.config.background_layer], mask).cpu().numpy()
+    centre = vectors.mean(axis=0)
+    fitted = centre, *_regressions(unit(vectors - centre), labels)
+    for weight, values in zip((model.centre, *model.background.parameters()), fitted, strict=True):
+        weight.copy_(torch.from_numpy(values))
+
+
+def _untrained(folder: Path, options: TrainOptions, has_comments: bool) -> Scorer:
     silence_transformers()
     try:
         # Under `faster_products`, the fused attention of short texts takes as long as all the rest.
@@ -145,11 +166,10 @@ def _untrained(folder: Path, options: TrainOptions) -> Scorer:
         encoder = AutoModel.from_pretrained(folder, trust_remote_code=False, **settings)
         backbone = {name: value for name, value in encoder.config.to_dict().items() if not name.startswith("_")}
         kinds = _ALL_KINDS if options.pooling == "tokens" and options.statements else []
-        config = RiskConfig(backbone, None, list(ATTRIBUTES), options.pooling, kinds=kinds)
-        model = RiskModel(config)
+        frozen = _freeze_lower_layers(encoder, options.frozen_share) if options.frozen_share else 0
+        more: dict[str, Any] = {"kinds": kinds, "background_layer": frozen if kinds and has_comments else 0}
+        model = RiskModel(RiskConfig(backbone, None, list(ATTRIBUTES), options.pooling, **more))
         model.encoder = encoder
-        if options.frozen_share:
-            _freeze_lower_layers(encoder, options.frozen_share)
         scorer = Scorer(model, AutoTokenizer.from_pretrained(folder, trust_remote_code=False))
         scorer.logits(["a trial"])  # fails now, not in training, if it cannot encode a text
     except Exception as error:  # each architecture raises its own kind of error
@@ -159,11 +179,12 @@ def _untrained(folder: Path, options: TrainOptions) -> Scorer:
     return scorer
 
 
-def _freeze_lower_layers(encoder: nn.Module, share: float) -> None:
-    """Freeze the embeddings and that share of the layers, from the input side. The backward pass then ends early."""
+def _freeze_lower_layers(encoder: nn.Module, share: float) -> int:
+    """Freeze the embeddings and that share of the lowest layers, and return their number."""
     layers = next(module for module in encoder.modules() if isinstance(module, nn.ModuleList))
     encoder.requires_grad_(False)
-    layers[int(share * len(layers)) :].requires_grad_(True)
+    layers[(frozen := int(share * len(layers))) :].requires_grad_(True)
+    return frozen
 
 
 def _batches(pool: list[Example], comments: int, options: TrainOptions) -> list[np.ndarray]:
@@ -222,11 +243,12 @@ def _loss(batch: list[Example], scorer: Scorer, side: nn.Module, options: TrainO
             wanted[number, : len(example.ids)] = example.token_targets
     if token_logits is not None and model.config.kinds:
         own = torch.cat([token_logits + shifts[:, None], model.kinds(states)], dim=2)
-        loss = loss + _cross_entropy(own, logits.new_tensor(wanted), _TOKEN_WEIGHT)
+        weights = logits.new_tensor([_TOKEN_WEIGHT] * len(ATTRIBUTES) + [1.0] * len(_ALL_KINDS))
+        loss = loss + _cross_entropy(own, logits.new_tensor(wanted), weights)
     return loss / (len(batch) * len(ATTRIBUTES))
 
 
-def _cross_entropy(logits: Tensor, labels: Tensor, weights: Tensor | float) -> Tensor:
+def _cross_entropy(logits: Tensor, labels: Tensor, weights: Tensor) -> Tensor:
     """Return the weighted sum of the losses on the labels that are known."""
     known = (labels != UNKNOWN).float()
     return binary_cross_entropy_with_logits(logits, labels.clamp(min=0), known * weights, reduction="sum")

@@ -4,6 +4,8 @@ The heads read the first token's vector, the mean of all tokens' vectors, or eac
 odds are the sum of its tokens' odds, so the model also says which tokens cause the risk. A further layer then
 says what kind of detail each token is, such as a city or only a hint.
 
+A "background" adds odds of at most 1 to 9 for the text's topic, by a regression on a layer that was not fine-tuned.
+
 It may also have a "twin": a frozen copy of the encoder with linear heads, whose logits are mixed in.
 
 Every saved model holds a copy of this file, so it imports only PyTorch and transformers.
@@ -15,6 +17,8 @@ import torch
 from torch import Tensor, nn
 from transformers import AutoConfig, AutoModel, PreTrainedConfig, PreTrainedModel
 from transformers.modeling_outputs import SequenceClassifierOutput
+
+_MOST_BACKGROUND = -2.2
 
 
 class RiskConfig(PreTrainedConfig):
@@ -30,9 +34,11 @@ class RiskConfig(PreTrainedConfig):
         pooling: str = "first",
         twin_share: float = 0.0,
         kinds: list[str] | None = None,
+        background_layer: int = 0,
         **more: Any,
     ) -> None:
         self.backbone, self.pooling, self.twin_share = backbone or {}, pooling, twin_share
+        self.background_layer = background_layer
         self.attributes, self.kinds = attributes or [], kinds or []
         self.temperatures = temperatures or dict.fromkeys(self.attributes, 1.0)
         super().__init__(**more)
@@ -60,6 +66,8 @@ class RiskModel(PreTrainedModel):
         )
         if config.kinds:
             self.kinds = nn.Linear(width, len(config.kinds))
+        if config.background_layer:
+            self.background, self.centre = nn.Linear(width, len(config.attributes)), nn.Parameter(torch.zeros(width))
         if config.twin_share:
             self.twin = AutoModel.from_config(AutoConfig.for_model(**config.backbone))
             self.twin_heads = nn.Linear(width, len(config.attributes))
@@ -98,7 +106,12 @@ class RiskModel(PreTrainedModel):
 
     def forward(self, input_ids: Tensor | None = None, attention_mask: Tensor | None = None, **more: Any) -> Any:
         """Return an output whose `logits` have a column for each of `config.attributes`, before temperature scaling."""
-        logits = self.text_logits(self.states(input_ids, attention_mask, **more), attention_mask)
+        output = self.encoder(input_ids=input_ids, attention_mask=attention_mask, output_hidden_states=True, **more)
+        logits = self.text_logits(output.last_hidden_state, attention_mask)
+        if layer := self.config.background_layer:
+            topic = mean_of_tokens(output.hidden_states[layer], attention_mask) - self.centre
+            unbounded = self.background(nn.functional.normalize(topic, dim=1))
+            logits = logits.logaddexp(_MOST_BACKGROUND - nn.functional.softplus(_MOST_BACKGROUND - unbounded))
         if share := self.config.twin_share:
             logits = logits.lerp(self.twin_heads(self.twin_pooled(input_ids, attention_mask, **more)), share)
         return SequenceClassifierOutput(logits=logits)

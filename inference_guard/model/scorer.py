@@ -77,7 +77,7 @@ class Scorer:
     def logits(self, texts: Sequence[str]) -> np.ndarray:
         """Return a row of logits for each text, before temperature scaling. Each text must fit the window."""
         rows = self.encode(texts)["input_ids"] if texts else []
-        non_empty = [index for index, row in enumerate(rows) if row]
+        non_empty = [index for index, row in enumerate(rows) if row and texts[index]]
         logits = np.full((len(rows), len(self.model.heads)), -np.inf)
         for numbers in batches([rows[index] for index in non_empty]):
             indices = [non_empty[number] for number in numbers]

@@ -25,6 +25,8 @@ _PROTOCOL |= {"modalities", "verbosity", "signature", "prompt_cache_retention"}
 _FILES = {"image_url", "input_audio", "file", "video_url", "audio_url"}
 _DEFINITIONS = ("tools", "functions", "response_format")
 """What the app's makers wrote. It is long and the same in every request, so no model reads it."""
+_FREE_TEXT = {"description", "title", "enum", "const", "default", "examples"}
+"""The fields of a definition that may change. The others name its parts or refer to them."""
 _JSON_TOKEN = re.compile(r'("(?:[^"\\]|\\.)*")(\s*:)?|-?\d[\d.eE+-]*')
 
 
@@ -34,7 +36,7 @@ class Piece:
 
     text: str
     is_key: bool = False
-    """Whether it is a key in the JSON of a tool's arguments or result."""
+    """Whether it is a key in JSON, such as a tool's arguments or result."""
     is_name: bool = False
     """Whether it is a participant's name, which may have no brackets."""
 
@@ -81,13 +83,16 @@ def guarded(request: Any, guard: Guard, rewriter: Rewriter, options: ProxyOption
     if options.mode == "block" and (total.risk >= BANDS[options.band] or total.is_partial):
         cause = "a part is not in English" if total.is_partial else f"its risk is {total.band} ({total.attribute})"
         raise InputError(f"The guard did not send this request, since {cause}.")
-    placeholders = Placeholders([json.dumps(request)])
+    placeholders = Placeholders()
     found = [list(_located(*own, options.mode == "rewrite")) for own in zip(pieces, scans, strict=True)]
-    for piece, spans, _ in (one for own in found for one in own):
-        placeholders.learn(piece.text, spans)
+    for part, own in zip(parts, found, strict=True):
+        if part.get("role") != "assistant":
+            placeholders.reserve(json.dumps(part))
+        for piece, spans, _ in own:
+            placeholders.learn(piece.text, spans)
     *messages, settings = (_hidden(part, own, placeholders) for part, own in zip(parts, found, strict=True))
     for name in filter(request.__contains__, _DEFINITIONS):
-        settings[name] = _mapped(request[name], lambda piece: _by_format(piece.text, placeholders))
+        settings[name] = _definition(request[name], placeholders)
     scan = replace(total, unchecked=unchecked + total.unchecked)
     return Guarded(settings | {"messages": messages}, placeholders.values, len(removed), scan)
 
@@ -100,6 +105,8 @@ def _unchecked(request: dict[str, Any], options: ProxyOptions) -> list[str]:
     )
     if has_files and not options.pass_files:
         raise InputError("The guard cannot check pictures, audio or files. To send them unchecked, give --pass-files.")
+    if isinstance(search := request.get("web_search_options"), dict) and search.get("user_location"):
+        raise InputError("A search needs the real `user_location`, so the guard cannot hide it. Leave it out.")
     applies = {"pictures, audio and files": has_files}
     applies["names and details in the definitions of tools and formats"] = any(map(request.get, _DEFINITIONS))
     return [what for what, is_true in applies.items() if is_true]
@@ -110,13 +117,14 @@ def _mapped(value: Any, change: Change, name: str = "", in_tool: bool = False) -
     if isinstance(value, list):
         return [_mapped(item, change, name, in_tool) for item in value]
     if isinstance(value, dict):
-        in_tool |= value.get("role") in ("tool", "function") or "arguments" in value or "parameters" in value
-        kept = set() if name in {"metadata", "properties"} else _PROTOCOL | ({"name"} if in_tool else set())
-        kept |= _FILES if name == "content" else set()
+        in_tool |= value.get("role") in ("tool", "function") or "arguments" in value
+        if name == "metadata":
+            return {change(Piece(key, is_key=True)): _mapped(own, change) for key, own in value.items()}
+        kept = _PROTOCOL | ({"name"} if in_tool else set()) | (_FILES if name == "content" else set())
         return {key: own if key in kept else _mapped(own, change, key, in_tool) for key, own in value.items()}
     if not isinstance(value, str):
         return value
-    return _in_json(value, change) if in_tool else change(Piece(well_formed(value), is_name=name == "name"))
+    return change(Piece(well_formed(value), is_name=True)) if name == "name" else _in_json(value, change)
 
 
 def _in_json(text: str, change: Change) -> str:
@@ -147,7 +155,9 @@ def _pieces(part: Any) -> list[Piece]:
 
 def _with_gap(piece: Piece) -> str:
     """Return a piece as it stands in its message's text. A key tells the models what its value is."""
-    return piece.text + (": " if piece.is_key else "\n\n")
+    if piece.is_key:
+        return f"{piece.text}: "
+    return piece.text + (";\n\n" if piece.text[-1:].isdecimal() else "\n\n")  # or numbers would join into a phone
 
 
 Located = tuple[Piece, list[Span], list[CharRange]]
@@ -174,14 +184,23 @@ def _hidden(part: dict[str, Any], found: list[Located], placeholders: Placeholde
 
     def hide(_: Piece) -> str:
         piece, spans, code = next(located)
-        # The code of an answer had the placeholders when the server wrote it.
-        text = placeholders.hidden(piece.text, spans, [] if part.get("role") == "assistant" else code)
+        # A value in the code of an answer or of a tool's result may be one that the proxy restored.
+        kept = [(0, len(piece.text))] if piece.is_key else code if part.get("role") == "user" else []
+        text = placeholders.hidden(piece.text, spans, kept, is_answer=part.get("role") == "assistant")
         return re.sub(r"[\[\]]", "", text) if piece.is_name and text != piece.text else text
 
     return _mapped(part, hide)
 
 
-def _by_format(text: str, placeholders: Placeholders) -> str:
-    spans = [Span(start, end, kind, kind) for start, end, kind in identifiers(text)]
-    placeholders.learn(text, spans)
-    return placeholders.hidden(text, spans)
+def _definition(value: Any, placeholders: Placeholders, is_free: bool = False, name: str = "") -> Any:
+    """Return the definition of tools or of a format, without known values and identifiers of a fixed format."""
+    if isinstance(value, list):
+        return [_definition(item, placeholders, is_free) for item in value]
+    if isinstance(value, dict):
+        free = set() if name in {"properties", "$defs"} else _FREE_TEXT
+        return {key: _definition(own, placeholders, is_free or key in free, key) for key, own in value.items()}
+    if not (is_free and isinstance(value, str)):
+        return value
+    spans = [Span(start, end, kind, kind) for start, end, kind in identifiers(value)]
+    placeholders.learn(value, spans)
+    return placeholders.hidden(value, spans)

@@ -2,7 +2,7 @@
 
 import asyncio
 import json
-from collections.abc import AsyncIterator, Awaitable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from typing import Any
 
@@ -11,11 +11,8 @@ from fastapi import FastAPI, Request, Response
 from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import JSONResponse, StreamingResponse
 
-from inference_guard.options import ProxyOptions
 from inference_guard.proxy.answers import Restorer
-from inference_guard.proxy.requests import Guarded, guarded
-from inference_guard.rewrite.models import Rewriter
-from inference_guard.scan.guard import Guard
+from inference_guard.proxy.requests import Guarded
 from inference_guard.serving import local_application
 from silo_core.errors import InputError
 
@@ -37,10 +34,10 @@ def base_address(given: str) -> httpx.URL:
     raise InputError("--upstream must be an address such as https://api.example.com/v1.")
 
 
-def application(guard: Guard, rewriter: Rewriter, upstream: httpx.URL, options: ProxyOptions, port: int) -> FastAPI:
-    """Return the proxy for the base address `upstream`, such as `https://api.example.com/v1`."""
+def application(guarded: Callable[[Any], Guarded], upstream: httpx.URL, timeout: float, port: int) -> FastAPI:
+    """Return the proxy for the base address `upstream`. `guarded` turns a request into the one that may be sent."""
     client = httpx.AsyncClient(
-        timeout=httpx.Timeout(options.timeout, connect=min(options.timeout, _CONNECT_SECONDS)),
+        timeout=httpx.Timeout(timeout, connect=min(timeout, _CONNECT_SECONDS)),
         limits=httpx.Limits(max_connections=None),
         mounts={f"all://{host}": None for host in ("127.0.0.1", "localhost", "[::1]")},  # past any HTTP_PROXY
     )
@@ -79,7 +76,7 @@ def application(guard: Guard, rewriter: Rewriter, upstream: httpx.URL, options: 
         return await _unless_abandoned(request, answered(request, body))
 
     async def answered(request: Request, body: Any) -> Response:
-        done = await run_in_threadpool(guarded, body, guard, rewriter, options)
+        done = await run_in_threadpool(guarded, body)
         wanted = body.get("response_format")
         restorer = Restorer(done.placeholders, isinstance(wanted, dict) and "json" in str(wanted.get("type")))
         answer = await client.send(outgoing(request, "chat/completions", done.request), stream=True)

@@ -58,7 +58,8 @@ class Shortened:
 
 def without_asides(text: str, spans: list[Span], rewriter: Rewriter) -> Shortened:
     """Return the text without the stated details that are asides. Every other character stays."""
-    details = _asides(text, spans, rewriter) if rewriter.models and not _WORK_ON_TEXT.search(text) else []
+    asides = _asides(text, spans, rewriter) if rewriter.models and not _WORK_ON_TEXT.search(text) else []
+    details = merged(span.range for span in asides)
     passages = _passages(text, details)[:_MAX_PASSAGES]
     asked = [(text[a:b], [(left - a, right - a) for left, right in details if a <= left < b]) for a, b in passages]
     changes, removed, similarities = [], [], []
@@ -66,6 +67,10 @@ def without_asides(text: str, spans: list[Span], rewriter: Rewriter) -> Shortene
         gone = deleted(*passage, new)
         before, after = text[max(0, start - _CONTEXT) : start], text[end : end + _CONTEXT]
         if not gone or not content_words(before + new + after):
+            continue
+        if new and rewriter.needed([new[slice(*at)] for at in sentences(new)]) & {
+            span.attribute for span in asides if start <= span.start < end
+        }:
             continue
         # The details are meant to go, so they do not count towards the meaning.
         similarity = float(rewriter.similarities([before + blanked(*passage) + after], [before + new + after])[0])
@@ -77,18 +82,19 @@ def without_asides(text: str, spans: list[Span], rewriter: Rewriter) -> Shortene
     return Shortened(replaced(text, changes), removed, min(similarities, default=None))
 
 
-def _asides(text: str, spans: list[Span], rewriter: Rewriter) -> list[CharRange]:
-    """Return the stated details that are in the writer's own words, stand only once, and that no sentence needs."""
+def _asides(text: str, spans: list[Span], rewriter: Rewriter) -> list[Span]:
+    """Return the stated details in the writer's own words that stand only once, and that no other sentence needs."""
     stated = [span for span in spans if span.is_detail and span.kind != HINT]
-    needed = rewriter.needed([text[start:end] for start, end in sentences(text)]) if stated else set()
+    others = [text[slice(*at)] for at in sentences(text) if not overlaps(at, (span.range for span in stated))]
+    needed = rewriter.needed(others) if stated and others else set()
     pasted = [found.span() for found in _PASTED.finditer(text)]
-    return merged(
-        span.range
+    return [
+        span
         for span in stated
         if span.attribute not in needed
         and not overlaps(span.range, pasted)
         and text.lower().count(text[span.start : span.end].lower()) == 1
-    )
+    ]
 
 
 def _passages(text: str, details: list[CharRange]) -> list[CharRange]:

@@ -67,7 +67,7 @@ class Rewriter:
 
     @cached_property
     def _adapter(self) -> Any:
-        from inference_guard.rewrite.adapter import Adapter
+        from inference_guard.model.adapter import Adapter
 
         folder = self._guard_folder / model_folder.ADAPTER
         return loaded(str(folder), lambda: Adapter(self.folders()[0], folder, self._device))

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from inference_guard.options import BANDS
-from inference_guard.ranges import MASK
+from inference_guard.ranges import MASK, overlaps
 from inference_guard.rewrite.asides import Shortened, without_asides
 from inference_guard.rewrite.models import Rewriter
 from inference_guard.scan.code import code_ranges
@@ -14,7 +14,7 @@ from inference_guard.scan.guard import Guard, well_formed
 from inference_guard.scan.placeholders import PLACEHOLDER, Placeholders, replaceable
 from inference_guard.scan.results import Scan, Unscorable
 
-_ROUNDS = 4
+_ROUNDS = 3
 """Placeholders are put in rounds, since taking one cue away can bring out another."""
 _MASKS = re.compile(rf"{re.escape(MASK)}(?: {re.escape(MASK)})+")
 _MAX_LISTED = 8
@@ -70,7 +70,8 @@ def unchanged(text: str, scan: Scan | Unscorable) -> Rewrite | Unscorable:
 
 def _rewritten(original: str, before: Scan, guard: Guard, rewriter: Rewriter, limit: float) -> Rewrite:
     shortened = without_asides(original, before.spans, rewriter)
-    text, placeholders = shortened.text, Placeholders([original])
+    text, placeholders = shortened.text, Placeholders()
+    placeholders.reserve(original)
     scan = guard.scan_any(text) if shortened.removed else before
     for number in range(_ROUNDS):
         if number and scan.risk < limit:
@@ -83,6 +84,9 @@ def _rewritten(original: str, before: Scan, guard: Guard, rewriter: Rewriter, li
             text, scan = new, guard.scan_any(new)
     values = {name: value for name, value in placeholders.values.items() if name in text}
     reason = _reason(shortened, values, scan, limit, is_named := rewriter.options.rewriter != "none")
+    code = code_ranges(text)
+    if any(overlaps(span.range, code) for span in scan.spans):
+        reason += " A detail stays in the code, where only identifiers are replaced."
     if values and not is_named:
         text = _MASKS.sub(MASK, PLACEHOLDER.sub(lambda found: MASK if found[0] in values else found[0], text))
         values, scan = {}, guard.scan_any(text)
@@ -100,7 +104,7 @@ def _reason(shortened: Shortened, values: dict[str, str], after: Scan, limit: fl
         said.append(f"Replaced {_listed(pairs)}. The answer may suffer where it needs those words.")
     if after.risk >= limit:
         left = ", ".join(sorted({span.attribute for span in after.spans if span.is_decisive})) or after.attribute
-        said.append(f"The risk is still {after.band} ({left}). Details in code are never changed.")
+        said.append(f"The risk is still {after.band} ({left}).")
     return " ".join(said)
 
 

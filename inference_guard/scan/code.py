@@ -2,15 +2,15 @@
 
 import re
 
-from inference_guard.ranges import CharRange, merged, overlaps
+from inference_guard.ranges import CharRange, blanked, merged
 
 _FENCE = re.compile(
     r"(?P<fence>```+|~~~+)(?:(?P<language>[\w+#.-]*)[ \r]*\n)?(?P<body>.*?)(?:(?P=fence)|\Z)", re.DOTALL
 )
 _PROSE_LANGUAGES = {"", "text", "txt", "plain", "plaintext", "markdown", "md", "email", "quote"}
 _PROGRAMS = (
-    r"apt(?:-get)?|awk|aws|brew|cargo|cd|chmod|chown|cp|curl|docker|ffmpeg|gcc|git|grep|kubectl|ls|mkdir|mv|node|npm|npx"
-    r"|pip3?|psql|python3?|rm|rsync|scp|sed|ssh|sudo|systemctl|tar|wget|yarn"
+    r"apt(?:-get)?|awk|aws|brew|cargo|cd|chmod|chown|cp|curl|docker|ffmpeg|gcc|git|grep|java|kubectl|ls|mkdir|mv|node"
+    r"|npm|npx|pip3?|psql|python3?|rm|rsync|scp|sed|ssh|sudo|systemctl|tar|wget|yarn"
 )
 _CODE_LINE = re.compile(
     r"#!|#include\b|//|/\*|@\w+[.(]"
@@ -23,19 +23,23 @@ _CODE_LINE = re.compile(
     r"|[$\w.\[\]\"'-]+(?:, ?\w+)* ?(?:[-+*:]?=|<-) ?\S|\"[^\"]+\": |=[A-Z]+\("
     r"|(?:for|while|if) .*; (?:do|then)\b"
     rf"|(?:{_PROGRAMS})(?: [\w.-]+){{1,3}}$"
-    r"|</?[a-z!?][^>@]*>|[{}\])]|\[[{\"]|[\w.]+\(.*\)[;:]?$"
+    r"|<(?:[!?]|\w+ [\w:-]+=|/?(?:html|head|body|div|span|ul|li|table|tr|td|script|style)>)"
+    r"|[{}\])]|\[[{\"]|[\w.]+\(.*\)[;:]?$"
 )
 """Matches the start of a line of code."""
+_LEVEL = r"(?:DEBUG|INFO|WARN|WARNING|ERROR|FATAL)\b"
 _SESSION_OR_LOG = re.compile(
     r"(?:\$|>>>|PS [^>]*>|\S+@\S+[$#]) [^\d\s]|[A-Z]:\\\S*>|[EW]: [A-Z]\w* |npm (?:ERR!|WARN)|(?:\w+: )?\[ *\d+\.\d+\]"
-    r"|\[?(?:\d{4}[-/]\d\d[-/]\d\d[ T]|[A-Z][a-z]{2} [ \d]\d )\d\d:\d\d:\d\d"
-    r"|\[?(?:DEBUG|INFO|WARN|WARNING|ERROR|FATAL)\b"
+    r"|\[?(?:\d{4}[-/]\d\d[-/]\d\d[ T]|[A-Z][a-z]{2} [ \d]\d )\d\d:\d\d:\d\d\S* +(?:\S+ )?\S*[\d=\]]:? "
+    r"|\[?[\d:.,/TZ +-]{8,40}\]? +\[?"
+    rf"{_LEVEL}|\[?{_LEVEL}(?! [a-z])"
 )
 """Matches the start of a line that is no prose, though it may read like some."""
 _COMMAND = rf"\b(?:{_PROGRAMS})(?: +[a-z]+){{0,2}}?(?: +(?:\"[^\"\n]*\"|'[^'\n]*'|-\S+|\S*[\w~.][/@=:.][\w/]\S*))+"
-_CODE_END = re.compile(r"(?:[{}\\]|[)\]'\"][;:]|[=(].*;)$")
+_CODE_END = re.compile(r"(?:[{\\]|[;)] ?\}|[)\]'\"][;:]|[=(].*;)$")
 _INLINE = re.compile(
-    rf"`[^`\n]+`|{_COMMAND}|(?<![\w.])[\w.]+\((?!s\))(?:[^()\n]|\([^()\n]*\))*\)|\{{[^{{}}\n]*\}}"
+    rf"`[^`\n]+`|{_COMMAND}"
+    r"|(?<![\w.])[\w.]+\((?![A-Za-z ]+\))(?:[^()\n]|\([^()\n]*\)){0,300}\)|\{[^{}\n:=]*[:=][^{}\n]*\}"
     r"|(?<![\w.-])[\w.-]+=(?:\"[^\"\n]*\"|'[^'\n]*'|\S+)|(?<!\w)\w+://\S+|(?<!\S)(?:[~.]?/|[A-Z]:\\)\w\S+"
 )
 _PROSE = re.compile(r"(?<![\w.])(?:(?:[^\W\d_]|['\u2019-]){1,30},? |\d{1,4},? ){4,}[^\W_]+")
@@ -45,20 +49,22 @@ _NESTED = re.compile(r" *[a-z_][\w.-]*:\s*\n +(?:- )?[\w.-]+:")
 _SYMBOL = re.compile(r"\w_\w|[=\\{}]|\$[A-Za-z({]|%>%|&&|::|->|\b0x\w")
 _STRING_OR_COMMENT = re.compile(r"""(?<=[=(,:] )(["']).*?\1|(?:^| )(?:#|//|/\*) .*""")
 """Words that make no line prose: strings and comments."""
+_LINE = re.compile(r"[^\r\n]+")
 _SETTING = re.compile(r"(?:- )?[a-z_][\w.-]*:(?: \S+)?$")
 
 
 def blocks(text: str) -> list[CharRange]:
     """Return the ranges of whole lines of code. People put documents between fences too, and those are no code."""
-    lines = [found.span() for found in re.finditer(r"[^\r\n]*\S", text)]
+    lines = [(line.start(), line.start() + len(line[0].rstrip())) for line in _LINE.finditer(text) if line[0].strip()]
     is_code = [_is_code(text[start:end]) or bool(_NESTED.match(text, start)) for start, end in lines]
     for order in (range(1, len(lines)), range(len(lines) - 2, -1, -1)):
         for number in order:
             is_code[number] |= is_code[number - order.step] and _continues_code(text[slice(*lines[number])])
     found = [line for line, own in zip(lines, is_code, strict=True) if own]
+    marked = blanked(text, found, "\0")
     for fence in _FENCE.finditer(text):
         body = fence.span("body")
-        share = sum(end - start for start, end in found if overlaps(body, [(start, end)])) / max(1, len(fence["body"]))
+        share = marked.count("\0", *body) / max(1, len(fence["body"]))
         if (fence["language"] or "").lower() not in _PROSE_LANGUAGES or share > 1 / 3:
             found.append(body)
     return merged(found)

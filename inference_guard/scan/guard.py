@@ -3,8 +3,10 @@
 import re
 import threading
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from scipy.special import expit
@@ -107,7 +109,7 @@ class Guard:
         return results
 
     def _scan(self, read: Reading, windows: list[CharRange], logits: np.ndarray, explain: bool) -> Scan:
-        probabilities = expit(logits / self.scorer.temperatures) if read.prose.strip() else np.zeros_like(logits)
+        probabilities = expit(logits / self.scorer.temperatures)
         tagged = self._tagger.identifiers(read.text) if self._tagger and read.text.strip() else []
         direct = [_identifier(read.text, *found) for found in identifiers(read.text, tagged)]
         notes = [] if read.language == "English" else [PARTLY_FOREIGN]
@@ -116,7 +118,8 @@ class Guard:
         risky = _riskiest(windows, probabilities) if explain else []
         # Integrated Gradients takes seconds for each window.
         limit = len(risky) if self.facts.marks_tokens else _MAX_EXPLAINED
-        spans = [span for window, column in risky[:limit] for span in self._explain(read.prose, window, column)]
+        tokens = cache(self.scorer.tokens)  # one window often gives several attributes away
+        spans = [span for window, column in risky[:limit] for span in self._explain(read.prose, window, column, tokens)]
         spans = [span for span in spans if not any(d.start <= span.start and span.end <= d.end for d in direct)]
         if len(risky) > limit:
             spans += [Span(*window, ATTRIBUTES[column], ATTRIBUTES[column]) for window, column in risky[limit:]]
@@ -131,12 +134,12 @@ class Guard:
         spans = list(map(read.in_original, _merged_spans(direct + spans)))
         return Scan(highest, spans, notes, [what for what, applies in unchecked.items() if applies])
 
-    def _explain(self, text: str, window: CharRange, column: int) -> list[Span]:
+    def _explain(self, text: str, window: CharRange, column: int, read_tokens: Callable[[str], Any]) -> list[Span]:
         """Return the phrases in a window that cause the risk of one attribute, given by its index."""
         start, end = _whole_words(text, *window)
         part, name = text[start:end], ATTRIBUTES[column]
         if self.facts.marks_tokens:
-            tokens, probabilities, kinds = self.scorer.tokens(part)
+            tokens, probabilities, kinds = read_tokens(part)
             marked = phrases.details(part, tokens, probabilities[:, column].tolist(), kinds, name)
         else:
             attribution = phrases.attribute(part, column, self.scorer)

@@ -136,9 +136,11 @@ _EMAIL = regex.compile(
     r"@(?<=((?:[\w.+%-]{1,64}['\u2019])?[\w.+%-]{1,64})@)[\w-]{1,63}(?:\.[\w-]{1,63}){0,8}\.[^\W\d_]{2,24}"
 )
 _LOGIN = re.compile(
-    r"\b(?:git@|(?:ssh|scp|sftp|rsync)(?: +(?:-\S+|\d+|\S*[./]\S*)){0,8}? +[\w.-]+@)|://[^\s/@]*@|@[\w.-]+:[\w~/]+[/.]"
+    r"\b(?:git@|(?:ssh|scp|sftp|rsync)(?: +(?=-|\d|\S*[./])\S++){0,8}? +[\w.-]+@)|://[^\s/@]*@|@[\w.-]+:[\w~/]+[/.]"
 )
 """An account on a server, which looks like an e-mail address."""
+_PASSWORD = re.compile(r"://[^\s/@:]*:([^\s/@$]+)@")
+_ESCAPE = re.compile(r"\\(?:[nrt]|u[\da-fA-F]{4})")
 _PICTURES = (".png", ".jpg", ".svg", ".webp")
 _GROUPED = rf"\d{{4}}(?:{GAP}\d{{4}}){{3}}|\d{{4}}{GAP}\d{{6}}{GAP}\d{{4,5}}"
 # A look-ahead finds overlapping matches, so a number just before a card number does not hide it.
@@ -152,9 +154,10 @@ def identifiers(text: str, tagged: Iterable[Identifier] = ()) -> list[Identifier
     for start, end, _ in cards:
         rest[start:end] = "|" * (end - start)
     numbers = cards + [(start, end, "phone") for start, end in phones("".join(rest))]
-    emails = [(found.start(1), found.end(), "email") for found in _EMAIL.finditer(text)]
+    emails = [(found.start(1), found.end(), "email") for found in _EMAIL.finditer(_ESCAPE.sub(_unescaped, text))]
     logins = [found.span() for found in _LOGIN.finditer(text)]
-    found = numbers + [own for own in emails if not (text.endswith(_PICTURES, *own[:2]) or overlaps(own[:2], logins))]
+    found = numbers + [own for own in emails if not (_is_file_or_call(text, *own[:2]) or overlaps(own[:2], logins))]
+    found += [(*login.span(1), "key") for login in _PASSWORD.finditer(text)]
     # The model may take a part of a number or of an address for something else.
     formatted = [own[:2] for own in numbers + emails]
     found += [own for own in tagged if not any(start <= own[0] and own[1] <= end for start, end in formatted)]
@@ -163,6 +166,16 @@ def identifiers(text: str, tagged: Iterable[Identifier] = ()) -> list[Identifier
         if not kept or end > kept[-1][1]:  # of two that overlap, the second gets what the first leaves
             kept.append((max(start, kept[-1][1]) if kept else start, end, kind))
     return kept
+
+
+def _unescaped(escape: re.Match[str]) -> str:
+    """Return as many characters as an escape in pasted JSON has: letters for a letter, and spaces for a line break."""
+    return ("x" if escape[0][1] == "u" else " ") * len(escape[0])
+
+
+def _is_file_or_call(text: str, start: int, end: int) -> bool:
+    """Return whether what looks like an e-mail address is "logo@2x.png" or "W@x.transpose()"."""
+    return text.endswith(_PICTURES, start, end) or text.startswith("()", end)
 
 
 def _passes_luhn(number: str) -> bool:

@@ -27,6 +27,8 @@ _FUNCTION_WORDS = frozenset(
 _LINKS = re.compile(r" (?:(?:of|in|at|for|as|on)(?: (?:a|an|the))? )?", re.IGNORECASE)
 _MAX_WORDS = 3
 _LIKELY = 0.3
+_SURE = 0.5
+"""The logit from which a detail gets a kind's name. "[CITY_1]" for a country would mislead."""
 _COVERED = 0.6
 """The share of the positive attribution that the marked phrases must hold."""
 _STEPS = (8, 16, 32, 64, 128, 256)
@@ -101,7 +103,7 @@ def details(
         return float(np.mean([kinds[kind][n] for n, token in enumerate(tokens) if overlaps(at, [token])]))
 
     def kind_of(at: CharRange) -> str:
-        return max(KINDS[name], key=lambda kind: logit(kind, at)) if kinds else name
+        return next((kind for kind in KINDS[name] if kinds and logit(kind, at) > _SURE), name)
 
     chosen = [at for at in words(text) if overlaps(at, likely)]
     hints = [at for at in chosen if kinds and logit(HINT, at) > 0]

@@ -13,7 +13,8 @@ from torch import Tensor
 from transformers import AutoConfig, AutoModelForTokenClassification, AutoTokenizer
 from transformers.integrations.moe import ExpertsInterface
 
-from inference_guard.ranges import stripped
+from inference_guard.ranges import CharRange, overlaps, stripped
+from inference_guard.scan.code import code_ranges
 from inference_guard.scan.identifiers import Identifier
 
 _KINDS = {
@@ -25,7 +26,7 @@ _KINDS = {
 }
 """The model's labels that the guard uses. E-mail addresses are found better by their format."""
 _PLAUSIBLE = {
-    "name": r"^(?!.*[_\d=/]).*[^\W\d_]{2}",
+    "name": r"^(?!.*[_\d=/]|(?i:the|an?|my|our) ).*[^\W\d_]{2}",
     "address": r"^(?=.*[^\W\d_])(?=.*\d)|\S+\s+\S+\s+\S",
     "phone": r"(?:\d\D{0,3}){7}",
     "account": r"(?:\d\D{0,3}){6}",
@@ -43,6 +44,7 @@ _CUE_REACH = 40
 _EXPERTS = 2
 """The experts that read each token in each layer. The model's own four find hardly more, and take 1.5 times as long."""
 _WINDOW, _OVERLAP = 1024, 128
+_HOUSE_NUMBER, _REST_OF_STREET = re.compile(r"\b\d{1,4}\w? \Z"), re.compile(r"(?: (?:[A-Z]\w+|\d[\w/]*)){1,2}")
 _EDGES = " \t\r\n,.;:\"'`()<>[]"
 _WORD_START, _WORD_END = re.compile(r"[A-Za-z\u00c0-\u052f]*\Z"), re.compile(r"[A-Za-z\u00c0-\u052f]*")
 
@@ -99,10 +101,24 @@ class Tagger:
                 ranges = [at for _, at in run if at[0] < at[1]]
                 if ranges and (kind := self._kinds[number]):
                     start, end = _whole_words(text, *stripped(text, ranges[0][0], ranges[-1][1], _EDGES))
-                    has_cue = kind != "account" or _ACCOUNT_CUE.search(text, max(0, start - _CUE_REACH), end)
-                    if has_cue and re.search(_PLAUSIBLE[kind], text[start:end], re.DOTALL):
-                        found.append((start, end, kind))
-        return found
+                    found.append((*_whole_address(text, start, end), kind) if kind == "address" else (start, end, kind))
+        code = code_ranges(text) if found else []
+        return [own for own in found if _is_plausible(text, *own, code)]
+
+
+def _is_plausible(text: str, start: int, end: int, kind: str, code: list[CharRange]) -> bool:
+    words = text[start:end]
+    if kind == "account" and not _ACCOUNT_CUE.search(text, max(0, start - _CUE_REACH), end):
+        return False
+    if kind == "name" and " " not in words and overlaps((start, end), code):  # more often a function or a package
+        return words.istitle() and text[start - 1 : start] in {"'", '"'}
+    return bool(re.search(_PLAUSIBLE[kind], words, re.DOTALL))
+
+
+def _whole_address(text: str, start: int, end: int) -> CharRange:
+    """Extend an address over a house number or a word such as "Road" that the model left out."""
+    before, after = _HOUSE_NUMBER.search(text[max(0, start - 8) : start]), _REST_OF_STREET.match(text, end)
+    return start - len(before[0] if before else ""), after.end() if after else end
 
 
 def _whole_words(text: str, start: int, end: int) -> tuple[int, int]:

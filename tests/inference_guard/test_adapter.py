@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from inference_guard.model import model_folder
+from inference_guard.model.adapter import Adapter, AdapterTraining
 from inference_guard.options import RewriteOptions
-from inference_guard.rewrite.adapter import Adapter, AdapterTraining
 from inference_guard.rewrite.models import Rewriter
 from silo_core.storage.checkpoints import Checkpoint
 

@@ -10,7 +10,7 @@ from inference_guard.options import HINT, KINDS, TrainOptions
 def test_every_pattern_is_filled_in_and_marks_its_details():
     made = generated.prompts(TrainOptions().statements, seed=0)
     assert made[:99] == generated.prompts(99, seed=0) != generated.prompts(99, seed=1)
-    assert [prompt.text for prompt in made if re.search(r"<\w+[:~?]|\{\w+\}", prompt.text)] == []
+    assert [prompt.text for prompt in made if re.search(r"<\w+[:!~?]|\{\w+\}", prompt.text)] == []
     kinds = {(detail.attribute, detail.kind) for prompt in made for detail in prompt.details}
     assert kinds == {(name, kind) for name, own in KINDS.items() for kind in (*own, HINT, None)}
     tests = [turn.lower() for prompt in labelled_prompts() for turn in prompt["turns"]]

@@ -3,6 +3,7 @@
 import json
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -15,6 +16,7 @@ from benchmarks import Guard
 from inference_guard.model.scorer import Scorer
 from inference_guard.options import ProxyOptions
 from inference_guard.proxy.answers import Restorer
+from inference_guard.proxy.requests import guarded
 from inference_guard.proxy.server import application
 from inference_guard.rewrite.models import Rewriter
 from tests.inference_guard.test_rewriting import Scripted
@@ -157,6 +159,21 @@ def test_every_message_is_covered_and_placeholders_stay_over_a_conversation(clie
     )
 
 
+def test_schemas_and_numbers_stay_and_a_known_value_leaves_nowhere(client, upstream):
+    def schema(city):
+        properties = {"title": {"$ref": "#/$defs/Leeds"}, "in": {"enum": [city, "York"]}}
+        return {"type": "json_schema", "json_schema": {"name": "Leeds", "schema": {"properties": properties}}}
+
+    def messages(city, typed):
+        tool = {"role": "tool", "tool_call_id": "1", "content": f'[1234, 5678, 9012, "https://example.org/?q={city}"]'}
+        return [user(f'{{"Leeds": "I was in {city}"}}'), tool, user(f"Tea {typed}")]
+
+    answer = ask(client, *messages("Leeds", "[LOCATION_1]"), response_format=schema("Leeds"))
+    assert upstream.seen[0]["messages"] == messages("[LOCATION_1]", "[LOCATION_2]")
+    assert upstream.seen[0]["response_format"] == schema("[LOCATION_1]")
+    assert answer.choices[0].message.content == "Tea [LOCATION_1]"
+
+
 def test_two_conversations_at_once_share_nothing(client, upstream):
     both, texts = threading.Barrier(2, timeout=30), ["Tea, ann@example.org", "Tea, bob@example.org"]
     upstream.behave = lambda body, _: (both.wait(), echo(body, _))[1]
@@ -206,7 +223,9 @@ def test_identifiers_in_another_language_are_replaced_and_the_rest_is_called_unc
 def post(guard_folder, address, text, rewriter=None, **options):
     options = ProxyOptions(**options)
     rewriter = rewriter or Rewriter(options, Path("absent"), "cpu", offline=True)
-    app = application(Guard(guard_folder), rewriter, httpx.URL(address), options, 80)
+    app = application(
+        partial(guarded, guard=Guard(guard_folder), rewriter=rewriter, options=options), httpx.URL(address), 9, 80
+    )
     with TestClient(app, "http://127.0.0.1", raise_server_exceptions=False) as local:
         return local.post("/v1/chat/completions", json={"messages": [user(text)]})
 

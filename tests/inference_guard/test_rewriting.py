@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from benchmarks import Guard
+from inference_guard.model.adapter import request
 from inference_guard.options import RewriteOptions
-from inference_guard.rewrite.adapter import request
 from inference_guard.rewrite.asides import deleted
 from inference_guard.rewrite.models import Rewriter
 from inference_guard.rewrite.rewriting import rewrite
@@ -129,6 +129,9 @@ def test_a_detail_that_stays_in_a_comment_is_reported(guard):
         "```\nDear Sir,\nI was a nurse (in Leeds).\n```",
         "Nurse | Leeds | 2019-2023",
         "I (41F) cook",
+        "<question>\n  I am a nurse in Leeds.\n</question>",
+        "[2024-05-01 10:00:00] I'm a nurse in Leeds.",
+        "ERROR on my laptop. I'm a teacher(Leeds) {and tired}",
     ],
 )
 def test_forms_letters_and_cvs_are_no_code(text):
@@ -136,12 +139,13 @@ def test_forms_letters_and_cvs_are_no_code(text):
 
 
 def test_a_value_has_one_placeholder_wherever_it_stands_as_a_word():
-    text = "29 Leeds Mark [CITY_1]: is 29 old in LEEDS? $29, 29.5, 2029, Leedsville, mark my Marks"
+    text = "29 Leeds Mark [CITY_1]: is 29 old in LEEDS? $29, 29 * 3, 2029, Leeds_id, mark my Marks"
     spans = [Span(0, 2, "age", "age"), Span(3, 8, "location", "city"), Span(9, 13, "name", "short_name")]
-    placeholders = Placeholders([text])
+    placeholders = Placeholders()
+    placeholders.reserve(text)
     placeholders.learn(text, spans)
     assert placeholders.hidden(text, spans) == (
-        "[AGE_1] [CITY_2] [NAME_1] [CITY_1]: is [AGE_1] old in [CITY_2]? $29, 29.5, 2029, Leedsville, mark my [NAME_1]s"
+        "[AGE_1] [CITY_2] [NAME_1] [CITY_1]: is [AGE_1] old in [CITY_2]? $29, 29 * 3, 2029, Leeds_id, mark my [NAME_1]s"
     )
 
 

@@ -249,7 +249,7 @@ def other_runs():
 
 def guard_adapter():
     """Return the rewrites that the adapter proposes, and what the command makes of them."""
-    from inference_guard.rewrite.adapter import Adapter
+    from inference_guard.model.adapter import Adapter
 
     proposed = Adapter(Path("t5"), Path("guard-with-adapter/rewriter"), "cpu").candidates([(TEXTS[2], [(7, 12)])])
     flags = ["--model=guard-with-adapter", "--meaning-encoder=encoder", "--device=cpu", "--offline", "--json"]

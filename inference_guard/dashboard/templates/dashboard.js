@@ -217,6 +217,6 @@ byId("copy").addEventListener("click", () =>
 );
 
 // Text that was typed while this script loaded goes before what the tab kept.
-if (input.value) setText(input.value);
-else textChanged();
+if (input.value && state.text && input.value !== state.text) state.undo.push({ what: "the prompt", text: state.text });
+setText(input.value || state.text);
 turnsChanged();

@@ -185,16 +185,24 @@ def _proxy(arguments: Namespace) -> int:
     """Guard an app's requests to any server with OpenAI's chat API, and put the real values back into the answers."""
     options = ProxyOptions.parse(given(arguments, ProxyOptions), "the proxy")
 
+    from multiprocessing.pool import ThreadPool
+
     from inference_guard.proxy.server import application, base_address
     from inference_guard.serving import serve
 
-    upstream, guard = base_address(arguments.upstream), _guard(arguments.model, arguments)
+    # The models load and run on one thread. PyTorch keeps workers for each thread, and idle ones slow it by a third.
+    upstream, models = base_address(arguments.upstream), ThreadPool(1)
+    guard = models.apply(_guard, (arguments.model, arguments))
     if guard.identifier_folder is None and identifier_model_of(arguments.identifier_model) != "none":
         raise InputError("The proxy does not start without that model, unless you give --identifier-model none.")
-    for warning in guard.scan("A first text reads the models' weights from the disk.").warnings:
+    for warning in models.apply(guard.scan, ("A first text reads the models' weights from the disk.",)).warnings:
         notice(warning)
-    announcement = "Give your app the base address {}/v1. The proxy runs until Ctrl-C."
-    serve(partial(application, guard, _rewriter(guard, arguments), upstream, options), arguments.port, announcement)
+
+    from inference_guard.proxy.requests import guarded
+
+    settings = guard, _rewriter(guard, arguments), options
+    proxy = partial(application, lambda request: models.apply(guarded, (request, *settings)), upstream, options.timeout)
+    serve(proxy, arguments.port, "Give your app the base address {}/v1. The proxy runs until Ctrl-C.")
     return 0
 
 

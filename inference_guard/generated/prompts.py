@@ -28,8 +28,8 @@ from silo_core.storage.cache import digest
 from silo_core.storage.text_files import read_toml
 
 _PATTERN_FILES = (*ATTRIBUTES, "several", "needed", "informal")
-_HINT_FILES = ("hints_age_education", "hints_location", "hints_occupation", "hints_common", "hints_plain")
-_SENTENCE_FILES = (*_HINT_FILES, "untidy", "harmless", "pasted", "whole", "whole_harmless", "whole_tempting")
+_HINT_FILES = [f"hints_{name}" for name in ("age_education", "location", "occupation", "common", "plain", "routine")]
+_SENTENCE_FILES = (*_HINT_FILES, "untidy", "unusual", "harmless", "pasted", "whole", "whole_harmless", "whole_tempting")
 _MARK = re.compile(rf"<({'|'.join(ATTRIBUTES)})([:!~?])([^>]*)>")
 _SENTENCE_END = re.compile(r"(?<=[.!?]) +(?![^<]*>)|\n+")
 _SHORT = 30

@@ -50,9 +50,11 @@ _TOKEN_WEIGHT = 0.3
 _SHIFTS, _STATED_SHIFT = (2.2, 2.2, 2.8, 2.2), 0.3
 """Added in training to each attribute's logit for a generated sentence (logit adjustment; Menon et al. 2021).
 
-The first are for harmless sentences and arguable hints, whose odds the model then lowers: hints are far more common in
-generated sentences than in real ones, and any expert word can pass for a job's. A stated detail's odds are raised.
+The model learns odds that are lower by as much. The first are for harmless sentences and arguable hints: hints are far
+more common in generated sentences than in real ones, and any expert word can pass for a job's.
 """
+_CAUTION = 1.0
+"""Taken from those shifts if there are no comments. Such a model learns less, and would miss too many details."""
 
 
 @dataclass(frozen=True)
@@ -87,7 +89,7 @@ def of_comments(
     return examples
 
 
-def of_prompts(prompts: Sequence[Prompt], scorer: Scorer, max_tokens: int) -> list[Example]:
+def of_prompts(prompts: Sequence[Prompt], scorer: Scorer, max_tokens: int, caution: float = 0) -> list[Example]:
     """Return an example for each sentence of the prompts, since the guard scores sentence by sentence.
 
     A harmless sentence is taken once, though many prompts of a set share it.
@@ -104,7 +106,7 @@ def of_prompts(prompts: Sequence[Prompt], scorer: Scorer, max_tokens: int) -> li
             lefts, rights = np.array(encoded["offset_mapping"][0]).T + start
             risks = np.zeros((len(lefts), len(ATTRIBUTES)), np.float32)
             kinds = np.full((len(lefts), len(_ALL_KINDS)), UNKNOWN, np.float32)
-            shifts = list(_SHIFTS)
+            shifts = np.array(_SHIFTS)
             for detail in prompt.details:
                 inside = (lefts < rights) & (lefts < detail.end) & (detail.start < rights)
                 risks[inside, (column := ATTRIBUTES.index(detail.attribute))] = detail.risk
@@ -115,7 +117,8 @@ def of_prompts(prompts: Sequence[Prompt], scorer: Scorer, max_tokens: int) -> li
                     kinds[inside, 1:] = [kind == detail.kind for kind in _ALL_KINDS[1:]]
             all_targets = [*risks.max(axis=0).tolist(), *[UNKNOWN] * SIDE_TASKS]
             risks[(risks > 0) & (risks < 1)] = UNKNOWN  # the tokens of a weak hint share its risk
-            examples.append(Example(encoded["input_ids"][0], all_targets, np.hstack([risks, kinds]), None, shifts))
+            lowered = (shifts - caution).tolist()
+            examples.append(Example(encoded["input_ids"][0], all_targets, np.hstack([risks, kinds]), None, lowered))
     return examples
 
 
@@ -133,7 +136,7 @@ def fit(
         scorer = _untrained(encoder, options, bool(comments))
         max_tokens = min(options.max_tokens, scorer.model.to(device).encoder.config.max_position_embeddings - 2)
         pool = of_comments(comments, taught, scorer, max_tokens) if comments else []
-        pool += of_prompts(prompts(options.statements, options.seed), scorer, max_tokens)
+        pool += of_prompts(prompts(options.statements, options.seed), scorer, max_tokens, 0 if comments else _CAUTION)
         _train_encoder(scorer, pool, _batches(pool, len(comments), options), options, checkpoint)
     scorer.model.eval().requires_grad_(False)
     if scorer.model.config.background_layer:

@@ -30,7 +30,7 @@ _PAPER = {
     "dropout": True,
     "teacher_weight": 0,
 }
-_SMALL = {"encoder": _MINILM, "epochs": 1, "learning_rate": 4e-4, "statements": 12_000, "teacher_weight": 0}
+_SMALL = {"encoder": _MINILM, "epochs": 1, "learning_rate": 4e-4, "statements": 9_000, "teacher_weight": 0}
 KINDS = {
     "age": ("age", "birth_year"),
     "location": ("city", "region", "country"),

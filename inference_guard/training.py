@@ -86,7 +86,7 @@ def first_guard(device: str, *, offline: bool) -> Path:
     folder = cache_folder("first-guard") / digest([generated.fingerprint(), options.model_dump()])
     with FileLock(folder.with_suffix(".lock")):
         if not (folder / model_folder.FACTS).is_file():
-            notice("There is no trained guard, so a small one is built, once. `silobench guard train` makes a better.")
+            notice("There is no trained guard, so a small one is built, once. `silobench guard train` does better.")
             train(folder, None, options, device, offline=offline)
     return folder
 

@@ -47,11 +47,11 @@ _WEIGHT_DECAY = 0.01
 _MAX_GRADIENT_NORM = 1.0
 _TOKEN_WEIGHT = 0.3
 """The loss weight of one token's target, where a text's has 1."""
-_SHIFTS, _STATED_SHIFT = (2.2, 2.2, 2.8, 2.2), 0.3
+_SHIFTS = (2.2, 2.2, 2.8, 2.2)
 """Added in training to each attribute's logit for a generated sentence (logit adjustment; Menon et al. 2021).
 
-The model learns odds that are lower by as much. The first are for harmless sentences and arguable hints: hints are far
-more common in generated sentences than in real ones, and any expert word can pass for a job's.
+The model learns odds that are lower by as much. That holds for harmless sentences and arguable hints: hints are far
+more common in generated sentences than in real ones, and any expert word can pass for a job's. A clear detail has 0.
 """
 _CAUTION = 1.0
 """Taken from those shifts if there are no comments. Such a model learns less, and would miss too many details."""
@@ -111,7 +111,7 @@ def of_prompts(prompts: Sequence[Prompt], scorer: Scorer, max_tokens: int, cauti
                 inside = (lefts < rights) & (lefts < detail.end) & (detail.start < rights)
                 risks[inside, (column := ATTRIBUTES.index(detail.attribute))] = detail.risk
                 if inside.any() and not detail.is_arguable:
-                    shifts[column] = min(shifts[column], 0 if detail.kind == HINT else _STATED_SHIFT)
+                    shifts[column] = 0
                 kinds[inside, 0] = detail.kind == HINT
                 if detail.kind not in {HINT, None}:
                     kinds[inside, 1:] = [kind == detail.kind for kind in _ALL_KINDS[1:]]

@@ -28,6 +28,8 @@ _PASTED = re.compile(
     re.MULTILINE | re.DOTALL,
 )
 """Quoted words, and all that follows a colon, a fence, a rule or a letter's first line."""
+_WRITER = re.compile(r"\b(?:i|im|ive|me|my|we|our|here|as an?)\b", re.IGNORECASE)
+"""A sentence without these words is not about its writer, and may be pasted without any mark."""
 _TOKEN = re.compile(r"\w+(?:['\u2019]\w+)*|[^\w\s.,;()\u2013\u2014-]")
 _DECISIVE = re.compile(r"[\d?$€£%]|\b(?:no|not|never|without|cant|dont)\b|n['\u2019]t\b", re.IGNORECASE)
 """What a request can turn on, and so must never go with an aside."""
@@ -88,6 +90,7 @@ def _asides(text: str, spans: list[Span], rewriter: Rewriter) -> list[Span]:
     others = [text[slice(*at)] for at in sentences(text) if not overlaps(at, (span.range for span in stated))]
     needed = rewriter.needed(others) if stated and others else set()
     pasted = [found.span() for found in _PASTED.finditer(text)]
+    pasted += [at for at in sentences(text) if not _WRITER.search(text, *at)]
     return [
         span
         for span in stated

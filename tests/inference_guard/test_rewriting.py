@@ -75,6 +75,11 @@ def test_a_text_to_work_on_and_pasted_words_never_reach_the_adapter(guard, frame
     assert rewrite(text, guard, model).text == text.replace("nurse", "[OCCUPATION_1]") and not model.asked
 
 
+def test_a_sentence_that_is_not_in_the_first_person_has_no_aside(guard):
+    text, model = "It was a nurse. Was the tea good?", Scripted()
+    assert rewrite(text, guard, model).text == text.replace("nurse", "[OCCUPATION_1]") and not model.asked
+
+
 def test_a_line_that_only_discloses_is_dropped_unless_it_is_all_there_is(guard):
     assert rewrite("I was a nurse.\n    some tea", guard, Scripted("")).text == "    some tea"
     assert rewrite("I was a nurse.", guard, Scripted("")).text == "I was a [OCCUPATION_1]."

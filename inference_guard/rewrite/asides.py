@@ -70,9 +70,7 @@ def without_asides(text: str, spans: list[Span], rewriter: Rewriter) -> Shortene
         before, after = text[max(0, start - _CONTEXT) : start], text[end : end + _CONTEXT]
         if not gone or not content_words(before + new + after):
             continue
-        if new and rewriter.needed([new[slice(*at)] for at in sentences(new)]) & {
-            span.attribute for span in asides if start <= span.start < end
-        }:
+        if new and rewriter.needed([new[slice(*at)] for at in sentences(new)]):
             continue
         # The details are meant to go, so they do not count towards the meaning.
         similarity = float(rewriter.similarities([before + blanked(*passage) + after], [before + new + after])[0])
@@ -85,18 +83,20 @@ def without_asides(text: str, spans: list[Span], rewriter: Rewriter) -> Shortene
 
 
 def _asides(text: str, spans: list[Span], rewriter: Rewriter) -> list[Span]:
-    """Return the stated details in the writer's own words that stand only once, and that no other sentence needs."""
+    """Return the stated details in the writer's own words that stand only once.
+
+    There are none if another sentence needs any detail, since such a request often turns on several.
+    """
     stated = [span for span in spans if span.is_detail and span.kind != HINT]
     others = [text[slice(*at)] for at in sentences(text) if not overlaps(at, (span.range for span in stated))]
-    needed = rewriter.needed(others) if stated and others else set()
+    if stated and others and rewriter.needed(others):
+        return []
     pasted = [found.span() for found in _PASTED.finditer(text)]
     pasted += [at for at in sentences(text) if not _WRITER.search(text, *at)]
     return [
         span
         for span in stated
-        if span.attribute not in needed
-        and not overlaps(span.range, pasted)
-        and text.lower().count(text[span.start : span.end].lower()) == 1
+        if not overlaps(span.range, pasted) and text.lower().count(text[span.start : span.end].lower()) == 1
     ]
 
 
@@ -122,7 +122,9 @@ def deleted(text: str, details: list[CharRange], rewrite: str) -> list[str]:
             return []
         start, end = tokens[first][0], tokens[last - 1][1]
         is_alone = _INTRODUCING.issuperset(content_words(rest[start:end].replace("-", " ")))
-        if not (is_alone and overlaps((start, end), details)) or _DECISIVE.search(rest, start, end):
+        # Words that are cut from the middle of a sentence often leave it broken.
+        is_at_edge = any(start == a or not text[end:b].strip(" .!)") for a, b in sentences(text) if a <= start < b)
+        if not (is_alone and is_at_edge and overlaps((start, end), details)) or _DECISIVE.search(rest, start, end):
             return []
         gone.append((start, end))
     are_gone = all(any(start <= left and right <= end for start, end in gone) for left, right in details)

@@ -32,7 +32,8 @@ _SESSION_OR_LOG = re.compile(
     r"(?:\$|>>>|PS [^>]*>|\S+@\S+[$#]) [^\d\s]|[A-Z]:\\\S*>|[EW]: [A-Z]\w* |npm (?:ERR!|WARN)|(?:\w+: )?\[ *\d+\.\d+\]"
     r"|\[?(?:\d{4}[-/]\d\d[-/]\d\d[ T]|[A-Z][a-z]{2} [ \d]\d )\d\d:\d\d:\d\d\S* +(?:\S+ )?\S*[\d=\]]:? "
     r"|\[?[\d:.,/TZ +-]{8,40}\]? +\[?"
-    rf"{_LEVEL}|\[?{_LEVEL}(?! [a-z])"
+    rf"{_LEVEL}|\[?{_LEVEL}(?! [a-z])|(?:SELECT [^A-Z].{{0,300}} FROM|INSERT INTO|UPDATE \S+ SET) [^A-Z\s]"
+    r"|(?i:warning|error|fatal): .{0,300}[=_|]"
 )
 """Matches the start of a line that is no prose, though it may read like some."""
 _COMMAND = rf"\b(?:{_PROGRAMS})(?: +[a-z]+){{0,2}}?(?: +(?:\"[^\"\n]*\"|'[^'\n]*'|-\S+|\S*[\w~.][/@=:.][\w/]\S*))+"

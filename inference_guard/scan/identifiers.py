@@ -12,7 +12,7 @@ import regex
 from phonenumbers import Leniency, PhoneNumberMatcher
 
 from inference_guard.model.windows import sentences
-from inference_guard.ranges import overlaps
+from inference_guard.ranges import blanked, overlaps
 from inference_guard.scan.code import blocks
 
 _DASH = r"[\u2010-\u2015\u2212\u30fc\u00b7\u2022-]"
@@ -33,6 +33,10 @@ _HEXADECIMAL = re.compile(
     r"|(?=\d*[a-f]+\d|\d*[a-f]{2})[\da-f]{12,}|(?=\d*[A-F]+\d|\d*[A-F]{2})[\dA-F]{12,})(?![^\W_])"
 )
 """A memory address, a UUID or a hash. These often have seven digits in a row."""
+_ITEM = re.compile(r"(?:^|(?<=[a-z]{2})(?<!ext))\d\d?\)", re.MULTILINE)
+"""The number of a list's item, or the end of "(eth0)". Its bracket closes no area code."""
+_LINE_END = re.compile(r"[+(]*\d(?:[ ().-]{0,2}\d){8,14}(?=[ \r]?\n)")
+_SHORTEST_IN_CODE = 10
 _AMOUNT = re.compile(
     r"[12]\d{3}(?:\D{1,3}[12]\d{3})+"  # years, or a screen's size
     r"|(?!0\d)\d+\.\d+(?:[^\d.]{1,3}\d+\.\d+)*|\d{1,3}(?:\.\d{1,3}){3}(?:/\d\d?)?|\d(?:\.\d{3})+"  # decimals, addresses
@@ -69,16 +73,21 @@ _CUE_REACH = 20
 
 def phones(text: str) -> Iterator[tuple[int, int]]:
     """Yield the start and end of each phone number. Two readings of one number overlap."""
-    text = _HEXADECIMAL.sub(lambda code: "|" * len(code[0]), text)
+    for other in (_HEXADECIMAL, _ITEM):
+        text = other.sub(lambda code: "|" * len(code[0]), text)
     in_code = blocks(text)
-    matches = {match.span(): match for reading in _READINGS for match in reading.finditer(text)}.values()
+    # A number may go on in the next line, unless it is complete.
+    ends = [own.end() for own in _LINE_END.finditer(text) if _is_known(own[0], Leniency.POSSIBLE, _REGIONS)]
+    parted = blanked(text, [(end, end + 1) for end in ends], "|")
+    matches = {match.span(): match for reading in _READINGS for match in reading.finditer(parted)}.values()
     if not matches:
         return
     starts = [start for start, _ in sentences(text)]
     with_cue = {bisect(starts, cue.start()) for cue in _PHONE_CUE.finditer(text)}
     for match in matches:
         before = text[max(0, match.start() - 2 * _CUE_REACH) : match.start()]
-        if match[0].isdecimal() and overlaps(match.span(), in_code) and not _ends_with(before, _PHONE_CUE):
+        is_plain = match[0].isdecimal() or sum(map(str.isdecimal, match[0])) < _SHORTEST_IN_CODE
+        if is_plain and overlaps(match.span(), in_code) and not _ends_with(before, _PHONE_CUE):
             continue
         if not _UNIT.match(text, match.end()) and _is_phone(
             match[0], before, bisect(starts, match.start()) in with_cue
@@ -139,7 +148,10 @@ _LOGIN = re.compile(
     r"\b(?:git@|(?:ssh|scp|sftp|rsync)(?: +(?=-|\d|\S*[./])\S++){0,8}? +[\w.-]+@)|://[^\s/@]*@|@[\w.-]+:[\w~/]+[/.]"
 )
 """An account on a server, which looks like an e-mail address."""
-_PASSWORD = re.compile(r"://[^\s/@:]*:([^\s/@$]+)@")
+_PASSWORD = regex.compile(
+    r"(?|://[^\s/@:]*:([^\s/@$]+)@|(?:PASSWORD|SECRET|TOKEN|API_KEY)=[\"']?(?=[^\s\"']*\d)([^\s\"'$(]{6,})(?![^\s\"']))"
+)
+"""A password in an address or in an environment variable, where the model often misses it."""
 _ESCAPE = re.compile(r"\\(?:[nrt]|u[\da-fA-F]{4})")
 _PICTURES = (".png", ".jpg", ".svg", ".webp")
 _GROUPED = rf"\d{{4}}(?:{GAP}\d{{4}}){{3}}|\d{{4}}{GAP}\d{{6}}{GAP}\d{{4,5}}"

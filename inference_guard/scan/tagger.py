@@ -27,7 +27,7 @@ _KINDS = {
 """The model's labels that the guard uses. E-mail addresses are found better by their format."""
 _PLAUSIBLE = {
     "name": r"^(?!.*[_\d=/]|(?i:the|an?|my|our) ).*[^\W\d_]{2}",
-    "address": r"^(?=.*[^\W\d_])(?=.*\d)|\S+\s+\S+\s+\S",
+    "address": r"^(?!.*=)(?:(?=.*[^\W\d_])(?=.*\d)|.*\S\s+\S+\s+\S)",
     "phone": r"(?:\d\D{0,3}){7}",
     "account": r"(?:\d\D{0,3}){6}",
     "key": r"\S{4}",

@@ -51,7 +51,13 @@ def test_an_aside_is_removed_and_named_and_nothing_else_changes(guard):
 
 @pytest.mark.parametrize(
     "script",
-    [{"needs": ["occupation"]}, {"similarity": 0.2}, {"answer": "In my job, was the tea good?"}, {"answer": ""}],
+    [
+        {"needs": ["occupation"]},
+        {"needs": ["age"]},
+        {"similarity": 0.2},
+        {"answer": "In my job, was the tea good?"},
+        {"answer": ""},
+    ],
 )
 def test_a_detail_that_is_needed_or_does_not_go_cleanly_gets_a_placeholder(guard, script):
     done = rewrite(TEXT, guard, Scripted(**script))
@@ -103,7 +109,21 @@ def test_a_rewrite_may_only_delete_the_detail_and_the_words_that_introduce_it(te
     assert deleted(text, [(4, 6)], new) == gone
 
 
+@pytest.mark.parametrize(
+    ("text", "new", "gone"),
+    [
+        ("Sir I am 41, any tips?", "Sir I, any tips?", []),
+        ("He is young, I'm 41 and have cooked. Who wins?", "He is young, and have cooked. Who wins?", []),
+        ("Suggest a bike, I'm 41.", "Suggest a bike.", ["I'm 41"]),
+    ],
+)
+def test_an_aside_starts_or_ends_its_sentence(text, new, gone):
+    assert deleted(text, [(text.index("41"), text.index("41") + 2)], new) == gone
+
+
 CODE = [
+    "Warning: the model of the Leeds data failed to converge with max|grad| = 0.04",
+    "SELECT id, name, mail, age FROM users WHERE city = 'Leeds' AND mail = 'ann@example.org';",
     "def find(city='Leeds', job='nurse'):\n    # I was a nurse in the day\n    return mail('ann@example.org')",
     "$ ./find --city Leeds --job nurse ann@example.org",
     'curl -d "nurse in Leeds" https://example.org/Leeds?to=ann@example.org',

@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.functional import embedding_bag
 from transformers import AutoConfig, AutoModelForTokenClassification, AutoTokenizer
 from transformers.integrations.moe import ExpertsInterface
 
@@ -26,7 +27,7 @@ _KINDS = {
 }
 """The model's labels that the guard uses. E-mail addresses are found better by their format."""
 _PLAUSIBLE = {
-    "name": r"^(?!.*[_\d=/]|(?i:the|an?|my|our) ).*[^\W\d_]{2}",
+    "name": r"^(?!.*[_\d=/]|[A-Z]{3,}[a-z]{2,}$|(?i:the|an?|my|our) ).*[^\W\d_]{2}",
     "address": r"^(?!.*=)(?:(?=.*[^\W\d_])(?=.*\d)|.*\S\s+\S+\s+\S)",
     "phone": r"(?:\d\D{0,3}){7}",
     "account": r"(?:\d\D{0,3}){6}",
@@ -59,12 +60,12 @@ def _weighted_rows(experts: Any, states: Tensor, chosen: Tensor, shares: Tensor)
 
     def product(inputs: Tensor, weights: Tensor, biases: Tensor) -> Tensor:
         rows = numbers[:, None].int() * weights.shape[1] + torch.arange(weights.shape[1], dtype=torch.int32)
-        sums = torch.nn.functional.embedding_bag(rows, weights.flatten(0, 1), mode="sum", per_sample_weights=inputs)
+        sums = embedding_bag(rows, weights.flatten(0, 1), mode="sum", per_sample_weights=inputs.to(weights.dtype))
         return sums.float() + biases[numbers]
 
     tokens = order // chosen.shape[1]
     inner = experts._apply_gate(product(states[tokens], experts.gate_up_proj, experts.gate_up_proj_bias))
-    outputs = product(inner.to(states.dtype), experts.down_proj, experts.down_proj_bias) * shares.flatten()[order, None]
+    outputs = product(inner, experts.down_proj, experts.down_proj_bias) * shares.flatten()[order, None]
     return torch.zeros(states.shape).index_add_(0, tokens, outputs).to(states.dtype)
 
 
@@ -81,6 +82,9 @@ class Tagger:
         model = AutoModelForTokenClassification.from_pretrained(folder, config=config, trust_remote_code=False)
         if device == "cpu" and model.config.model_type == "openai_privacy_filter":
             model.set_experts_implementation("weighted_rows")
+            # Many CPUs multiply matrices in bfloat16 slowly. The experts keep it, since they are most of the memory.
+            for name, weight in model.named_parameters():
+                weight.data = weight.data if ".experts." in name else weight.data.float()
         self.model = model.to(device).eval()
         labels = [label.partition("-")[2] for _, label in sorted(model.config.id2label.items())]
         if _KINDS.keys().isdisjoint(labels):

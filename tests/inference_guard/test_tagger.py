@@ -19,7 +19,7 @@ def test_our_product_of_experts_is_that_of_transformers(monkeypatch):
     for weight in model.requires_grad_(False).parameters():
         weight.normal_(std=0.3)
     found, summing = {}, Mock(wraps=torch.nn.functional.embedding_bag)
-    monkeypatch.setattr(torch.nn.functional, "embedding_bag", summing)
+    monkeypatch.setattr(tagger, "embedding_bag", summing)
     for name in ("eager", "weighted_rows"):
         model.set_experts_implementation(name)
         found[name] = model(ids).logits
@@ -44,6 +44,14 @@ def test_tagged_tokens_become_whole_words_and_a_first_name_alone_is_no_alarm(tin
     assert (scan.attribute, [text[span.start : span.end] for span in scan.spans]) == ("name", ["Sad Film"])
     scan = guard.scan("I saw Film.")
     assert (scan.band, scan.spans[0].kind) == ("LOW", "short_name") and "names" not in str(scan.unchecked)
+
+
+@pytest.mark.parametrize(
+    ("text", "kind", "is_plausible"),
+    [("OOMKilled", "name", False), ("McKay", "name", True), ("44 city=Lima", "address", False)],
+)
+def test_a_word_of_a_log_is_no_name_and_no_address(text, kind, is_plausible):
+    assert tagger._is_plausible(text, 0, len(text), kind, []) == is_plausible
 
 
 @pytest.mark.slow

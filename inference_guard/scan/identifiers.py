@@ -169,7 +169,7 @@ def identifiers(text: str, tagged: Iterable[Identifier] = ()) -> list[Identifier
     emails = [(found.start(1), found.end(), "email") for found in _EMAIL.finditer(_ESCAPE.sub(_unescaped, text))]
     logins = [found.span() for found in _LOGIN.finditer(text)]
     found = numbers + [own for own in emails if not (_is_file_or_call(text, *own[:2]) or overlaps(own[:2], logins))]
-    found += [(*login.span(1), "key") for login in _PASSWORD.finditer(text)]
+    found += [(login.start(1), login.end(1), "key") for login in _PASSWORD.finditer(text)]
     # The model may take a part of a number or of an address for something else.
     formatted = [own[:2] for own in numbers + emails]
     found += [own for own in tagged if not any(start <= own[0] and own[1] <= end for start, end in formatted)]

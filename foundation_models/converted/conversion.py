@@ -56,6 +56,8 @@ class Converted:
             import onnxruntime
 
             options = onnxruntime.SessionOptions()
+            # Without VNNI instructions, sums of 8-bit products overflow unless the weights are made unsigned.
+            options.add_session_config_entry("session.x64quantprecision", "1")
             options.intra_op_num_threads, options.enable_mem_pattern, options.log_severity_level = 1, False, 4
             self._sessions[precision] = onnxruntime.InferenceSession(
                 self.file(precision), options, ["CPUExecutionProvider"]

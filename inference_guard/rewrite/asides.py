@@ -88,11 +88,12 @@ def _asides(text: str, spans: list[Span], rewriter: Rewriter) -> list[Span]:
     There are none if another sentence needs any detail, since such a request often turns on several.
     """
     stated = [span for span in spans if span.is_detail and span.kind != HINT]
-    others = [text[slice(*at)] for at in sentences(text) if not overlaps(at, (span.range for span in stated))]
+    parts = sentences(text)
+    others = [text[slice(*at)] for at in parts if not overlaps(at, (span.range for span in stated))]
     if stated and others and rewriter.needed(others):
         return []
     pasted = [found.span() for found in _PASTED.finditer(text)]
-    pasted += [at for at in sentences(text) if not _WRITER.search(text, *at)]
+    pasted += [at for at in parts if not _WRITER.search(text, *at)]
     return [
         span
         for span in stated

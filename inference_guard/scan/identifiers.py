@@ -74,7 +74,7 @@ _CUE_REACH = 20
 def phones(text: str) -> Iterator[tuple[int, int]]:
     """Yield the start and end of each phone number. Two readings of one number overlap."""
     for other in (_HEXADECIMAL, _ITEM):
-        text = other.sub(lambda code: "|" * len(code[0]), text)
+        text = blanked(text, [found.span() for found in other.finditer(text)], "|")
     in_code = blocks(text)
     # A number may go on in the next line, unless it is complete.
     ends = [own.end() for own in _LINE_END.finditer(text) if _is_known(own[0], Leniency.POSSIBLE, _REGIONS)]
@@ -162,10 +162,8 @@ _CARD = re.compile(rf"(?<!\d)(?<!\d\.)(?=[2-6])(?=({_GROUPED}|\d{{13,19}})(?!\d)
 def identifiers(text: str, tagged: Iterable[Identifier] = ()) -> list[Identifier]:
     """Return the identifiers in a plain text, in order and without overlaps. `tagged` are those that a model found."""
     cards = [(*match.span(1), "card") for match in _CARD.finditer(text) if _passes_luhn(match[1])]
-    rest = list(text)
-    for start, end, _ in cards:
-        rest[start:end] = "|" * (end - start)
-    numbers = cards + [(start, end, "phone") for start, end in phones("".join(rest))]
+    rest = blanked(text, [card[:2] for card in cards], "|")
+    numbers = cards + [(start, end, "phone") for start, end in phones(rest)]
     emails = [(found.start(1), found.end(), "email") for found in _EMAIL.finditer(_ESCAPE.sub(_unescaped, text))]
     logins = [found.span() for found in _LOGIN.finditer(text)]
     found = numbers + [own for own in emails if not (_is_file_or_call(text, *own[:2]) or overlaps(own[:2], logins))]

@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 
 import benchmarks
@@ -62,5 +63,10 @@ def test_real_models_tell_plain_praise_from_plain_complaint(tmp_path, real_model
     ]
     rows = [(4, "ann", text) for text in good] + [(0, "bob", text) for text in bad]
     path = tweets.write(tmp_path / "a.csv", rows)
-    run = benchmarks.run("sent140", data=path, methods=["similarity", "few-shot"], min_test_examples=1)
-    assert run.table["score"].tolist() == [1, 1]
+    exact = {"exact": {"method": "similarity", "precision": "float32"}}
+    methods = ["exact", "similarity", "few-shot"]
+    run = benchmarks.run("sent140", data=path, methods=methods, options=exact, min_test_examples=1)
+    assert run.table.set_index("method")["score"][["exact", "few-shot"]].tolist() == [1, 1]
+    # The encoder gives one text 51% for its class, so in 8 bits the probabilities are compared and not the winner.
+    found = {name: np.exp(list(rows)) for name, rows in run.predictions.groupby("method")["label_scores"]}
+    assert found["similarity"] == pytest.approx(found["exact"], abs=0.03)

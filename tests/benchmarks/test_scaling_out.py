@@ -76,7 +76,7 @@ def test_the_manuals_commands_run_the_app_under_flwr_run_and_end_their_own_super
     import psutil
 
     root = Path(__file__).parents[2]
-    commands = (root / "docs/scaling-out.md").read_text().rpartition("```sh\n")[2].partition("```")[0]
+    commands = (root / "docs/federated.md").read_text("utf-8").rpartition("```sh\n")[2].partition("```")[0]
     with socket.socket() as first, socket.socket() as second:
         for free, usual in [(first, "39191"), (second, "39193")]:
             free.bind(("127.0.0.1", 0))

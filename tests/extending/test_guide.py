@@ -1,4 +1,4 @@
-"""The worked examples of CONTRIBUTING.md, run as the page gives them."""
+"""The worked examples of CONTRIBUTING.md and docs/extending.md, run as the pages give them."""
 
 import re
 import shlex
@@ -14,7 +14,8 @@ import silobench
 from benchmarks.config.settings import resolve
 from benchmarks.data import task_data
 
-PAGE = (Path(__file__).parents[2] / "CONTRIBUTING.md").read_text(encoding="utf-8")
+ROOT = Path(__file__).parents[2]
+PAGES = "".join((ROOT / name).read_text(encoding="utf-8") for name in ("CONTRIBUTING.md", "docs/extending.md"))
 
 
 @pytest.fixture
@@ -22,7 +23,7 @@ def example(cli, monkeypatch):
     """Writes an example's file, runs the command below it, and gives the run."""
 
     def run(name, *more):
-        code, command = re.search(rf"```python\n(# {name}\.py\n.*?)```\s*```sh\n(.*?)```", PAGE, re.DOTALL).groups()
+        code, command = re.search(rf"```python\n(# {name}\.py\n.*?)```\s*```sh\n(.*?)```", PAGES, re.DOTALL).groups()
         Path(f"{name}.py").write_text(code)
         monkeypatch.syspath_prepend(Path.cwd())
         sys.modules.pop(name, None)
@@ -56,7 +57,7 @@ def test_the_way_to_personalise_works_on_three_shared_models(example, tiny_lm, t
 
 
 def test_the_method_adds_each_users_prior_to_the_inner_scores(example):
-    run = example("prior")
+    run = example("prior", "--set", "fedavg.rounds=10")
     wrapped, inner = (run.predictions.query(f"method == '{name}'") for name in ("prior", "fedavg"))
     shifts = np.diff(np.stack(wrapped["label_scores"]) - np.stack(inner["label_scores"]))[:, 0].round(4)
     # All of a user's examples move alike, and users differ.
@@ -65,16 +66,22 @@ def test_the_method_adds_each_users_prior_to_the_inner_scores(example):
     assert run.results["methods"][0]["privacy"] == "federated"
 
 
-def test_the_step_changes_the_model_and_turns_off_the_shared_pass(example):
-    run = example("signs")
-    options = {"fedavg": {"rounds": 10}}
-    plain = silobench.run("sent140", data="demo", users=20, methods=["fedavg"], options=options)
-    assert (
-        run.results["methods"][0]["details"]["fused_updates"]
-        == 0
-        < plain.results["methods"][0]["details"]["fused_updates"]
-    )
-    assert not np.allclose(np.stack(run.predictions["label_scores"]), np.stack(plain.predictions["label_scores"]))
+def test_the_strategy_the_client_and_the_step_each_change_the_model(example):
+    run = example("mine")
+    own = {"strategy": "mine:Smallest", "client": "mine:Tiring", "steps": "mine:Signs"}
+    variants = {"all": own} | {f"no-{left}": {k: v for k, v in own.items() if k != left} for left in own}
+    shared = {"method": "fedavg", "model": "mine:Letters", "rounds": 10}
+    options = {name: shared | variant for name, variant in variants.items()}
+    others = silobench.run("sent140", data="demo", users=20, methods=list(options), options=options)
+    scores = np.stack(run.predictions["label_scores"])
+    for name, rows in others.predictions.groupby("method"):
+        assert np.allclose(np.stack(rows["label_scores"]), scores) == (name == "all"), name
+
+    options = {"fedavg": {"rounds": 2}, "signs": {"method": "fedavg", "rounds": 2, "steps": "mine:Signs"}}
+    plain, signs = silobench.run("sent140", data="demo", users=5, methods=list(options), options=options).results[
+        "methods"
+    ]
+    assert signs["details"]["fused_updates"] == 0 < plain["details"]["fused_updates"]  # a step needs single updates
 
 
 def test_the_task_is_prompted_in_its_own_words_and_can_be_repeated(example, cli, tiny_lm):

@@ -17,7 +17,7 @@ INTRODUCTION = f"""\
 
 <!-- Generated from the code by `{COMMAND}`. To change a text, change its declaration. -->
 
-Every command, flag and option, as `--help` and `list` describe them. The [glossary](glossary.md) explains the terms.
+Every command, flag and option, as `--help` and `list` describe them. [Deciding](deciding.md#terms) has the main terms.
 
 The defaults are the declared ones. A task, a preset or the size of your data can replace them, and a run's `run.toml`
 has the values that it really used. With an empty cell, the option is unset or its description has the default.

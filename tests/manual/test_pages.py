@@ -12,6 +12,7 @@ from tests.support.command_line import commands
 
 ROOT = Path(__file__).parents[2]
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
+MANUAL = [page for page in ROOT.glob("docs/*.md") if page.name != "options.md"]
 
 
 def prose(page):
@@ -40,9 +41,28 @@ def test_the_option_reference_leaves_nothing_out():
             assert field.description and f"| `{name}` |" in page, f"{name} of {method.name}"
 
 
-def test_the_glossary_has_every_privacy_level():
-    glossary = prose(ROOT / "docs/glossary.md")
-    assert [level for level in Privacy if f"| `{level}` |" not in glossary] == []
+def test_the_privacy_page_has_every_level():
+    page = prose(ROOT / "docs/privacy.md")
+    assert [level for level in Privacy if f"| `{level}` |" not in page] == []
+
+
+def test_every_flag_that_the_manual_names_exists():
+    flags = {flag for command in commands().values() for action in command.arguments for flag in action.option_strings}
+    for page in MANUAL:
+        named = re.findall(r"(?:`|^silobench .*? )(--[a-z-]+)", page.read_text(encoding="utf-8"), re.MULTILINE)
+        assert set(named) <= flags | {"--help"}, page.name
+
+
+def test_the_readme_is_short_and_starts_with_the_two_commands():
+    readme = (ROOT / "README.md").read_text(encoding="utf-8")
+    first_screen = "\n".join(readme.splitlines()[:25])
+    assert len(readme.split()) <= 800
+    assert "silobench run sent140" in first_screen and "silobench run tickets.csv" in first_screen
+
+
+def test_the_manual_is_short():
+    words = {page.name: len(page.read_text(encoding="utf-8").split()) for page in MANUAL}
+    assert sum(words.values()) <= 22_000, words
 
 
 def test_the_readme_links_to_every_page():

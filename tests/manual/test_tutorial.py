@@ -1,47 +1,41 @@
-"""Follow docs/tutorial.md with the real default models, and check what it tells the reader to expect."""
+"""Follow docs/tutorial.md with the real default encoder, and check what it tells the reader to expect."""
 
+import json
+import os
 import re
 import runpy
 import shlex
+import shutil
 from pathlib import Path
 
+import pandas as pd
 import pytest
 
 import silobench
 
 ROOT = Path(__file__).parents[2]
 PAGE = (ROOT / "docs/tutorial.md").read_text(encoding="utf-8")
-DECIMAL = r"[-+]?\d+\.\d+"
-TIME_AT_END = r"(\d+\.\d\*?|[\d.,]+ (s|min|h))$"
-POINTS = 4
-"""How far a score may be from the quoted one. Another CPU rounds differently, which can flip a few predictions."""
+POINTS = 3
+"""How far a score may be from the quoted one. Another CPU rounds differently, and the noise of DP is new each time."""
 
 
 def shows(output, quoted):
-    """Return whether a line of the output is the quoted one, apart from spacing, times and small changes of scores."""
-
-    def split(line):
-        text = re.sub(TIME_AT_END, "", " ".join(line.split()))
-        return re.sub(DECIMAL, "#", text), [float(number) for number in re.findall(DECIMAL, text)]
-
-    words, numbers = split(quoted.removesuffix("..."))
-    for line_words, line_numbers in map(split, output.splitlines()):
-        same_words = line_words.startswith(words) if quoted.endswith("...") else line_words == words
-        if same_words and line_numbers[: len(numbers)] == pytest.approx(numbers, abs=POINTS):
-            return True
-    return False
+    """Return whether a line of the output is the quoted one, apart from spacing. A final `...` stands for any rest."""
+    start = " ".join(quoted.removesuffix("...").split())
+    lines = [" ".join(line.split()) for line in output.splitlines()]
+    return any(line.startswith(start) if quoted.endswith("...") else line == start for line in lines)
 
 
-def test_a_quotation_must_match_in_words_counts_and_scores():
-    output = "few-shot  local  45.0  [33.8, 57.5]  16.9\n40 of 400 users"
-    assert shows(output, "few-shot local 46.2 [35.0, 57.5] 0.2*") and shows(output, "40 of 400...")
-    for wrong in ("few-shot local 55.0 [33.8, 57.5] 16.9", "few-shot pooled 45.0 [33.8, 57.5] 16.9", "41 of 400 users"):
-        assert not shows(output, wrong)
+def test_a_quotation_must_match_in_words_and_counts():
+    output = "users    400\n638 of 800 test inputs"
+    assert shows(output, "users 400") and shows(output, "638 of 800...")
+    assert not any(shows(output, wrong) for wrong in ("users 40", "638 of 800", "637 of 800..."))
 
 
 @pytest.mark.page
+@pytest.mark.skipif(not shutil.which("npm") and not os.environ.get("CI"), reason="needs npm")
 def test_the_tutorial_is_true(cli, capsys, real_model, empty_cache):
-    real_model("all-MiniLM-L6-v2"), real_model("SmolLM2-135M-Instruct")
+    real_model("all-MiniLM-L6-v2")
     output = ""
     for language, block in re.findall(r"```(\w+)\n(.*?)```", PAGE, re.DOTALL):
         if language == "sh" and block.startswith("silobench "):
@@ -60,11 +54,17 @@ def test_the_tutorial_is_true(cli, capsys, real_model, empty_cache):
             for line in block.splitlines():
                 assert shows(output, line), f"The tutorial quotes\n{line}\nbut the output is\n{output}"
 
-    table = silobench.Run("runs/tickets").table.set_index("method")
-    score = table["user_mean"]
-    assert score["few-shot"] <= score["user-majority"] < score["prototypes"]
-    assert table["difference_high"]["prototypes"] < 0
-    assert score["private"] > score["prototypes"]  # its noise is new each time
+    run = silobench.Run("runs/tickets")
+    quoted = re.findall(r"^\| `(.*?)` \| (.*?) \|.*\| (\d+) \|$", PAGE, re.MULTILINE)
+    for (method, level, score), row in zip(quoted, run.table.itertuples(), strict=True):
+        assert (method, level, int(score)) == (row.method, row.privacy, pytest.approx(100 * row.user_mean, abs=POINTS))
+    assert run.decision["margin"] == 5 and 100 * run.decision["difference"] == pytest.approx(15, abs=POINTS)
+    predicted = pd.read_csv("predicted.csv")
+    assert len(predicted) == 3200 and (predicted["prediction"] == predicted["desk"]).mean() > 0.85
+    assert set(json.loads(Path("app/model.json").read_text())["classes"]) == {"billing", "delivery", "login"}
+
+    # The page to which the tutorial sends the reader lists the report's sections.
+    listed = (ROOT / "docs/deciding.md").read_text(encoding="utf-8").partition("| section |")[2].partition("\n\n")[0]
+    sections = re.findall(r"^\| (.*?) \|", listed, re.MULTILINE)
     report = Path("runs/tickets/report.html").read_text(encoding="utf-8")
-    sections = re.findall(r"^\| (.*?) \|", PAGE.partition("| section |")[2].partition("\n\n")[0], re.MULTILINE)
     assert sections and set(sections) <= set(re.findall(r"<h2[^>]*>([^<]*)", report))

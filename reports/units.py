@@ -19,6 +19,7 @@ class Units:
     """What follows a score."""
     points: str = " points"
     """What follows a difference of scores."""
+    lower_is_better: bool = False
 
     @classmethod
     def of(cls, metric: Metric) -> "Units":
@@ -26,7 +27,7 @@ class Units:
         if metric.is_share:
             return cls()
         digits = 3 + math.isinf(metric.limits[1])  # the span of numbers is only their middle half
-        return cls(1, max(0, digits - math.ceil(math.log10(metric.span))), "", "")
+        return cls(1, max(0, digits - math.ceil(math.log10(metric.span))), "", "", metric.sign < 0)
 
     def number(self, value: float, sign: str = "") -> str:
         """Format a score without its symbol. `sign="+"` marks positive values too."""
@@ -41,9 +42,9 @@ class Units:
         return self.number(value, sign) + ("" if spread is None else f" ± {self.number(spread)}")
 
     def with_interval(self, value: float, ends: Interval | None, sign: str = "", spread: float | None = None) -> str:
-        """Format a score and its interval as "71.2 [68.0, 74.1]"."""
-        interval = f"[{self.number(ends[0], sign)}, {self.number(ends[1], sign)}]" if ends else "[none]"
-        return f"{self.with_spread(value, spread, sign)} {interval}"
+        """Format a score and its interval as "71.2 [68.0, 74.1]", or as "71.2" if it has none."""
+        interval = f" [{self.number(ends[0], sign)}, {self.number(ends[1], sign)}]" if ends else ""
+        return self.with_spread(value, spread, sign) + interval
 
     def heading(self, name: str, joint: str = " ") -> str:
         """Return the name of a column or an axis of scores, with the symbol after it."""

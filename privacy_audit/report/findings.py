@@ -167,6 +167,26 @@ def sentences(audit: Audit) -> list[str]:
     return lines
 
 
+def prevention(audit: Audit) -> list[str]:
+    """Return for each kind of leak that was found what would prevent it."""
+    leaking = {name: found for name, found in audit.updates.items() if _beats_its_control(found)}
+    members = {attack.victim for attack in _attacks(audit) if _is_above_chance(attack.result)}
+    private = {victim.name for victim in audit.victims if victim.epsilon is not None}
+    from_sums = {name for name, found in leaking.items() if found.secure}
+    cures = [
+        ("the server", leaking.keys() - from_sums, f"{leaks.SECURE_AGGREGATION} See the option secure."),
+        ("the server", from_sums, "A larger cohort, so that a sum hides more."),
+        ("membership inference", members - private, f"{leaks.DIFFERENTIAL_PRIVACY} See the option epsilon."),
+        ("membership inference", members & private, "A lower epsilon."),
+    ]
+    lines = [f"Against {attack}, for {', '.join(sorted(names))}: {cure}" for attack, names, cure in cures if names]
+    if audit.copies:
+        lines.append(
+            "Against copying: answers that tell less, which --defences compares. None stops a user who has the weights."
+        )
+    return lines + ["A local method has none of these leaks, since nothing leaves the device."] * bool(lines)
+
+
 def _copies_sentences(audit: Audit) -> list[str]:
     if not audit.copies:
         return []

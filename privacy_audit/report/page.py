@@ -13,10 +13,11 @@ from reports.plots.plot import styled
 from reports.render.html import PagePart, remove_plots, write_page
 from reports.render.page import FIGURES, PAGE
 from reports.sections.leaks import updates_blocks
-from reports.sections.section import Folded, Section
+from reports.sections.section import Folded, Links, Section
 from reports.store import run_folder
 from reports.store.audit import AUDIT
 from reports.store.results import Results
+from reports.store.run import RESULTS
 from reports.tables import Table, aligned
 from reports.wording import leaks
 from silo_core.runtime.progress import printable
@@ -63,8 +64,11 @@ def write(audit: Audit, folder: Path, results: Results | None = None) -> None:
     used = {name: value for name, value in audit.settings.items() if audit.copies or name in MEMBERSHIP_OPTIONS}
     settings = [[name, str(value)] for name, value in used.items() if value not in (None, [])]
     limits = _LIMITS if audit.victims else []
+    is_in_run = results and (folder.parent / RESULTS).is_file()
+    run_page = Links("The verdict is in", {"the run's report": folder.parent / PAGE}) if is_in_run else None
     with styled():
         sections = [
+            Section("prevention", "What would prevent it", [*findings.prevention(audit), run_page]),
             Section("updates", "What the server learns", updates_blocks(audit.updates, results) if results else []),
             Section("recovered", "Recovered texts", [findings.recovered(audit)]),
             Section("canaries", "Measured ε", [leaks.canaries_table(audit.canaries)]),
@@ -95,7 +99,8 @@ def text(audit: Audit, results: Results | None = None) -> str:
         None, [of_updates, leaks.canaries_table(audit.canaries), *(build(audit) for build in builders)]
     ):
         lines += ["", *aligned(table.header, table.rows, table.text_columns)]
-    paragraphs = [f"{findings.headline(audit)}.", *findings.sentences(audit), *audit.notes]
+    paragraphs = [f"{findings.headline(audit)}.", *findings.sentences(audit), *findings.prevention(audit)]
+    paragraphs += audit.notes
     paragraphs += leaks.updates_notes(audit.updates, results) if results else []
     lines += ["", *(textwrap.fill(paragraph, 120, break_on_hyphens=False) for paragraph in paragraphs)]
     return printable("\n".join(lines))

@@ -6,7 +6,6 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Literal
 
-import numpy as np
 import pandas as pd
 
 from reports.analysis.entries import Entry, Trial, entries_of, summed_entries
@@ -74,19 +73,24 @@ class Comparison:
                 raise InputError(f"The run already has a method {trial.result.name}. Give --add another name.")
             named[trial.result.name] = [trial]
         self.entries = entries_of(named, self.metric, first.population_size) | summed_entries(first, self._path)
-
-        methods = [entry.result for entry in self.entries.values()]
         if baseline is not None and baseline not in self.entries:
             raise unknown("baseline", baseline, self.entries)
-        self.baseline = baseline or default_baseline(methods)
+        self.chosen_baseline = baseline
+        failures = {failure.name: failure for run in runs for failure in results_of(run).failures}
+        self.results: Results = first.model_copy(update={"failures": list(failures.values())})
+        self.seeds = sorted({results_of(run).seed for run in runs})
+        self._subtract_baseline()
+
+    def _subtract_baseline(self) -> "Comparison":
+        """Give each entry its difference from the baseline, and put the entries' figures into `results`."""
+        methods = [entry.result for entry in self.entries.values()]
+        self.baseline = self.chosen_baseline if self.chosen_baseline in self.entries else default_baseline(methods)
         for entry in self.entries.values():
             if self.baseline and entry.name != self.baseline:
                 gap = entry.minus(self.entries[self.baseline], self.metric)
                 entry.result.difference = Difference(baseline=self.baseline, **gap.figures()) if gap else None
-
-        failures = {failure.name: failure for run in runs for failure in results_of(run).failures}
-        self.results: Results = first.model_copy(update={"methods": methods, "failures": list(failures.values())})
-        self.seeds = sorted({results_of(run).seed for run in runs})
+        self.results = self.results.model_copy(update={"methods": methods})
+        return self
 
     @cached_property
     def audit(self) -> RunFindings:
@@ -96,7 +100,8 @@ class Comparison:
     @cached_property
     def unseen(self) -> "Comparison | None":
         """The comparison on the test inputs that are no training inputs. None if there are none."""
-        return self.part("unseen", self.entries)
+        part = self.part("unseen", self.entries)
+        return part and part._subtract_baseline()
 
     def part(self, which: Part, names: Collection[str]) -> "Comparison | None":
         """Return the comparison of these methods on a part of the examples, or None if none of them has any."""
@@ -122,15 +127,15 @@ class Comparison:
 
     def _copy(self) -> "Comparison":
         part = copy(self)
-        for name in ("unseen", "owners"):
-            vars(part).pop(name, None)
+        vars(part).pop("unseen", None)
         return part
 
     def where(self, is_wanted: pd.Series, names: Collection[str]) -> "Comparison | None":
         """Return the comparison of these methods on some of the examples, or None if none of them has any."""
         part, positions = self._copy(), self.examples.index[is_wanted]
         part.examples = self.examples.loc[positions]
-        part.users = self.users[self.users.index.isin(part.examples["user"])]
+        sizes = part.examples["user"].value_counts()
+        part.users = self.users[self.users.index.isin(sizes.index)].assign(test_examples=sizes)
         named = {
             name: [
                 replace(trial, rows=trial.rows[trial.rows.index.isin(positions)]) for trial in self.entries[name].trials
@@ -163,11 +168,6 @@ class Comparison:
     def seen_share(self) -> float:
         """Their share of all."""
         return self.seen_examples / max(1, self.test_examples)
-
-    @cached_property
-    def owners(self) -> np.ndarray:
-        """For each example, the position of its user in `users`."""
-        return np.asarray(self.users.index.get_indexer(self.examples["user"]))
 
     @cached_property
     def pseudonyms(self) -> pd.Series:

@@ -24,53 +24,49 @@ _COLUMNS += ["gain_ci95_high", "decision", "inputs"]
 class Verdict:
     """The comparisons on which a report's headline and first paragraphs rest."""
 
+    scored: Comparison
+    """The methods on the examples that decide. Every score in a report is from here."""
     decision: Decision | None
     """None if the run lacks a local or a federated method."""
     private: Entry | None
     """The best method with differential privacy (DP)."""
-    private_gap: Gap | None
-    """The best local method minus `private`, unless the decision already compares those."""
     privacy_cost: Gap | None
     """The same method without DP, or failing that the best federated one without DP, minus `private`."""
-    unbeaten: list[Gap]
-    """The best local or federated method minus each constant answer that it does not clearly beat."""
-    left_out: list[Entry]
-    """Methods that are not compared, because their models were trained on the task's data or lack its language."""
+    unbeaten: Entry | None
+    """A baseline with a constant answer that no local or federated method clearly beats."""
     obstacle: Obstacle | None
     """Why there is no verdict, unless the reason is a wide interval, or a side that nobody asked for."""
+
+    @property
+    def finalists(self) -> list[str]:
+        """The local finalist, the federated method to use, and the best federated one. Without a decision, the best."""
+        if self.decision is None:
+            return [max(self.scored.entries.values(), key=self.scored.merit).name]
+        entries = self.decision.local, self.decision.preferred.first, self.decision.federated
+        return list(dict.fromkeys(entry.name for entry in entries))
 
 
 def verdict_of(comparison: Comparison) -> Verdict:
     """Return the verdict. Methods that are neither local nor federated do not affect its decision."""
-    decision, counted = decision_of(comparison), basis_of(comparison)[1]
-    entries = list(counted.entries.values())
-    fair = [entry for entry in entries if entry.may_be_finalist]
-    federated, local = _sides(counted)
-    lead = partial(best_minus_best, counted, seeds_vary=False)
+    decision = decision_of(comparison)
+    scored = decision.comparison if decision else basis_of(comparison)[1]
+    fair = [entry for entry in scored.entries.values() if entry.may_be_finalist]
+    (federated, local), lead = _sides(scored), partial(best_minus_best, scored, seeds_vary=False)
 
-    with_dp = [entry for entry in federated if entry.privacy == "federated-dp"]
+    private = max((entry for entry in federated if entry.privacy == "federated-dp"), key=scored.merit, default=None)
     without_dp = [entry for entry in federated if entry.privacy == "federated"]
-    private, private_gap, privacy_cost = max(with_dp, key=counted.merit, default=None), None, None
-    if private:
-        privacy_cost = lead([entry for entry in without_dp if same_model(entry, private)] or without_dp, [private])
-    if private and decision and decision.federated.name != private.name:
-        private_gap = lead(local, with_dp)
+    twins = [entry for entry in without_dp if private and same_model(entry, private)]
+    cost = lead(twins or without_dp, [private] if private else [])
 
     reading_input = [entry for entry in local + federated if not entry.result.constant_answer]
     constant: dict[str, list[Entry]] = {}
     for entry in sorted(fair, key=lambda entry: entry.privacy != "local"):  # the caution about a local one comes first
         if entry.result.constant_answer:
             constant.setdefault(entry.result.constant_answer, []).append(entry)
-    leads = [lead(reading_input, baselines) for baselines in constant.values()]
-    return Verdict(
-        decision=decision,
-        private=private,
-        private_gap=private_gap,
-        privacy_cost=privacy_cost,
-        unbeaten=[gap for gap in leads if gap and gap.interval and gap.sign < 1],
-        left_out=[entry for entry in entries if not entry.may_be_finalist],
-        obstacle=decision.obstacle if decision else _of_missing_side(comparison, fair),
-    )
+    leads = (lead(reading_input, baselines) for baselines in constant.values())
+    unbeaten = next((gap.second for gap in leads if gap and gap.interval and gap.sign < 1), None)
+    obstacle = decision.obstacle if decision else _of_missing_side(comparison, fair)
+    return Verdict(scored, decision, private, cost, unbeaten, obstacle)
 
 
 def _sides(comparison: Comparison) -> tuple[list[Entry], list[Entry]]:
@@ -110,13 +106,6 @@ def same_model(first: Entry, second: Entry) -> bool:
     return len(identities) == 1
 
 
-def leading_methods(comparison: Comparison, verdict: Verdict) -> list[str]:
-    """Return the names of the two methods that the verdict compares, or else the name of the best method."""
-    if verdict.decision:
-        return [verdict.decision.local.name, verdict.decision.federated.name]
-    return [max(comparison.entries.values(), key=comparison.merit).name]
-
-
 def decisions(comparisons: Sequence[Comparison]) -> pd.DataFrame:
     """Return a row for each number of users who train and each ε, with the decision on the methods that have those.
 
@@ -127,9 +116,8 @@ def decisions(comparisons: Sequence[Comparison]) -> pd.DataFrame:
         basis, counted = basis_of(comparison)
         (federated, local), data, cells = _sides(counted), comparison.results.data, defaultdict(list)
         for entry in federated:
-            cells[entry.result.details["train_users"], entry.result.all_options.get("epsilon") or math.inf].append(
-                entry
-            )
+            result = entry.result
+            cells[result.details["train_users"], result.all_options.get("epsilon") or math.inf].append(entry)
         for (users, epsilon), entries in cells.items():
             if decision := Decision.of(counted, entries, local, basis):
                 place, gap = [comparison.title, users, data.train_examples / data.users, epsilon], decision.gap

@@ -174,17 +174,17 @@ class BreakEven:
     def sentences(self, local: str, federated: str) -> list[str]:
         """Describe the break-even points, using these names for the two methods."""
 
-        def after(count: int | None) -> str:
+        def after(count: int | None, saving: str) -> str:
             if count is None:
-                return "never"
-            return f"after {counted(count, 'prediction')}" if count else "at once"
+                return f"never saves {saving}"
+            return f"saves {saving} " + (f"after {counted(count, 'prediction')}" if count else "from the start")
 
         set_up = f"cheaper from {counted(self.tasks, 'task')} on" if self.tasks else "slower for any number of tasks"
         return [
             f"{federated} pays for each task, while a frozen model is fetched once. In set-up time, {local} is "
             f"{set_up}.",
-            f"With the frozen model already on the device, {federated} wins back the set-up of a task through cheaper "
-            f"predictions: in time {after(self.predictions)}, and in FLOPs {after(self.predictions_by_flops)}.",
+            f"With the frozen model already on the device, {federated} {after(self.predictions, 'time')}, and "
+            f"{after(self.predictions_by_flops, 'FLOPs')}.",
         ]
 
 

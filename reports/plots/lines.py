@@ -41,15 +41,13 @@ def draw(
         axes.plot(xs, ys, marker=marker, markersize=5, color=colour, label=short(name, longest_name), zorder=3)
         for x, _, ends in points:
             if ends:
-                axes.plot(
-                    [x, x], [factor * ends[0], factor * ends[1]], color=colour, linewidth=1, alpha=0.7, marker="_"
-                )
+                axes.plot([x, x], [factor * end for end in ends], color=colour, linewidth=1, alpha=0.7, marker="_")
     highest_first = sorted((levels or {}).items(), key=lambda item: -item[1])
     for (name, value), dashes in zip(highest_first, cycle(_DASHES), strict=False):
-        axes.axhline(
-            factor * value, color=next(colours), linestyle=dashes, linewidth=1.3, label=short(name, longest_name)
-        )
+        label = short(name, longest_name)
+        axes.axhline(factor * value, color=next(colours), linestyle=dashes, linewidth=1.3, label=label)
     axes.grid(axis="y")
+    axes.yaxis.set_inverted(units.lower_is_better)  # so the best method is always the highest
     if figure:
         figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=_LEGEND_COLUMNS)
 

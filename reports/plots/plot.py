@@ -33,7 +33,9 @@ _LEVELS = {
     "pooled": ("#E69F00", "^"),
     "remote": ("#D55E00", "v"),
 }
-WIDTH = 6.2
+WIDTH, NARROW = 6.2, 4.4
+"""The widths of figures in inches. The letters of a narrow one can be read on a phone without scrolling."""
+_LEAST_LETTER_PIXELS = 10
 KINDS = ("pdf", "png", "csv")
 _STYLE: Any = {
     "font.size": 10.5,
@@ -95,8 +97,6 @@ class Plot:
     numbers: pd.DataFrame
     finding: str = ""
     """A sentence on what the plot shows in this run, for its alt text."""
-    least_pixels: int = 0
-    """The least width at which its labels can be read. On a narrower screen the plot scrolls."""
 
 
 @dataclass(frozen=True)
@@ -109,6 +109,10 @@ class Saved:
     """The picture as an SVG data URL. A browser draws its letters with the browser's own fonts."""
     missing_letters: str
     """The letters that no installed font has. The PDF and PNG show boxes for them."""
+    points: int
+    """Its width."""
+    least_pixels: int
+    """The least width at which its smallest letters can be read. On a narrower screen the plot scrolls."""
 
 
 @contextmanager
@@ -119,15 +123,17 @@ def styled() -> Iterator[None]:
         yield
 
 
-def canvas(height: float) -> tuple[Figure, Axes]:
-    """Return a figure of the page's width and this height in inches, and its single axes."""
-    figure, (axes,) = panels(height, 1, 1)
+def canvas(height: float, width: float = WIDTH) -> tuple[Figure, Axes]:
+    """Return a figure of this size in inches, and its single axes."""
+    figure, (axes,) = panels(height, 1, 1, width=width)
     return figure, axes
 
 
-def panels(height: float, rows: int, columns: int, share_y: bool = False) -> tuple[Figure, list[Axes]]:
-    """Return a figure of the page's width and this height in inches, and its grid of axes as a list."""
-    figure = Figure(figsize=(WIDTH, height), layout="constrained")
+def panels(
+    height: float, rows: int, columns: int, share_y: bool = False, width: float = WIDTH
+) -> tuple[Figure, list[Axes]]:
+    """Return a figure of this size in inches, and its grid of axes as a list."""
+    figure = Figure(figsize=(width, height), layout="constrained")
     return figure, list(figure.subplots(rows, columns, sharey=share_y, squeeze=False).flat)
 
 
@@ -169,7 +175,10 @@ def save(plot: Plot, folder: Path | None, synthetic: bool, prefix: str = "") -> 
                 figure.savefig(temporary, format=kind, dpi=160, metadata=metadata)
         write_text(folder / f"{prefix}{plot.name}.csv", spreadsheet_safe_csv(plot.numbers, synthetic))
     address = "data:image/svg+xml;base64," + base64.b64encode(picture.getvalue()).decode()
-    return Saved(prefix + plot.name, address, missing if folder else "")
+    points = 72 * figure.get_figwidth()
+    smallest = min(float(text.get_fontsize()) for text in figure.findobj(Text) if text.get_text())
+    least_pixels = round(points * _LEAST_LETTER_PIXELS / smallest)
+    return Saved(prefix + plot.name, address, missing if folder else "", round(points), least_pixels)
 
 
 def extremes(what: str, values: Mapping[str, float], sign: str = "", units: Units = PERCENT) -> str:

@@ -12,7 +12,7 @@ from urllib.parse import quote
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from reports.plots.plot import KINDS, Plot, save
-from reports.sections.section import ExampleList, Section, relative_path
+from reports.sections.section import ExampleList, Section, relative_path, unfolded
 from reports.wording.decision import PROGRAM
 from silo_core.runtime.progress import notice
 from silo_core.storage.files import write_text
@@ -37,10 +37,10 @@ class PagePart:
     """Whether it shows users' texts. The page then says so at its top."""
 
 
-def _pieces(reason: str, names: Sequence[str]) -> list[str]:
-    """Split a paragraph so that every second piece is a method's name, or a command that ends it."""
-    patterns = [f"{PROGRAM}.*", *map(re.escape, sorted(names, key=len, reverse=True))]
-    return re.split(rf"(?<![\w-])({'|'.join(patterns)})(?![\w-])", reason)
+def _pieces(text: str, names: Sequence[str]) -> list[str]:
+    """Split a paragraph so that every second piece is a method's name."""
+    pattern = "|".join(map(re.escape, sorted(names, key=len, reverse=True)))
+    return re.split(rf"(?<![\w-])({pattern})(?![\w-])", text) if names else [text]
 
 
 def write_page(path: Path, parts: Sequence[PagePart], synthetic: bool, figures: Path | None) -> list[str]:
@@ -49,13 +49,8 @@ def write_page(path: Path, parts: Sequence[PagePart], synthetic: bool, figures: 
     If `figures` names a folder, each plot's files are saved there, and the files of the plots that only the previous
     page at this path showed are removed. No other file is touched.
     """
-    plots = {
-        id(block): save(block, figures, synthetic, part.prefix)
-        for part in parts
-        for section in filter(None, part.sections)
-        for block in section.blocks
-        if isinstance(block, Plot)
-    }
+    blocks = [(part, block) for part in parts for one in filter(None, part.sections) for block in unfolded(one.blocks)]
+    plots = {id(one): save(one, figures, synthetic, part.prefix) for part, one in blocks if isinstance(one, Plot)}
     if missing := sorted(set("".join(saved.missing_letters for saved in plots.values()))):
         notice(
             f"No installed font has the letters {' '.join(missing[:10])}, so the PNG and PDF files in {figures} show "
@@ -63,8 +58,7 @@ def write_page(path: Path, parts: Sequence[PagePart], synthetic: bool, figures: 
             "Noto's, delete Matplotlib's font cache, and write the report again."
         )
     jinja = Environment(loader=PackageLoader("reports"), autoescape=True, undefined=StrictUndefined, trim_blocks=True)
-    blocks = (block for part in parts for section in filter(None, part.sections) for block in section.blocks)
-    has_list = any(isinstance(block, ExampleList) for block in blocks)
+    has_list = any(isinstance(block, ExampleList) for _, block in blocks)
     script = files("reports").joinpath("templates/examples.js").read_text("utf-8") if has_list else ""
     html = jinja.get_template("report.html").render(
         parts=parts,
@@ -72,6 +66,7 @@ def write_page(path: Path, parts: Sequence[PagePart], synthetic: bool, figures: 
         script=script,
         script_hash=b64encode(sha256(script.encode()).digest()).decode(),
         pieces=_pieces,
+        program=PROGRAM,
         synthetic=synthetic,
         figures=figures,
         file_kinds=KINDS,

@@ -4,22 +4,24 @@ import pkgutil
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from itertools import zip_longest
 from pathlib import Path
 
 import pandas as pd
 
 from reports.analysis.comparison import Comparison
-from reports.analysis.verdict import verdict_of
+from reports.analysis.verdict import Verdict, verdict_of
 from reports.costs.bill import DEVICES, Device
 from reports.plots.plot import Plot, styled
 from reports.render import table1
 from reports.render.html import PagePart, write_page
 from reports.sections import SECTIONS
 from reports.sections.section import Report, Section, relative_path
+from reports.store.run import pseudonyms
 from reports.tables import Table
 from reports.wording import decision
 from reports.wording.decision import PROGRAM
-from reports.wording.summary import summarise
+from reports.wording.summary import summary_of
 
 PAGE, FIGURES, TABLES = "report.html", "figures", "tables"
 
@@ -49,13 +51,18 @@ def write_report(
 
     `texts` has `Report.texts` for each comparison, if the page is to list examples.
     """
-    reports = [
-        replace(_report(comparison, device, show_users, page), few_plots=few_plots) for comparison in comparisons
-    ]
-    if texts:
-        # An example's id often holds its user's, and leads to the user in the data even if it does not.
-        texts = texts if show_users else [own.assign(id="") for own in texts]
-        reports = [replace(report, texts=own) for report, own in zip(reports, texts, strict=True)]
+    exports = {title: files / TABLES / f"table1{suffix}" for suffix, title in table1.SUFFIXES.items()} if files else {}
+    reports = []
+    for comparison, own_texts in zip_longest(comparisons, texts):
+        summary, user_names = summary_of(comparison, verdict := verdict_of(comparison)), _user_ids(comparison, verdict)
+        if not (show_users or comparison.results.real_sites):
+            user_names, summary = pseudonyms(comparison.runs[0].folder, user_names.index), summary.without_ids()
+            # An example's id often holds its user's, and leads to the user in the data even if it does not.
+            own_texts = None if own_texts is None else own_texts.assign(id="")
+        folders = [relative_path(run.folder, page) for run in comparison.runs]
+        words = decision.words(comparison, verdict, device, folders, user_names)
+        facts = comparison, verdict, words, summary, device, user_names
+        reports.append(Report(*facts, page, exports, own_texts, few_plots))
     with styled():
         parts = [_part(report) for report in reports]
         if len(parts) > 1:
@@ -65,17 +72,12 @@ def write_report(
         if len(parts) > 1 or lead:
             parts.insert(0, _overview(reports, lead))
         write_page(page, parts, comparisons[0].demo, files / FIGURES if files else None)
-    if files:
-        for suffix in table1.SUFFIXES:
-            table1.write(comparisons, files / TABLES / f"table1{suffix}")
+    for path in exports.values():
+        table1.write(comparisons, path, [report.verdict for report in reports])
 
 
-def _report(comparison: Comparison, device: Device, show_users: bool, page: Path) -> Report:
-    summary = summarise(comparison.results, comparison.seeds, comparison.title)
-    user_names = comparison.users.index.to_series()
-    if not (show_users or comparison.results.real_sites):
-        user_names, summary = comparison.pseudonyms, summary.without_ids()
-    return Report(comparison, verdict_of(comparison), summary, device, user_names, page)
+def _user_ids(comparison: Comparison, verdict: Verdict) -> pd.Series:
+    return comparison.users.index.union(verdict.scored.users.index).to_series()
 
 
 def _part(report: Report) -> PagePart:
@@ -83,9 +85,8 @@ def _part(report: Report) -> PagePart:
     if not report.comparison.entries:
         return PagePart(title, scope, [Section("results", "Results", [report.summary.notes])], "No method finished")
     sections = [pkgutil.resolve_name(path)(report) for path in SECTIONS]
-    folders = [relative_path(run.folder, report.page) for run in report.comparison.runs]
-    reasons = decision.sentences(report.comparison, report.verdict, report.device, folders, report.user_names)
     # A page may be shared, so its commands name folders from the page's own.
+    reasons = [*report.words.choice, *report.words.next_step]
     reasons = [reason.replace(f": {PROGRAM}", f". In this page's folder: {PROGRAM}") for reason in reasons]
     return PagePart(title, scope, sections, decision.headline(report.verdict), reasons, list(report.comparison.entries))
 
@@ -99,7 +100,8 @@ def _overview(reports: Sequence[Report], lead: Lead | None) -> PagePart:
             header = ["task", "verdict", "best local", "best federated", "gain from federating [95% CI]"]
             rows = list(map(_verdict_row, table1.titles(comparisons), reports))
             sections.append(Section("verdicts", "Verdicts", [Table(header, rows, 2)]))
-        sections.append(Section("table1", "Every task and method", [table1.table(comparisons)]))
+        scored = table1.as_scored(comparisons, [report.verdict for report in reports])
+        sections.append(Section("table1", "Every task and method", [table1.table(scored)]))
     title = lead.title if lead else f"{sum(len(comparison.runs) for comparison in comparisons)} runs"
     if comparisons[0].demo:
         title += " on synthetic demo data"

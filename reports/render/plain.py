@@ -5,26 +5,21 @@ import textwrap
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from reports.analysis.comparison import Comparison
-from reports.analysis.verdict import verdict_of
+from reports.analysis.verdict import Verdict, verdict_of
 from reports.costs.bill import DEVICES, Device
 from reports.tables import Table, aligned
 from reports.wording import decision
 from reports.wording.decision import PROGRAM
-from reports.wording.summary import seen_table, summarise
+from reports.wording.summary import summary_of
 from silo_core.runtime.progress import printable
-
-_FEW_SEEN = 0.01
-"""With no more than this share of seen inputs, only the page has their scores."""
 
 
 def text(comparison: Comparison, device: Device = DEVICES["phone"]) -> str:
     """Return the comparison's title, table, notes and verdict as plain text."""
-    summary = summarise(comparison.results, comparison.seeds, comparison.title)
-    blocks = [[summary.title, summary.scope], aligned(summary.header, summary.rows), summary.notes]
-    if comparison.seen_share > _FEW_SEEN and (table := seen_table(comparison)):
-        blocks.insert(2, [*aligned(table.header, table.rows, 1), table.caption])
-    tables = printable("\n\n".join("\n".join(lines) for lines in blocks if lines))
-    return f"{tables}\n\n{verdict_text(comparison, device)}".rstrip()
+    summary = summary_of(comparison, verdict := verdict_of(comparison))
+    blocks = [[summary.title, summary.scope], aligned(summary.table.header, summary.table.rows), summary.notes]
+    table = printable("\n\n".join("\n".join(lines) for lines in blocks if lines))
+    return f"{table}\n\n{verdict_text(comparison, device, verdict)}".rstrip()
 
 
 def table_text(table: Table) -> str:
@@ -33,9 +28,9 @@ def table_text(table: Table) -> str:
     return printable("\n".join(lines))
 
 
-def verdict_text(comparison: Comparison, device: Device = DEVICES["phone"]) -> str:
+def verdict_text(comparison: Comparison, device: Device = DEVICES["phone"], verdict: Verdict | None = None) -> str:
     """Return the verdict as plain text, or "" if the run was not asked for a local and a federated method."""
-    verdict = verdict_of(comparison)
+    verdict = verdict or verdict_of(comparison)
     if not (verdict.decision or (verdict.obstacle and comparison.entries)):
         return ""
     lines = [f"{decision.headline(verdict)}."]
@@ -50,12 +45,11 @@ def verdict_text(comparison: Comparison, device: Device = DEVICES["phone"]) -> s
 
 def html(comparison: Comparison) -> str:
     """Return the verdict, the main table and its notes. They take the notebook's own style."""
-    summary, verdict = summarise(comparison.results, comparison.seeds).without_ids(), verdict_of(comparison)
+    summary = summary_of(comparison, verdict := verdict_of(comparison)).without_ids()
     folders = [str(run.folder) for run in comparison.runs]
     jinja = Environment(loader=PackageLoader("reports"), autoescape=True, undefined=StrictUndefined, trim_blocks=True)
     return jinja.get_template("notebook.html").render(
         headline=decision.headline(verdict),
         reasons=decision.sentences(comparison, verdict, DEVICES["phone"], folders, comparison.pseudonyms),
         summary=summary,
-        tables=filter(None, [Table(summary.header, summary.rows, 2), seen_table(comparison)]),
     )

@@ -1,12 +1,13 @@
 """The paper's Table 1: every task with each of its methods, for a page, Markdown, LaTeX and CSV."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import pandas as pd
 
 from reports import tables
 from reports.analysis.comparison import Comparison
+from reports.analysis.verdict import Verdict, verdict_of
 from reports.render.latex import Group, LatexRow, latex_tables
 from reports.store.results import MethodResult
 from reports.tables import Table
@@ -14,7 +15,16 @@ from reports.units import Interval
 from reports.wording.summary import marked_name, model_name, privacy_label, short_model_name
 from silo_core.storage.files import write_text
 
-SUFFIXES = (".md", ".tex", ".csv")
+SUFFIXES = {".md": "Markdown", ".tex": "LaTeX", ".csv": "CSV"}
+
+
+def as_scored(comparisons: Sequence[Comparison], verdicts: Iterable[Verdict]) -> list[Comparison]:
+    """Return each comparison on the examples that decided it, and after that the whole if some method has none."""
+    return [
+        one
+        for whole, verdict in zip(comparisons, verdicts, strict=True)
+        for one in [verdict.scored, *[whole] * (len(whole.entries) > len(verdict.scored.entries))]
+    ]
 
 
 def titles(comparisons: Sequence[Comparison]) -> list[str]:
@@ -61,6 +71,8 @@ def _caption(comparisons: Sequence[Comparison]) -> str:
         sentences.append(
             "So too for micro-F1 and kappa. Kappa and the absolute error are not in %; a lower error is better."
         )
+    if any(one.test_examples < one.results.data.test_examples and not one.seen_share for one in comparisons):
+        sentences.append("Test inputs that are also training inputs are left out.")
     if any(result.seeds > 1 for result in results):
         sentences.append("± is the standard deviation over seeds, which the intervals allow for.")
     if any(result.overlap for result in results):
@@ -113,8 +125,9 @@ def _ends(name: str, interval: Interval | None) -> dict[str, float | None]:
     return {f"{name}_low": low, f"{name}_high": high}
 
 
-def write(comparisons: Sequence[Comparison], path: Path) -> None:
-    """Write the table as CSV, Markdown or LaTeX, depending on the path's suffix."""
+def write(comparisons: Sequence[Comparison], path: Path, verdicts: Sequence[Verdict] = ()) -> None:
+    """Write the table as CSV, Markdown or LaTeX, depending on the path's suffix. `verdicts` saves computing them."""
+    comparisons = as_scored(comparisons, verdicts or map(verdict_of, comparisons))
     if path.suffix.lower() == ".csv":
         text = tables.spreadsheet_safe_csv(numbers(comparisons), comparisons[0].demo)
     elif path.suffix.lower() == ".md":

@@ -1,33 +1,35 @@
-"""The sections on where methods err: precision, recall and confusions by class, and examples on which two disagree.
+"""The section on where methods err: precision, recall and confusions by class, and examples on which two disagree.
 
 The list of examples has users' texts, so it is shown only on request.
 """
 
+import shlex
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from reports.analysis.comparison import Comparison
 from reports.analysis.confusions import Confusions
-from reports.analysis.verdict import leading_methods
-from reports.plots import distributions
-from reports.plots.plot import MARKERS, PALETTE, WIDTH, Plot, canvas, extremes, panels, short, short_and_distinct
-from reports.sections.section import Block, ExampleList, Folded, Report, Section
+from reports.plots.plot import NARROW, Plot, canvas, extremes, look, panels, short, short_and_distinct
+from reports.sections.section import Block, ExampleList, Folded, Report, Section, relative_path
 from reports.tables import Table
 from reports.units import percent
+from reports.wording.decision import PROGRAM, folder_argument
 from silo_core.metrics.metrics import quotients
+from silo_core.metrics.ratings import Scale
 
 _MOST_IN_A_HEAT_MAP, _MOST_WITH_NUMBERS, _SIDE_BY_SIDE = 62, 10, 4
-_LEAST_LETTER_PIXELS = 10
 _SLANTED: dict[str, Any] = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
 _FONT_SIZES = [(_MOST_WITH_NUMBERS, 9.5), (30, 8), (_MOST_IN_A_HEAT_MAP, 5.5)]
 """For up to this many classes, the size of their names in points."""
-_MOST_RECALLS = 40
-_MOST_CLASSES, _MOST_PAIRS = 100, 5
+_MOST_RECALLS = 12
+_MOST_CLASSES, _MOST_PAIRS = 100, 3
 
 
-def _heat_maps(classes: list[str], found: dict[str, Confusions], leading: list[str]) -> Plot:
-    """Plot the confusion matrix of each `leading` method. The plot's numbers cover all methods."""
+def _heat_maps(classes: list[str], found: dict[str, Confusions]) -> Plot:
+    """Plot each method's confusion matrix."""
+    leading = list(found)
     shown = np.sort(np.argsort(-found[leading[0]].support, kind="stable")[:_MOST_IN_A_HEAT_MAP])
     names = short_and_distinct(classes, 18)
     labels = [names[number] for number in shown]
@@ -61,20 +63,21 @@ def _heat_maps(classes: list[str], found: dict[str, Confusions], leading: list[s
     if mistakes := found[leading[0]].mistakes(1):
         true, given, count = mistakes[0]
         finding = f"{leading[0]} most often takes {classes[true]} for {named[given] or 'no class'}: {count:,.0f} times."
-    least_pixels = 0 if beside else round(72 * WIDTH * _LEAST_LETTER_PIXELS / size)
-    return Plot("confusions", "Confusions", caption, figure, numbers, finding, least_pixels)
+    return Plot("confusions", "Confusions", caption, figure, numbers, finding)
 
 
-def _recalls(classes: list[str], found: dict[str, Confusions], leading: list[str]) -> Plot:
-    """Plot each class's recall under the `leading` methods, the lowest first. The plot's numbers cover all methods."""
+def _recalls(comparison: Comparison, found: dict[str, Confusions]) -> Plot:
+    """Plot each class's recall under each method, the lowest first. The plot's numbers cover all classes."""
+    classes, leading = comparison.classes, list(found)
     support, recalls = found[leading[0]].support, np.array([found[name].recall for name in leading])
     tested = np.flatnonzero(support)
     shown = tested[np.argsort(recalls[:, tested].mean(axis=0), kind="stable")][:_MOST_RECALLS]
-    figure, axes = canvas(1.2 + 0.24 * len(shown))
+    figure, axes = canvas(1.1 + 0.24 * len(shown), NARROW)
     for number, (name, recall) in enumerate(zip(leading, recalls, strict=True)):
         places = np.arange(len(shown)) + 0.2 * (number - (len(leading) - 1) / 2)
-        axes.plot(100 * recall[shown], places, MARKERS[number], color=PALETTE[number], label=short(name))
-    names = short_and_distinct(classes, 22)
+        colour, marker = look(comparison.entries[name].privacy)
+        axes.plot(100 * recall[shown], places, marker, color=colour, label=short(name, 20))
+    names = short_and_distinct(classes, 18)
     axes.set_yticks(range(len(shown)), [f"{names[number]} ({support[number]:,.0f})" for number in shown])
     axes.set(xlabel="recall, %", xlim=(-3, 103), ylim=(len(shown) - 0.4, -0.6))
     axes.grid()
@@ -90,42 +93,38 @@ def _recalls(classes: list[str], found: dict[str, Confusions], leading: list[str
     return Plot("classes", "Recall by class", caption, figure, numbers, finding)
 
 
-def by_class(report: Report) -> Section | None:
-    """Return the section "By class", or None for a task without classes."""
-    comparison, classes = report.comparison, report.comparison.classes
-    if not classes or comparison.results.real_sites:
-        return None
-    if comparison.results.targets.kind.target == "multi-label":
-        return _by_label(report)
-    confusions = {name: Confusions.of(comparison, entry) for name, entry in comparison.entries.items()}
-    leading = leading_methods(comparison, report.verdict)
-    blocks: list[Block | None] = [
-        None if report.few_plots else _recalls(classes, confusions, leading),
-        None if report.few_plots else distributions.by_class(comparison, confusions),
-        _heat_maps(classes, confusions, leading),
-        _most_confused(classes, {name: confusions[name] for name in leading}),
-        *(Folded(f"Precision and recall of {name}", _table(classes, matrix)) for name, matrix in confusions.items()),
-    ]
-    return Section("by-class", "By class", blocks)
-
-
-def _by_label(report: Report) -> Section:
-    """Return the section "By label" of a multi-label task: each label's precision, recall and F1."""
-    comparison, leading = report.comparison, leading_methods(report.comparison, report.verdict)
+def section(report: Report) -> Section:
+    """Return the section "Where it errs"."""
+    comparison, finalists, classes = report.verdict.scored, report.verdict.finalists[:2], report.comparison.classes
     blocks: list[Block | None] = []
-    for name in sorted(comparison.entries, key=lambda name: name not in leading):
-        entry, matrix = comparison.entries[name], comparison.results.targets.matrix
-        true = matrix(entry.labels.tolist())
-        predicted = np.mean([matrix(trial.rows["prediction"].tolist()) for trial in entry.trials], axis=0)
-        hits, support, made = (true * predicted).sum(axis=0), true.sum(axis=0), predicted.sum(axis=0)
-        shares = [quotients(*pair, np.nan) for pair in ((hits, made), (hits, support), (2 * hits, support + made))]
-        rows = [
-            [comparison.classes[number], f"{support[number]:,.0f}", *(_share(column[number]) for column in shares)]
-            for number in _commonest(support)
-        ]
-        table = Table(["label", "examples", "precision %", "recall %", "F1 %"], rows)
-        blocks += [f"{name}:", table] if name in leading else [Folded(f"Precision and recall of {name}", table)]
-    return Section("by-class", "By label", blocks)
+    if comparison.results.real_sites:
+        return Section("errors", "Where it errs", ["The sites shared only totals, and no examples or classes."])
+    if comparison.results.targets.kind.target == "multi-label":
+        blocks = [_by_label(comparison, name) for name in finalists]
+    elif classes:
+        found = {name: Confusions.of(comparison, comparison.entries[name]) for name in finalists}
+        tables = (_table(name, classes, matrix) for name, matrix in found.items())
+        blocks = [None if report.few_plots else _recalls(comparison, found), _most_confused(classes, found)]
+        blocks.append(Folded("Every class", _heat_maps(classes, found), *tables))
+    if report.texts is not None:
+        return Section("errors", "Where it errs", [*blocks, *_disagreements(report, report.texts)])
+    folders = shlex.join(folder_argument(relative_path(run.folder, report.page)) for run in report.comparison.runs)
+    advice = "To list the examples on which two methods disagree, with users' texts, run in this page's folder:"
+    return Section("errors", "Where it errs", [*blocks, f"{advice} {PROGRAM}report {folders} --examples"])
+
+
+def _by_label(comparison: Comparison, name: str) -> Table:
+    """Return each label's precision, recall and F1 in a multi-label task."""
+    entry, matrix = comparison.entries[name], comparison.results.targets.matrix
+    true = matrix(entry.labels.tolist())
+    predicted = np.mean([matrix(trial.rows["prediction"].tolist()) for trial in entry.trials], axis=0)
+    hits, support, made = (true * predicted).sum(axis=0), true.sum(axis=0), predicted.sum(axis=0)
+    shares = [quotients(*pair, np.nan) for pair in ((hits, made), (hits, support), (2 * hits, support + made))]
+    rows = [
+        [comparison.classes[number], f"{support[number]:,.0f}", *(_share(column[number]) for column in shares)]
+        for number in _commonest(support)
+    ]
+    return Table([f"label, under {name}", "examples", "precision %", "recall %", "F1 %"], rows)
 
 
 def _commonest(support: np.ndarray) -> np.ndarray:
@@ -147,7 +146,7 @@ def _most_confused(classes: list[str], found: dict[str, Confusions]) -> Table | 
     return Table(["method", "true class \u2192 taken for", "examples"], rows, 2, caption) if rows else None
 
 
-def _table(classes: list[str], found: Confusions) -> Table:
+def _table(name: str, classes: list[str], found: Confusions) -> Table:
     precision, recall, support = found.precision, found.recall, found.support
     rows = []
     for number in _commonest(support):
@@ -156,27 +155,36 @@ def _table(classes: list[str], found: Confusions) -> Table:
         figures = [_share(precision[number]), _share(recall[number])]
         rows.append([classes[number], mistake, f"{support[number]:,.0f}", *figures])
     caption = f"The {_MOST_CLASSES} commonest classes." if len(classes) > _MOST_CLASSES else ""
-    return Table(["class", "most often taken for", "examples", "precision %", "recall %"], rows, 2, caption)
+    return Table(
+        [f"class, under {name}", "most often taken for", "examples", "precision %", "recall %"], rows, 2, caption
+    )
 
 
-def disagreements(report: Report) -> Section | None:
-    """Return the section "Where methods disagree", or None unless the report was given the texts."""
-    comparison, texts = report.comparison, report.texts
-    if texts is None:
-        return None
-    names = list(dict.fromkeys([*leading_methods(comparison, report.verdict), *comparison.entries]))
-    predictions = pd.DataFrame({name: comparison.entries[name].trials[0].rows["prediction"] for name in names})
-    predictions = predictions[predictions.nunique(axis=1) > 1]
-    if predictions.empty:
-        return Section("examples-list", "Where methods disagree", ["No two methods disagree on any test example."])
-    examples = comparison.examples.loc[predictions.index]
-    own = texts.loc[examples["example"]]
+def _disagreements(report: Report, texts: pd.DataFrame) -> list[Block]:
+    """Return the searchable list of the examples on which methods disagree."""
+    comparison, targets = report.verdict.scored, report.comparison.results.targets
+    names = list(dict.fromkeys([*report.verdict.finalists, *comparison.entries]))
+    made = {name: comparison.entries[name].trials[0].rows for name in names}
+    predictions = pd.DataFrame({name: rows["prediction"] for name, rows in made.items()})
+    examples = comparison.examples.loc[predictions.index[predictions.nunique(axis=1) > 1]]
+    if (examples := examples[examples["example"].isin(texts.index)]).empty:
+        return ["No two methods disagree on any test example."]
+    if targets.kind.target == "ordinal":  # a rating is seldom exactly right, so the nearer one is the better
+        values = Scale(tuple(targets.classes)).values
+        errors = {
+            name: values(rows["label"].tolist()) - values(rows["prediction"].tolist()) for name, rows in made.items()
+        }
+        merits = {name: pd.Series(-abs(errors[name]), rows.index) for name, rows in made.items()}
+    else:
+        merits = {name: comparison.metric.sign * rows["score"] for name, rows in made.items()}
+    ranks = pd.DataFrame(merits).loc[examples.index].round(9).rank(axis=1, method="dense").fillna(0).astype(int)
     # The page stores each distinct answer once. -1 stands for an example that a slow method was not scored on.
-    codes, answers = pd.factorize(pd.concat([examples["label"], *(predictions[name] for name in names)]))
+    codes, answers = pd.factorize(pd.concat([examples["label"], *(predictions[n][examples.index] for n in names)]))
+    own = texts.loc[examples["example"]]
     columns = [own["id"].tolist(), report.user_names[examples["user"]].tolist(), own["text"].tolist()]
-    rows = sorted(zip(*columns, *codes.reshape(-1, len(examples)).tolist(), strict=True), key=lambda row: row[1])
-    lead = "Choose two methods, and search the texts, labels and users."
+    rows = zip(*columns, ranks.to_numpy().tolist(), *codes.reshape(-1, len(examples)).tolist(), strict=True)
+    lead = "The examples on which two methods disagree. Search their texts and labels, or for one user's name."
     if len(comparison.seeds) > 1:
         lead += " These are the predictions of the first seed."
-    listed = ExampleList({"methods": names, "answers": answers.tolist(), "rows": rows})
-    return Section("examples-list", "Where methods disagree", [lead, listed])
+    data = {"methods": names, "answers": answers.tolist(), "rows": sorted(rows, key=lambda row: row[1])}
+    return [lead, ExampleList(data)]

@@ -1,6 +1,8 @@
-"""The sections on privacy: whom each result trusts, what the run's audit measured, and what users' prompts revealed."""
+"""The section on privacy: whom each result trusts, what the run's audit measured, and what users' prompts revealed."""
 
+import shlex
 from collections.abc import Mapping
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -12,13 +14,13 @@ from reports.analysis.comparison import Comparison
 from reports.analysis.entries import Entry
 from reports.plots.lines import legend_height
 from reports.plots.plot import MARKERS, PALETTE, Plot, canvas, panels, short, short_and_distinct
-from reports.sections.section import Block, Folded, Report, Section
-from reports.store.audit import RunFindings, UpdateLeaks
+from reports.sections.section import Block, Folded, Links, Report, Section, relative_path
+from reports.store.audit import AUDIT_FOLDER, RunFindings, UpdateLeaks
 from reports.store.results import MethodResult, Results
 from reports.tables import Table
 from reports.units import percent, with_interval
 from reports.wording import leaks
-from reports.wording.decision import PROGRAM
+from reports.wording.decision import PROGRAM, folder_argument
 from reports.wording.leaks import LEAK_NAMES
 
 NAME = "update-leaks"
@@ -79,21 +81,31 @@ def _numbers(updates: Mapping[str, UpdateLeaks]) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=["method", "figure", "least_examples", "most_examples", "users", *estimates])
 
 
-def trust_and_leaks(report: Report) -> Section:
-    """Return the section "Trust and leaks"."""
-    results, found = report.comparison.results, report.comparison.audit
-    blocks: list[Block | None] = [leaks.trust_table(results), *updates_blocks(found.updates, results)]
+def section(report: Report) -> Section:
+    """Return the section "What it reveals"."""
+    comparison, results, found = report.comparison, report.comparison.results, report.comparison.audit
+    blocks: list[Block | None] = [*report.words.reveals]
+    result = report.verdict.scored.entries[report.verdict.finalists[:2][-1]].result
+    blocks.append(leaks.prevention_table(result))
+    audits = [run.folder / AUDIT_FOLDER / "report.html" for run in comparison.runs]
+    if pages := {
+        f"audit {number}" if number > 1 else "audit": page
+        for number, page in enumerate(filter(Path.is_file, audits), 1)
+    }:
+        blocks.append(Links("Attacks on this run, in full:", pages))
+    if result.privacy.startswith("federated") and result.name not in found.updates and not results.real_sites:
+        folder = shlex.quote(folder_argument(relative_path(comparison.runs[0].folder, report.page)))
+        advice = f"To measure it, run in this page's folder: {PROGRAM}audit {folder} --updates"
+        advice = "There is no audit for tables and numbers." if results.kind in TABLES_AND_NUMBERS else advice
+        blocks.append(f"What the server learns is not measured for {result.name}. {advice}")
+    measured = updates_blocks(found.updates, results)
     if on_canaries := leaks.canaries_sentence(found.canaries):
-        blocks += [f"{on_canaries}.", leaks.canaries_table(found.canaries)]
-    blocks.append(_membership_table(found))
-    if (found.updates or found.canaries or found.victims) and len(report.comparison.seeds) > 1:
-        blocks.append(["A method's leaks are those of its first seed that was audited."])
-    federated = [result.name for result in results.methods if result.privacy.startswith("federated")]
-    if unmeasured := [name for name in federated if name not in found.updates and not results.real_sites]:
-        command = f"`{PROGRAM}audit RUN --updates` measures that for the built-in methods that have a server"
-        command = "There is no audit for tables and numbers" if results.kind in TABLES_AND_NUMBERS else command
-        blocks.append([f"What the server learns is not measured for {', '.join(unmeasured)}. {command}."])
-    return Section("leaks", "Trust and leaks", blocks)
+        measured += [f"{on_canaries}.", leaks.canaries_table(found.canaries)]
+    measured.append(_membership_table(found))
+    if any(measured) and len(comparison.seeds) > 1:
+        measured.append(["A method's leaks are those of its first seed that was audited."])
+    blocks += [*_exposure(report), Folded("What the audit measured", *measured)]
+    return Section("leaks", "What it reveals", [*blocks, Folded("Whom each method trusts", leaks.trust_table(results))])
 
 
 def updates_blocks(updates: Mapping[str, UpdateLeaks], results: Results) -> list[Block | None]:
@@ -116,12 +128,12 @@ def _membership_table(found: RunFindings) -> Table | None:
     return Table(["method", "membership by", "AUC", "TPR at 1% FPR, %"], rows, 2, caption) if rows else None
 
 
-def exposure(report: Report) -> Section | None:
-    """Return the section "What prompts gave away", or None if no method used the guard."""
+def _exposure(report: Report) -> list[Block]:
+    """Return what users' prompts gave away, if a method used the guard."""
     comparison = report.comparison
     guarded = [e for e in comparison.entries.values() if "guarded_texts" in e.result.details and "exposure" in e.costs]
     if not guarded:
-        return None
+        return []
     effects, counts, notes, exposures = [], [], [], []
     for entry in guarded:
         mode, unguarded = entry.result.options.get("guard", ""), _unguarded_variant(comparison, entry)
@@ -141,7 +153,7 @@ def exposure(report: Report) -> Section | None:
     listed = Table(["user", "method", "before", "after"], rows, 2, "The most exposed first. users.parquet has all.")
     header = ["method", "guard", "exposure before", "after", f"change in {comparison.figure_name} [95% CI]"]
     tables = [Table(header, effects, 2, _EXPOSURE_CAPTION), Table(_COUNTS_HEADER, counts)]
-    return Section("guard", "What prompts gave away", [*tables, notes, _plot(users), Folded("Each user", listed)])
+    return ["What prompts gave away, by the guard's scores:", *tables, notes, _plot(users), Folded("Each user", listed)]
 
 
 def _unguarded_variant(comparison: Comparison, entry: Entry) -> Entry | None:

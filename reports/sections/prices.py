@@ -1,129 +1,93 @@
-"""What each method costs a user, and its quality against its cost and its privacy level."""
+"""What each method costs a user."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
+from dataclasses import astuple
 
 import pandas as pd
-from matplotlib.axes import Axes
 
 from reports.analysis.comparison import Comparison
-from reports.costs.bill import FIT_HEADINGS, Bill, BreakEven, Device, bill_of
-from reports.plots import dots
-from reports.plots.lines import legend_height
-from reports.plots.plot import Plot, extremes, look, named_columns, panels, short
-from reports.sections.section import Report, Section
+from reports.costs.bill import Bill, BreakEven, bill_of
+from reports.plots.plot import Plot, look, named_columns, panels, short
+from reports.sections.section import Block, Folded, Report, Section
 from reports.tables import Table
 from reports.units import in_bytes, in_flops, in_time
-from silo_core.privacy import Privacy
+from reports.wording.decision import about_sites
 
-
-def privacy(comparison: Comparison) -> Plot:
-    """Plot each method's score with its interval, grouped by privacy level."""
-    groups: dict[str, list[dots.Dot]] = {str(level): [] for level in Privacy}
-    for entry in sorted(comparison.entries.values(), key=lambda e: (e.result.epsilon or 0, -comparison.merit(e))):
-        name = entry.name if entry.result.epsilon is None else f"{entry.name} (ε={entry.result.epsilon:.2g})"
-        groups.setdefault(entry.privacy, []).append(dots.Dot(name, entry.privacy, *comparison.shown(entry)))
-    groups = {level: group for level, group in groups.items() if group}
-    figure, numbers = dots.draw(groups, comparison.figure_name, comparison.units)
-    caption = "From the most private level down, with 95% intervals."
-    group_best = max if comparison.metric.sign > 0 else min
-    best = {level: group_best(dot.value for dot in group) for level, group in groups.items()}
-    finding = extremes(f"the best {comparison.figure_name} at a privacy level", best, units=comparison.units)
-    numbers = named_columns(numbers.drop(columns="group"), comparison.figure_column)
-    return Plot("privacy", "Quality against privacy", caption, figure, numbers, finding)
-
-
-def cost(comparison: Comparison, bills: Mapping[str, Bill]) -> Plot | None:
-    """Plot each method's score against its bytes and its FLOPs, or return None if no costs are known."""
-    if not bills:
-        return None
-    predictions = comparison.test_examples / comparison.scored_users
-    rows = []
-    for name, bill in bills.items():
-        flops = bill.training_flops + predictions * bill.inference_flops
-        score = comparison.shown(comparison.entries[name])[0]
-        rows.append((name, score, bill.download_bytes + bill.upload_bytes, flops))
-    numbers = pd.DataFrame(rows, columns=["method", "score", "bytes", "flops"])
-    figure, (left, right) = panels(3.3 + legend_height(len(bills)), 1, 2, share_y=True)
-    for axes, column, in_words in [(left, "bytes", in_bytes), (right, "flops", in_flops)]:
-        zero = _log_axis(axes, numbers[column], in_words)
-        for number, row in enumerate(numbers.to_dict("records"), 1):
-            colour, marker = look(comparison.entries[row["method"]].privacy)
-            place = (row[column] or zero, comparison.units.factor * row["score"])
-            axes.plot(*place, marker=marker, color=colour, linestyle="", label=f"{number}  {short(row['method'])}")
-            offset, side = (5, "left") if number % 2 else (-5, "right")
-            axes.annotate(str(number), place, (offset, 2), textcoords="offset points", fontsize=9, ha=side)
-    left.set(xlabel="bytes down and up", ylabel=comparison.units.heading(comparison.figure_name, ", "))
-    right.set(xlabel="FLOPs to train and predict")
-    figure.legend(*left.get_legend_handles_labels(), loc="outside lower center", ncols=2)
-    caption = (
-        f"What the mean user pays, with their {float(f'{predictions:.3g}'):,g} predictions and the upload of a user "
-        "who takes part. Markers show the privacy level."
-    )
-    best = numbers.loc[(comparison.metric.sign * numbers["score"]).idxmax()]
-    finding = (
-        f"{best['method']} scores best, at {comparison.units.number(best['score'])}, "
-        f"for {in_bytes(best['bytes'])} of transfer and {in_flops(best['flops'])}."
-    )
-    columns = {"bytes": "download_and_upload_bytes", "flops": "training_and_inference_flops"}
-    numbers = named_columns(numbers.rename(columns=columns), comparison.figure_column)
-    return Plot("cost", "Quality against cost", caption, figure, numbers, finding)
-
-
-def _log_axis(axes: Axes, costs: pd.Series, in_words: Callable[[float], str]) -> float:
-    """Give the axes a logarithmic x axis, and return the x at which a cost of zero is drawn."""
-    paid = costs[costs > 0]
-    first, last = (math.floor(math.log10(paid.min())), math.ceil(math.log10(paid.max()))) if len(paid) else (0, 1)
-    step = max(1, math.ceil((last - first) / 3))
-    zero = 10.0 ** (first - step)
-    ticks = [10.0**power for power in range(first, last + step, step)]
-    if len(paid) < len(costs):
-        ticks.insert(0, zero)
-    axes.set(xscale="log", xlim=(ticks[0] / 2**step, ticks[-1] * 2**step), ymargin=0.1)
-    axes.set_xticks(ticks, ["0" if tick == zero else in_words(tick).replace(" ", "\n") for tick in ticks])
-    axes.minorticks_off()
-    axes.grid()
-    return zero
+_COLUMNS = {"download": in_bytes, "upload": in_bytes, "training": in_flops, "a prediction": in_flops}
+_COLUMNS |= {"storage": in_bytes, "memory": in_bytes}
+"""The first fields of a `Bill`, each with how it is written."""
 
 
 def section(report: Report) -> Section:
-    """Return the section "At what price"."""
-    comparison = report.comparison
+    """Return the section "What it costs"."""
+    comparison, finalists = report.comparison, report.verdict.finalists
     bills = {name: bill for name, entry in comparison.entries.items() if (bill := bill_of(comparison, entry))}
-    plots = [] if report.few_plots else [privacy(comparison), cost(comparison, bills)]
-    tables = [_amounts(bills), _times(bills, report.device)] if bills else []
     unknown = [f"The costs of {name} are not known." for name in comparison.entries if name not in bills]
-    return Section("price", "At what price", [*plots, *tables, _break_even(report, bills) + unknown])
+    others: list[Block | None] = [
+        _table(report, {name: bill for name, bill in bills.items() if name not in finalists}),
+        None if report.few_plots else cost(report.verdict.scored, bills),
+        _break_even(report, bills) + unknown,
+    ]
+    table = _table(report, {name: bills[name] for name in finalists if name in bills})
+    return Section("price", "What it costs", [*report.words.cost, table, Folded("The other methods", *others)])
 
 
-def _amounts(bills: dict[str, Bill]) -> Table:
-    rows = []
+def _table(report: Report, bills: Mapping[str, Bill]) -> Table | None:
+    device, is_for_devices, rows = report.device, report.comparison.results.is_for_devices, []
     for name, bill in bills.items():
-        traffic = [bill.download_bytes, bill.upload_bytes]
-        work, space = [bill.training_flops, bill.inference_flops], [bill.storage_bytes, bill.memory_bytes]
-        rows.append([name, *map(in_bytes, traffic), *map(in_flops, work), *map(in_bytes, space)])
-    header = ["method", "download", "upload", "training", "a prediction", "storage", "memory"]
+        amounts = astuple(bill)[: len(_COLUMNS)]
+        rows.append([name, *(form(n) if n else "none" for form, n in zip(_COLUMNS.values(), amounts, strict=True))])
+        if is_for_devices:
+            seconds = bill.transfer_seconds(device) + device.compute_seconds(bill.training_flops)
+            rows[-1].append(in_time(seconds) + ("" if bill.fits(device, 32) else f"; {bill.describe_fit(device)}"))
+    header = ["method", *_COLUMNS]
     caption = (
-        "For the mean scored user, over the whole run. The upload is that of a user who takes part, and memory is an "
-        "estimate for the user who needs most."
+        "For the mean user, over the whole run. The upload is that of a user who takes part, and memory is an estimate "
+        "for the user who needs most."
     )
-    return Table(header, rows, caption=caption)
+    if is_for_devices:
+        header.append("set-up")
+        caption += f" Set-up is the least time for transfer and training, on the {device.describe()}."
+    return Table(header, rows, caption=about_sites(report.comparison, caption)) if rows else None
 
 
-def _times(bills: dict[str, Bill], device: Device) -> Table:
-    rows = []
-    for name, bill in bills.items():
-        work = map(device.compute_seconds, [bill.training_flops, bill.inference_flops])
-        rows.append([name, *map(in_time, [bill.transfer_seconds(device), *work]), *bill.fit_cells(device)])
-    caption = f"On the {device.describe()}. These are lower bounds: peak speeds, and no latency."
-    return Table(["method", "transfer", "training", "a prediction", *FIT_HEADINGS], rows, caption=caption)
+def cost(comparison: Comparison, bills: Mapping[str, Bill]) -> Plot | None:
+    """Plot each method's bytes and FLOPs in a row of its own, the best first. Return None if no costs are known."""
+    predictions, rows = comparison.test_examples / comparison.scored_users, []
+    for entry in sorted(comparison.entries.values(), key=comparison.merit, reverse=True):
+        if bill := bills.get(entry.name):
+            flops = bill.training_flops + predictions * bill.inference_flops
+            rows.append((entry.name, comparison.shown(entry)[0], bill.download_bytes + bill.upload_bytes, flops))
+    if not rows:
+        return None
+    columns = {"download_and_upload_bytes": in_bytes, "training_and_inference_flops": in_flops}
+    numbers = pd.DataFrame(rows, columns=["method", "score", *columns])
+    figure, grid = panels(0.9 + 0.27 * len(rows), 1, 2, share_y=True)
+    colours = [look(comparison.entries[name].privacy)[0] for name in numbers["method"]]
+    for axes, (column, in_words), label in zip(grid, columns.items(), ["transfer", "computation"], strict=True):
+        powers = numbers[column].clip(lower=1).map(math.log10)
+        bars = axes.barh(range(len(rows)), powers, color=colours)
+        axes.bar_label(bars, list(map(in_words, numbers[column])), padding=3)
+        axes.set(xlabel=f"{label}, on a log scale", xticks=[], xlim=(0, 1.7 * max(1, powers.max())))
+    labels = [f"{short(name)}: {comparison.units.score(score)}" for name, score, *_ in rows]
+    grid[0].set_yticks(range(len(rows)), labels)
+    grid[0].invert_yaxis()
+    caption = (
+        f"Each method with its {comparison.figure_name}, and what the mean user pays for training and for their "
+        f"{float(f'{predictions:.3g}'):,g} predictions."
+    )
+    finding = f"{labels[0]} is the best score, for {in_bytes(rows[0][2])} of transfer and {in_flops(rows[0][3])}."
+    numbers = named_columns(numbers, comparison.figure_column)
+    return Plot("cost", "Quality against cost", caption, figure, numbers, finding)
 
 
-def _break_even(report: Report, bills: dict[str, Bill]) -> list[str]:
-    """Say when the best local method with a frozen model, and the best federated method, each become cheaper."""
-    entries, decision = report.comparison.entries.values(), report.verdict.decision
-    frozen = [entry for entry in entries if entry.privacy == "local" and entry.result.costs.get("shared_bytes")]
-    if not (decision and frozen and decision.federated.name in bills and bills[decision.federated.name].upload_bytes):
+def _break_even(report: Report, bills: Mapping[str, Bill]) -> list[str]:
+    """Say when the finalists each become cheaper, if the local one has a frozen model that other tasks can share."""
+    if not (decision := report.verdict.decision):
         return []
-    local, federated = max(frozen, key=report.comparison.merit).name, decision.federated.name
-    return BreakEven.between(bills[local], bills[federated], report.device).sentences(local, federated)
+    names = decision.local.name, decision.preferred.first.name
+    local, federated = map(bills.get, names)
+    if not (local and federated and local.shared_bytes and federated.upload_bytes):
+        return []
+    return BreakEven.between(local, federated, report.device).sentences(*names)

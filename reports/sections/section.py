@@ -1,6 +1,7 @@
 """What a section of a page is given, and the blocks that it is made of."""
 
 import os
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from reports.analysis.verdict import Verdict
 from reports.costs.bill import Device
 from reports.plots.plot import Plot
 from reports.tables import Table
+from reports.wording.decision import Words
 from reports.wording.summary import Summary
 
 
@@ -19,7 +21,9 @@ class Report:
     """Everything that a section is given about one task."""
 
     comparison: Comparison
+    """The whole run. Scores are to be taken from `verdict.scored`, which has the examples that decided."""
     verdict: Verdict
+    words: Words
     summary: Summary
     device: Device
     """The device on which costs are turned into time."""
@@ -27,26 +31,30 @@ class Report:
     """The name to show for each user id: a pseudonym, unless `--show-users` was given."""
     page: Path
     """The file that the page is written to. Links are relative to it."""
+    table_files: Mapping[str, Path]
+    """The files with the table of every method, by the name of their format."""
     texts: pd.DataFrame | None = None
     """With `--examples`, the columns `text` and `id` for each example. `id` is empty if ids are hidden."""
     few_plots: bool = False
     """Whether to leave out the plots of scores, as a tiny run of constant baselines does."""
 
 
-@dataclass(frozen=True)
 class Folded:
-    """A table that is collapsed until the reader opens it."""
+    """Blocks that are collapsed until the reader opens them. It is left out if all are."""
 
-    title: str
-    table: Table
+    def __init__(self, title: str, *blocks: "Block | None") -> None:
+        self.title, self.blocks = title, list(filter(None, blocks))
+
+    def __bool__(self) -> bool:
+        return bool(self.blocks)
 
 
 @dataclass(frozen=True)
-class Command:
-    """A shell command, and the file that it reads, to which the page links."""
+class Links:
+    """A few words, and links to files, each under its title."""
 
     text: str
-    file: Path
+    files: Mapping[str, Path]
 
 
 @dataclass(frozen=True)
@@ -56,8 +64,11 @@ class ExampleList:
     data: dict[str, object]
 
 
-Block = str | list[str] | Table | Plot | Folded | Command | ExampleList
-"""One piece of a section. A string becomes a paragraph, and a list of strings becomes notes in small print."""
+Block = str | list[str] | Table | Plot | Folded | Links | ExampleList
+"""One piece of a section. A string becomes a paragraph, and a list of strings becomes notes in small print.
+
+If a paragraph ends in a command of Silobench, that gets a line of its own.
+"""
 
 
 @dataclass(frozen=True)
@@ -67,6 +78,12 @@ class Section:
     name: str
     title: str
     blocks: list[Block | None]
+
+
+def unfolded(blocks: Iterable[Block | None]) -> Iterator[Block | None]:
+    """Yield these blocks, and in place of a folded one those that it holds."""
+    for block in blocks:
+        yield from unfolded(block.blocks) if isinstance(block, Folded) else [block]
 
 
 def relative_path(file: Path, page: Path) -> str:

@@ -11,18 +11,19 @@ import numpy as np
 import pandas as pd
 
 from reports.analysis.comparison import Comparison
-from reports.analysis.decision import Decision
 from reports.analysis.entries import Entry
-from reports.analysis.verdict import leading_methods
 from reports.plots import distributions
 from reports.sections.section import Block, Folded, Report, Section
 from reports.tables import Table
+from reports.units import counted
+from reports.wording.decision import about_sites
 from silo_core.metrics.metrics import Floats, Metric
 from silo_core.seeds import generator
 
 _CELLS, _LEAST_DRAWS, _MOST_DRAWS = 2_000_000, 4, 500
 _BY_CLASS_SLOWDOWN = 30
-_EXTREMES = 5
+_WORST = 5
+_TITLE = "For whom it is better or worse"
 
 
 @dataclass(frozen=True)
@@ -30,9 +31,7 @@ class Incentives:
     """The numbers of users who win, tie and lose with the local method: as observed, and as expected from luck."""
 
     seen: Floats
-    if_equal: Floats
-    """Expected if both methods were equally good for every user. Each example's two scores are swapped at random."""
-    if_alike: Floats
+    by_chance: Floats
     """Expected if the gap were the same for all users. The examples' differences are shuffled among the users."""
 
 
@@ -47,9 +46,8 @@ def count(differences: Floats, owners: np.ndarray) -> Incentives:
 
     random = generator(0, "incentives")
     draws = range(_draws(len(differences)))
-    swapped = np.mean([outcomes(differences * random.choice([-1, 1], len(differences))) for _ in draws], axis=0)
     shuffled = np.mean([outcomes(random.permutation(differences)) for _ in draws], axis=0)
-    return Incentives(outcomes(differences), (swapped + swapped[::-1]) / 2, shuffled)
+    return Incentives(outcomes(differences), shuffled)
 
 
 def count_by_class(
@@ -67,18 +65,14 @@ def count_by_class(
     def outcomes(first: Sequence[np.ndarray], second: Sequence[np.ndarray]) -> Floats:
         return _outcomes(user_scores(first) - user_scores(second))
 
-    pairs = [(local[n % len(local)], federated[n % len(federated)]) for n in range(max(len(local), len(federated)))]
     classes = np.unique(labels, return_inverse=True)[1]
     random = generator(0, "incentives")
-    swapped, shuffled = [], []
-    for _ in range(_draws(_BY_CLASS_SLOWDOWN * len(pairs) * len(labels))):
-        swap = random.random(len(labels)) < 0.5
-        swapped.append(outcomes([np.where(swap, a, b) for a, b in pairs], [np.where(swap, b, a) for a, b in pairs]))
+    shuffled = []
+    for _ in range(_draws(_BY_CLASS_SLOWDOWN * max(len(local), len(federated)) * len(labels))):
         source = np.empty(len(labels), np.intp)
         source[np.argsort(classes, kind="stable")] = np.lexsort((random.random(len(labels)), classes))
         shuffled.append(outcomes([made[source] for made in local], [made[source] for made in federated]))
-    if_equal = np.mean(swapped, axis=0)
-    return Incentives(outcomes(local, federated), (if_equal + if_equal[::-1]) / 2, np.mean(shuffled, axis=0))
+    return Incentives(outcomes(local, federated), np.mean(shuffled, axis=0))
 
 
 def _outcomes(gaps: Floats) -> Floats:
@@ -92,64 +86,49 @@ def _draws(work: int) -> int:
 
 
 def section(report: Report) -> Section:
-    """Return the section "For whom": how the scores are spread over the users."""
-    comparison, verdict, names = report.comparison, report.verdict, report.user_names
+    """Return the section "For whom it is better or worse"."""
+    comparison, finalists, names = report.verdict.scored, report.verdict.finalists, report.user_names
+    blocks: list[Block | None] = [*report.words.whom]
     if comparison.results.real_sites:
-        return Section("whom", "For whom", ["The sites shared only totals. Each has its own gain in its own report."])
-    scores, units = distributions.well_tested(comparison)[0], comparison.units
-    spread = Table(
-        ["method", "10th percentile", "median", "90th"],
-        [[name, *map(units.number, np.nanpercentile(scores[name], [10, 50, 90]))] for name in scores],
-        caption=f"A user's {units.heading(comparison.metric.title, ' in ')}, among {len(scores):,} users.",
+        blocks.append("The sites shared only totals. Each has its own gain in its own report.")
+        return Section("whom", _TITLE, blocks)
+    if report.verdict.decision:
+        blocks.append(_wins_and_losses(comparison, *finalists[:2]))
+    worst = Folded("Those who are served worst", *_served_worst(comparison, finalists[:2], names))
+    if not names.index.equals(pd.Index(names)):
+        worst.blocks.append(["These are pseudonyms, in random order. The command report shows ids with --show-users."])
+    if report.few_plots:
+        return Section(
+            "whom", _TITLE, [*blocks, ["For so few examples, run draws few plots. report draws them all."], worst]
+        )
+    blocks.append(distributions.by_user(comparison, finalists, names, "users"))
+    if report.verdict.decision:
+        blocks.append(distributions.gains(comparison, finalists[0], finalists[1], names))
+    others = [name for name in comparison.entries if name not in finalists]
+    blocks += [worst, Folded("By the number of training examples", distributions.by_examples(comparison, finalists))]
+    blocks.append(Folded("The other methods", distributions.by_user(comparison, others, names, "other-methods")))
+    return Section("whom", _TITLE, blocks)
+
+
+def _wins_and_losses(comparison: Comparison, local: str, federated: str) -> str:
+    found = _incentives(comparison, comparison.entries[local], comparison.entries[federated])
+    (wins, ties, losses), examples = found.seen, round(comparison.users["test_examples"].median())
+    text = (
+        f"{local} does better than {federated} for {wins:,.0f} of {counted(round(found.seen.sum()), 'user')}, the same "
+        f"for {ties:,.0f} and worse for {losses:,.0f}."
     )
-    blocks: list[Block | None] = [spread, ["With so few test examples, run draws few plots. report draws them all."]]
-    if not report.few_plots:
-        blocks = [distributions.by_user(comparison, names), spread, distributions.differences(comparison, names)]
-        blocks += [distributions.by_examples(comparison), distributions.own_minus_pooled(comparison)]
-    leading = leading_methods(comparison, verdict)
-    scores = scores.reindex(columns=leading).dropna()
-    worst = "lowest" if comparison.metric.sign > 0 else "highest"
-    blocks.append(f"The users who are served worst: the {_EXTREMES} {worst} under {' and under '.join(leading)}.")
-    blocks.append(_served_worst(comparison, leading, scores, names))
-    if verdict.decision:
-        blocks.append(_extremes(comparison, verdict.decision, scores, names))
-    if names.equals(comparison.pseudonyms):
-        blocks.append(["Users are shown under pseudonyms, in random order. report --show-users shows their ids."])
-    return Section("whom", "For whom", blocks)
-
-
-def incentives_section(report: Report) -> Section | None:
-    """Return the section "Incentives", or None if the run lacks a local or a federated method."""
-    comparison, decision = report.comparison, report.verdict.decision
-    if decision is None or comparison.results.real_sites:
-        return None
-    best, federated = comparison.entries[decision.local.name], comparison.entries[decision.federated.name]
-    local: list[Entry] = [best, *(e for e in comparison.entries.values() if e.privacy == "local" and e is not best)]
-    counts = {e.name: _incentives(comparison, e, federated) for e in local}
-
-    def cells(numbers: np.ndarray) -> str:
-        return " / ".join(f"{number:,.0f}" for number in numbers)
-
-    wins, ties, losses = counts[best.name].seen
-    table = Table(
-        ["local method", "wins / ties / loses", "if equally good", "if the same gap for all"],
-        [[name, cells(found.seen), cells(found.if_equal), cells(found.if_alike)] for name, found in counts.items()],
-        caption=f"Numbers of users, against {federated.name}, by each user's {comparison.metric.title}. The last two "
-        "columns are what chance alone would give: if both methods were equally good for every user, and if every "
-        "user had the gap that is seen overall.",
-    )
-    lead = (
-        f"{best.name} does better than {federated.name} for {wins:,.0f} of {wins + ties + losses:,.0f} users, the same "
-        f"for {ties:,.0f} and worse for {losses:,.0f}. A user who does as well alone has no reason to take part. But "
-        f"with {comparison.users['test_examples'].median():g} test examples for the median user, chance plays a part: "
-        f"even if all users were alike, about {counts[best.name].if_alike[0]:,.0f} would seem to do better."
-    )
-    return Section("incentives", "Incentives", [lead, table])
+    if wins:
+        text += (
+            " A user who does better alone has no reason to take part. But the median user has "
+            f"{counted(examples, 'test example')}, so chance plays a part: even if all users gained alike, about "
+            f"{found.by_chance[0]:,.0f} would seem to do better alone."
+        )
+    return about_sites(comparison, text)
 
 
 def _incentives(comparison: Comparison, local: Entry, federated: Entry) -> Incentives:
     both = local.labels.index.intersection(federated.labels.index)  # the examples on which both were scored
-    owners = pd.factorize(comparison.owners[both])[0]
+    owners = pd.factorize(comparison.examples["user"][both])[0]
     if not comparison.metric.is_pooled:
         gains = comparison.metric.sign * (local.example_scores - federated.example_scores)
         return count(gains[both].to_numpy(), owners)
@@ -157,31 +136,23 @@ def _incentives(comparison: Comparison, local: Entry, federated: Entry) -> Incen
     return count_by_class(comparison.metric, local.labels[both].to_numpy(object), owners, *answers)
 
 
-def _served_worst(comparison: Comparison, methods: list[str], scores: pd.DataFrame, names: pd.Series) -> Table:
-    worst = [
-        user for method in methods for user in _sorted_users(comparison.metric.sign * scores[method], names)[:_EXTREMES]
-    ]
-    return _of_users(comparison, list(dict.fromkeys(worst)), scores[methods], names)
-
-
-def _extremes(comparison: Comparison, decision: Decision, scores: pd.DataFrame, names: pd.Series) -> Folded:
-    first, second = decision.local.name, decision.federated.name
-    order = _sorted_users(scores[first] - scores[second], names)
-    chosen = order if len(order) <= 2 * _EXTREMES else order[:_EXTREMES] + order[-_EXTREMES:]
-    table = _of_users(comparison, chosen, scores[[first, second]], names)
-    return Folded("The users for whom the two best methods differ most", table)
-
-
-def _sorted_users(values: pd.Series, names: pd.Series) -> list[str]:
-    """Return the user ids by rising value. Ties go by the shown name, so that pseudonyms hide the ids' order."""
-    return list(pd.DataFrame({"value": values, "name": names}).dropna().sort_values(["value", "name"]).index)
-
-
-def _of_users(comparison: Comparison, users: list[str], scores: pd.DataFrame, names: pd.Series) -> Table:
-    sizes = comparison.users[["train_examples", "test_examples"]]
+def _served_worst(comparison: Comparison, methods: list[str], names: pd.Series) -> list[Block]:
+    """Return the users with the worst scores under each method, and a note for each tie that the list cuts through."""
+    scores, caption = distributions.well_tested(comparison, methods)
+    users, ties = [], []
+    for method in scores:
+        # Ties go by the shown name, so that pseudonyms hide the ids' order.
+        merits = pd.DataFrame({"merit": comparison.metric.sign * scores[method].round(9), "name": names})
+        merits = merits.dropna().sort_values(["merit", "name"])["merit"]
+        users += list(merits.index[:_WORST])
+        if tied := (merits.iloc[_WORST:] == merits.iloc[:_WORST].max()).sum():
+            ties.append(f"Under {method}, the last of the {_WORST} ties with {counted(int(tied), 'more user')}.")
+    sizes, units = comparison.users[["train_examples", "test_examples"]], comparison.units
     rows = [
-        [names[user], *(f"{n:,}" for n in sizes.loc[user]), *map(comparison.units.number, scores.loc[user])]
-        for user in users
+        [names[user], *(f"{n:,}" for n in sizes.loc[user])]
+        + ["" if np.isnan(score) else units.number(score) for score in scores.loc[user]]
+        for user in dict.fromkeys(users)
     ]
-    figures = [comparison.units.heading(f"{method}, {comparison.metric.title}") for method in scores]
-    return Table(["user", "training examples", "test examples", *figures], rows)
+    header = ["user", "training examples", "test examples"]
+    header += [units.heading(f"{method}, {comparison.metric.title}") for method in scores]
+    return [Table(header, rows, caption=f"The {_WORST} worst under each method. {caption}"), ties]

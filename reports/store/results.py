@@ -92,6 +92,8 @@ class Look(Record):
     """The factor on the first look's limits of users and test examples."""
     folds: int = 1
     """With more than one, every example is tested on, by cross-validation."""
+    added: list[int | Literal["all"]] = []
+    """For each look that `decide` took after the planned ones, its `--examples`."""
     decided_in: str | None = None
     """A run folder inside this one, which has the finalists' scores on other examples. If it decides, that counts."""
 

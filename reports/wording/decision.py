@@ -1,4 +1,4 @@
-"""The verdict in words: a headline and a few short paragraphs, which fit the first screen of a phone.
+"""The verdict in words: a headline and a few short paragraphs.
 
 If there is no verdict, they say why, and what to do about it.
 """
@@ -6,6 +6,7 @@ If there is no verdict, they say why, and what to do about it.
 import re
 import shlex
 from collections.abc import Iterator, Sequence
+from dataclasses import astuple, dataclass, field
 
 import pandas as pd
 
@@ -93,74 +94,102 @@ def headline(verdict: Verdict) -> str:
     return f"{_CHOICES[decision.choice]}{''.join(scope)}: {advice}"
 
 
+@dataclass(frozen=True)
+class Words:
+    """The paragraphs of a verdict, by the question that they answer."""
+
+    choice: list[str]
+    whom: list[str] = field(default_factory=list)
+    cost: list[str] = field(default_factory=list)
+    reveals: list[str] = field(default_factory=list)
+    next_step: list[str] = field(default_factory=list)
+
+
 def sentences(
     comparison: Comparison, verdict: Verdict, device: Device, folders: Sequence[str], names: pd.Series | None = None
 ) -> list[str]:
+    """Return all paragraphs of `words`, in their order."""
+    return [text for group in astuple(words(comparison, verdict, device, folders, names)) for text in group]
+
+
+def words(
+    comparison: Comparison, verdict: Verdict, device: Device, folders: Sequence[str], names: pd.Series | None = None
+) -> Words:
     """Return the paragraphs below the headline. `folders` are the run folders, as a command should name them.
 
     `names` has the name to show for each site, if that is not its id.
     """
-    paragraphs = [about_sites(comparison, text) for text in _sentences(comparison, verdict, device, folders)]
+    groups = astuple(_words(comparison, verdict, device, list(map(folder_argument, folders))))
+    found = Words(*([about_sites(comparison, text) for text in group] for group in groups))
     if verdict.decision and not verdict.obstacle and verdict.decision.by_site:
-        paragraphs.insert(1, _on_sites(verdict.decision, None if comparison.results.real_sites else names))
-    return paragraphs
+        gains, others = _on_sites(verdict.decision, None if comparison.results.real_sites else names)
+        found.whom.insert(0, gains)
+        found.choice[0] += others
+    return found
+
+
+def folder_argument(folder: str) -> str:
+    """Return a folder's path in a form that no command takes for a flag."""
+    return f"./{folder}" if folder.startswith("-") else folder
 
 
 def about_sites(comparison: Comparison, paragraph: str) -> str:
     """Return the paragraph with "site" for "user", if the users are sites. A command at its end stays as it is."""
     if not comparison.results.data.has_sites:
         return paragraph
-    words, *command = paragraph.partition(PROGRAM)
-    return _USER.sub("site", words).replace("site who", "site that") + "".join(command)
+    text, *command = paragraph.partition(PROGRAM)
+    return _USER.sub("site", text).replace("site who", "site that") + "".join(command)
 
 
-def _on_sites(decision: Decision, names: pd.Series | None) -> str:
-    """Give each site's own gain, and say for which the answer differs."""
+def _on_sites(decision: Decision, names: pd.Series | None) -> tuple[str, str]:
+    """Return a paragraph with each site's own gain, and sentences on the sites for which the answer differs."""
     parts = sorted(decision.by_site.items(), key=lambda pair: -pair[1].gap.value)
     shown = [(site if names is None else names[site], part) for site, part in parts]
     units = decision.comparison.units
     gains = "; ".join(
         f"for {site}, {units.with_interval(part.gap.value, part.gap.interval, '+')}" for site, part in shown
     )
-    text = f"Each site decides for itself whether to join. Its own gain and 95% range are: {gains}."
+    text = f"Each site decides for itself whether to join. Its own gain and 95% interval are: {gains}."
     if decision.comparison.results.real_sites:
-        text = f"Only this site knows its own gain and 95% range: {gains}."
+        text = f"Only this site knows its own gain and 95% interval: {gains}."
+    others = ""
     for choice in ("federate", "local"):
-        if choice != decision.choice and (others := [site for site, part in shown if part.choice == choice]):
-            text += f" So for {' and '.join(others)}: {_CHOICES[choice].lower()}."
-    return text
+        if choice != decision.choice and (sites := [site for site, part in shown if part.choice == choice]):
+            others += f" For {' and '.join(sites)} the answer differs: {_CHOICES[choice].lower()}."
+    return text, others
 
 
-def _sentences(comparison: Comparison, verdict: Verdict, device: Device, folders: Sequence[str]) -> list[str]:
+def _words(comparison: Comparison, verdict: Verdict, device: Device, folders: Sequence[str]) -> Words:
     decision, obstacle = verdict.decision, verdict.obstacle
-    folders = [f"./{folder}" if folder.startswith("-") else folder for folder in folders]
-    paragraphs = obstacle_sentences(comparison, obstacle, folders) if obstacle else []
+    choice = obstacle_sentences(comparison, obstacle, folders) if obstacle else []
     if decision is None:
         lack = "A decision compares a local method with a federated one, and this run lacks one. --methods adds it."
-        return paragraphs or [lack]
+        return Words(choice or [lack])
     if obstacle and obstacle.cause in {"one user", "cut"}:  # the gain means nothing
-        return paragraphs
-    paragraphs.append(_scores(decision))
+        return Words(choice)
+    choice.append(_scores(decision) + "".join(_other_answers(decision)))
     if decision.inputs == "unseen":
-        paragraphs.append(
-            f"{comparison.seen_share:.0%} of the test inputs were seen in training, so these scores are on "
+        choice.append(
+            f"{comparison.seen_share:.0%} of the test inputs were seen in training, so all scores are on the "
             f"{decision.examples:,} unseen ones.{on_repeats(comparison)}"
         )
-    if decision.by_history:
-        paragraphs.append(_on_history(decision))
+    if cautions := list(_cautions(comparison, verdict, decision)):
+        choice.append(f"Caution: {' '.join(cautions)}")
     local, federated = (comparison.entries[side.name] for side in (decision.local, decision.preferred.first))
-    paragraphs.append(f"{_price(comparison, local, device)} {_price(comparison, federated, device)}")
-    paragraphs.append(_what_the_server_sees(federated))
+    reveals = [f"With {local.name}, nothing is revealed. {_what_the_server_sees(federated)}"]
     measured = comparison.audit.updates.get(federated.name)
     if measured and (finding := leaks.sentence(measured)):
-        paragraphs[-1] += f" In the audit, {finding}."
+        reveals[0] += f" In the audit, {finding}."
     if verdict.private:
-        paragraphs.append(_on_privacy(comparison, verdict, verdict.private))
-    if cautions := list(_cautions(comparison, verdict, decision)):
-        paragraphs.append(f"Caution: {' '.join(cautions)}")
-    if not obstacle or (obstacle.cause == "seen" and decision.is_open and decision.can_look_again):
-        paragraphs.append(_next_step(decision, folders))
-    return paragraphs
+        reveals.append(_on_privacy(verdict.scored, verdict, verdict.private))
+    has_next_step = not obstacle or (obstacle.cause == "seen" and decision.is_open and decision.can_look_again)
+    return Words(
+        choice,
+        [_on_history(decision)] if decision.by_history else [],
+        [f"{_price(comparison, local, device)} {_price(comparison, federated, device)}"],
+        reveals,
+        [_next_step(decision, folders)] if has_next_step else [],
+    )
 
 
 def _scores(decision: Decision) -> str:
@@ -168,16 +197,19 @@ def _scores(decision: Decision) -> str:
     figure = comparison.figure_name + (" (lower is better)" if comparison.metric.sign < 0 else "")
     folds = comparison.results.look.folds
     basis = counted(decision.users, "user") + (f", by {folds}-fold cross-validation" if folds > 1 else "")
+    change = f"gains {_gain(comparison, gap)}"
+    if comparison.metric.sign < 0 or gap.value < 0:
+        verb = "loses" if comparison.metric.sign > 0 else f"{'raises' if gap.value < 0 else 'lowers'} the error by"
+        change = f"{verb} {units.number(abs(gap.value))}{units.points}, a gain of {_gain(comparison, gap)}"
     text = (
         f"On {basis}, in {figure}, {_explained(decision.local)} scores {units.score(gap.scores[1])}, and "
-        f"{_explained(decision.federated)} {units.score(gap.scores[0])}. So federating gains {_gain(comparison, gap)}. "
+        f"{_explained(decision.federated)} {units.score(gap.scores[0])}. So federating {change}. "
         f"To be worth it, it must gain over {float(f'{units.factor * decision.margin:.4g}'):g}."
     )
-    if (preferred := decision.preferred) is not gap:
+    if (preferred := decision.preferred).first is not gap.first:
         text += (
-            f" {preferred.first.name} scores {units.score(preferred.scores[0])}. Of the methods that tie with "
-            "the best, "
-            "the most private is chosen, and then the cheapest."
+            f" {preferred.first.name} scores {units.score(preferred.scores[0])}. Of the methods that tie with the "
+            "best, the most private is chosen, and then the cheapest."
         )
     return text
 
@@ -185,24 +217,27 @@ def _scores(decision: Decision) -> str:
 def _gain(comparison: Comparison, gap: Gap) -> str:
     units = comparison.units
     ends = " to ".join(units.number(end, "+") for end in gap.interval or ())
-    return f"{units.number(gap.value, '+')}{units.points}{ends and f' (95% range {ends})'}"
+    return f"{units.number(gap.value, '+')}{units.points}{ends and f' (95% interval {ends})'}"
 
 
 def _on_history(decision: Decision) -> str:
-    """Give the gain apart for users without and with labelled examples, and say if the answer for either differs."""
+    """Give the gain apart for users without and with labelled examples."""
     comparison, parts = decision.comparison, decision.by_history
     share = parts[False].local.estimate.size.weight / decision.local.estimate.size.weight
-    text = (
-        f"For the {share:.0%} of users with no labelled example of their own it gains "
+    return (
+        f"For the {share:.0%} of users with no labelled example of their own, the gain from federating is "
         f"{_gain(comparison, parts[False].gap)}, and for the others {_gain(comparison, parts[True].gap)}."
     )
-    for has_history, part in parts.items():
-        who = f"users {'with' if has_history else 'without'} examples"
+
+
+def _other_answers(decision: Decision) -> Iterator[str]:
+    """Say if the answer differs for users without, or with, labelled examples."""
+    for has_history, part in decision.by_history.items():
+        who = f"users {'with' if has_history else 'without'} labelled examples"
         if part.choice not in {decision.choice, "undecided"}:
-            text += f" So for {who} the answer differs: {_CHOICES[part.choice].lower()}."
+            yield f" For {who} the answer differs: {_CHOICES[part.choice].lower()}."
         elif decision.choice != "undecided" and (part.gap.value > part.margin) != (decision.choice == "federate"):
-            text += f" So for {who} the answer may differ."
-    return text
+            yield f" For {who} the answer may differ."
 
 
 def _explained(entry: Entry) -> str:
@@ -255,8 +290,8 @@ def _next_step(decision: Decision, folders: Sequence[str]) -> str:
         predict = "each site has the models, and its own report has the command."
     if decision.choice != "undecided":
         return (
-            "To predict with the chosen method, from a table of new inputs and one of the users' labelled "
-            f"examples: {predict}"
+            f"Next, predict with {decision.recommended.name}, from a table of new inputs and one of the users' "
+            f"labelled examples: {predict}"
         )
     if decision.can_look_again or (comparison.results.refits and decision.to_refit(is_last_look=True)):
         return f"To settle it, score the best methods further: {PROGRAM}decide {shlex.join(folders)}"
@@ -277,8 +312,8 @@ def _on_privacy(comparison: Comparison, verdict: Verdict, private: Entry) -> str
     result, cost, units = private.result, verdict.privacy_cost, comparison.units
     unit = "record" if result.details.get("protected_unit") == "record" else "user"
     text = (
-        f"With differential privacy (noise that hides each {unit}; ε={result.epsilon:.3g}, lower hides more), "
-        f"{private.name} scores {units.score(cost.scores[1] if cost else comparison.shown(private)[0])}"
+        f"With differential privacy (noise that hides each {unit} in the model; ε={result.epsilon:.3g}, lower hides "
+        f"more), {private.name} scores {units.score(cost.scores[1] if cost else comparison.shown(private)[0])}"
     )
     too_few = any("too few" in warning for warning in result.warnings)
     if cost:
@@ -318,9 +353,9 @@ def _cautions(comparison: Comparison, verdict: Verdict, decision: Decision) -> I
         yield f"{share:.0%} of the test inputs were seen in training, which favours methods that memorise."
     if decision.comparison.results.has_few_users:
         users = counted(data.scored_users, "user")
-        yield f"With {users} the range is unreliable. If there are no others, give --population fixed."
+        yield f"With {users} the interval is unreliable. If there are no others, give --population fixed."
     if comparison.results.real_sites and decision.local.result.options.get("trees") and decision.choice != "federate":
         yield "Real sites cannot boost trees together, which might have been better."
     if verdict.unbeaten:
-        answer = verdict.unbeaten[0].second.result.constant_answer
+        answer = verdict.unbeaten.result.constant_answer
         yield f"No method that reads the input clearly beats always answering {answer}."

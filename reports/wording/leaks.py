@@ -15,6 +15,12 @@ LEAK_NAMES: dict[Leak, str] = {
     "word_precision": "word guesses right",
     "label": "commonest label found",
 }
+SECURE_AGGREGATION = (
+    "Secure aggregation, which shows the server only sums. Differential privacy alone does not help here, "
+    "since the server reads the updates before it adds the noise."
+)
+DIFFERENTIAL_PRIVACY = "Differential privacy, which limits what the model shows of any one user."
+"""These two say what prevents a leak to the server, and a leak from the model."""
 _ENOUGH_USERS = 20
 _TRUSTS: dict[tuple[str, bool], str] = {
     (Privacy.LOCAL, False): "nobody",
@@ -170,6 +176,29 @@ def canaries_sentence(canaries: Mapping[str, MeasuredEpsilon]) -> str | None:
     if weak := [name for name, found in canaries.items() if found.highest_possible <= found.claimed]:
         return f"No measured ε exceeds its claim, but in {', '.join(weak)} too few canaries were drawn for it to do so"
     return "No measured ε exceeds its claim" if canaries else None
+
+
+def prevention_table(result: MethodResult) -> Table | None:
+    """Return what a federated method reveals, to whom, and what would prevent each of those leaks."""
+    if not result.privacy.startswith("federated"):
+        return None
+    secure, private = (f" See the option {name}." * (name in result.all_options) for name in ("secure", "epsilon"))
+    rows = [["Each user's update, and from it their examples", "the server", SECURE_AGGREGATION + secure]]
+    if result.all_options.get("strategy") == "decentralised":
+        rows = [["Each user's model", "their peers", "A server with secure aggregation, in place of peers."]]
+    elif result.details.get("real_sites"):
+        rows = [["The sums over all sites", "the other sites", "More sites, or a method with differential privacy."]]
+    elif result.details.get("secure_aggregation"):
+        cure = "More users in each sum. From a small one, the server can tell that an example took part."
+        rows = [["The sum of the users' updates", "the server", cure]]
+    cure = DIFFERENTIAL_PRIVACY + private
+    if result.epsilon and result.has_secret_noise:
+        cure = f"Differential privacy limits this already, to ε={result.epsilon:.3g}."
+    elif result.epsilon:
+        cure = "Differential privacy with secret noise. This run's noise follows from its seed."
+    rows.append(["Who and what was trained on", "anyone with the model", cure])
+    rows.append(["That a user takes part, with the task and its labels", rows[0][1], "Only staying local."])
+    return Table([f"{result.name} reveals", "to", "what would prevent that"], rows, 3)
 
 
 def trust_table(results: Results) -> Table:

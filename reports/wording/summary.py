@@ -1,20 +1,21 @@
-"""A run's tables and the notes below them, which the terminal and the page share.
+"""A run's table and the notes below it, which the terminal and the page share.
 
 Remarks are short phrases on how a result was made. A method can store its own in `MethodResult.remarks`. Those here are
 derived from stored options and details. They depend on which facts a result has, and never on which method made it.
 """
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
-from reports.analysis.comparison import Comparison, Part
+from reports.analysis.comparison import Comparison
+from reports.analysis.verdict import Verdict
 from reports.statistics.uncertainty import RELIABLE_USERS
 from reports.store.results import UNDECLARED, DataFacts, MethodResult, Results, columns_in_words
 from reports.store.run import without_ids
 from reports.tables import Table
-from reports.units import PERCENT, Units, in_bytes
-from silo_core.metrics.metrics import Metric
+from reports.units import PERCENT, Units, counted, in_bytes
 from silo_core.plugins import is_import_path
 from silo_core.storage.cache import results_version
 
@@ -40,65 +41,73 @@ def short_model_name(result: MethodResult) -> str:
     return model_name(result).rpartition("/")[2]
 
 
-def remarks(result: MethodResult, test_examples: int, units: Units = PERCENT, look: int = 1) -> list[str]:
-    """Return every phrase to show for a result: the derived ones, the stored ones, and then its warnings."""
-    phrases, scored = [], result.test_examples or test_examples
+class Remark(NamedTuple):
+    """A short phrase on a result."""
+
+    text: str
+    bears: bool = False
+    """Whether a reader could misjudge the result without it. Otherwise it only says how the result was made."""
+
+
+def remarks(result: MethodResult, test_examples: int, units: Units = PERCENT) -> Iterator[Remark]:
+    """Yield the remarks on a result: the derived ones, the stored ones, and then its warnings."""
     if not is_import_path(result.method):  # the options and details of a user's own code may mean anything
-        phrases = [model_name(result), *_on_training(result, units), *_on_prompts(result, scored)]
+        yield Remark(model_name(result))
+        yield from _on_training(result, units)
+        yield from _on_prompts(result, result.test_examples or test_examples)
         if result.details.get("precision", "float32") != "float32":
-            phrases.append(f"precision {result.details['precision']}")
+            yield Remark(f"precision {result.details['precision']}")
     if result.details.get("secure_aggregation") and not result.details.get("real_sites"):
-        phrases.append("secure aggregation with simulated keys, so the server sees only sums")
-    if result.test_examples:
-        reason = "as a slow method," if result.look >= look else "no contender after an early look, so"
-        phrases.append(f"{reason} scored on {scored:,} of the {test_examples:,} test examples")
-    if result.unknown_language:
-        phrases.append(f"its model does not know the texts' language ({result.unknown_language}), so it is no finalist")
+        yield Remark("secure aggregation with simulated keys, so the server sees only sums")
+    if language := result.unknown_language:
+        yield Remark(f"its model does not know the texts' language ({language}), so it is no finalist", True)
     if result.is_cut_alike:
-        phrases.append("most inputs are the same to it, since it reads only their start")
+        yield Remark("most inputs are the same to it, since it reads only their start", True)
     if unparsed := result.details.get("unparsed"):
-        phrases.append(f"no answer could be read for {unparsed:,}, which count as wrong")
-    return [phrase for phrase in dict.fromkeys(phrases + result.remarks + result.warnings) if phrase]
+        yield Remark(f"no answer could be read for {unparsed:,}, which count as wrong", True)
+    yield from (Remark(text, "ε" in text) for text in result.remarks)  # one on ε qualifies a guarantee
+    yield from (Remark(text, True) for text in result.warnings)
 
 
-def _on_training(result: MethodResult, units: Units) -> Iterator[str]:
+def _on_training(result: MethodResult, units: Units) -> Iterator[Remark]:
     options, details = result.all_options, result.details
     if isinstance(options.get("max_examples"), int):
-        yield f"at most {options['max_examples']:,} training examples of a user"
+        yield Remark(f"at most {options['max_examples']:,} training examples of a user")
     if "train_users" not in details and "tuning" not in details:
         return
     if options.get("strategy", "fedavg") != "fedavg":
-        yield f"strategy {options['strategy']}"
+        yield Remark(f"strategy {options['strategy']}")
     if options.get("class_weights") == "balanced":
-        yield "classes weigh alike" if result.epsilon is None else "classes weigh alike, by noisy counts"
+        yield Remark("classes weigh alike" if result.epsilon is None else "classes weigh alike, by noisy counts")
     if options.get("client"):
-        yield f"client {options['client']}"
+        yield Remark(f"client {options['client']}")
     if options.get("train_users") not in {None, "all"} or options.get("without"):
-        yield f"{details['train_users']:,} users take part"
+        yield Remark(f"{details['train_users']:,} users take part")
     if "tuned_learning_rate" in details:
         rates = [f"{rate:g}" for rate in details.get("tuned_learning_rates", [details["tuned_learning_rate"]])]
         choice = f"{' or '.join(rates)}, chosen on {details['tuning_examples']:,} held-out training examples"
-        yield f"learning rate {choice}" + (" (the costs include the search)" if "tuning_updates" in details else "")
+        yield Remark(f"learning rate {choice}" + " (the costs include the search)" * ("tuning_updates" in details))
     if result.epsilon is not None and "noise_multiplier" in details:
-        noise = f"δ={details['delta']:.2g}, noise multiplier {details['noise_multiplier']:.3g}"
+        yield Remark(f"δ={details['delta']:.2g}, noise multiplier {details['noise_multiplier']:.3g}")
         if options.get("secret_seed"):
-            noise += ", noise from a secret seed"
+            yield Remark("noise from a secret seed")
         elif "secret_seed" in options:
-            noise += ", noise from the run's seed, so it simulates DP and protects no model"
-        yield noise
+            yield Remark("noise from the run's seed, so it simulates DP and protects no model", True)
     if result.epsilon is not None and "protected_unit" in details:
-        yield _whom_epsilon_protects(details)
+        yield Remark(_whom_epsilon_protects(details), details["protected_unit"] == "made user")
+    # What a simulated attack, compression or drop-out did is the reason for running it.
     if "attacking_users" in details:
         scored = f", {details['scored_attackers']:,} of them scored" if details["scored_attackers"] else ""
-        yield f"{details['attacking_users']:,} users attack by {options.get('attack', 'their updates')}{scored}"
-    if details.get("attack_success") is not None:
-        yield f"the trigger gives {details['attack_target']!r} for {details['attack_success']:.1%} of other inputs"
+        yield Remark(f"{details['attacking_users']:,} users attack by {options.get('attack', 'updates')}{scored}", True)
+    if (success := details.get("attack_success")) is not None:
+        yield Remark(f"the trigger gives {details['attack_target']!r} for {success:.1%} of other inputs", True)
     if uploaded := details.get("uploaded_bytes"):
-        yield f"compression cut the updates from {in_bytes(uploaded + details['saved_bytes'])} to {in_bytes(uploaded)}"
+        before = in_bytes(uploaded + details["saved_bytes"])
+        yield Remark(f"compression cut the updates from {before} to {in_bytes(uploaded)}", True)
     if "dropped_updates" in details:
-        yield f"{details['dropped_updates']:,} updates were lost to drop-outs"
+        yield Remark(f"{details['dropped_updates']:,} updates were lost to drop-outs", True)
     if "users_worse" in details:
-        yield (
+        yield Remark(
             f"personalising made {details['users_worse']:.0%} of the users worse and {details['users_better']:.0%} "
             f"better than the shared model, whose user mean is {units.number(details['shared_user_mean'])}"
         )
@@ -113,29 +122,31 @@ def _whom_epsilon_protects(details: dict[str, Any]) -> str:
     return f"ε protects one user with all their examples{replaced}"
 
 
-def _on_prompts(result: MethodResult, test_examples: int) -> Iterator[str]:
+def _on_prompts(result: MethodResult, test_examples: int) -> Iterator[Remark]:
     options, details, costs = result.all_options, result.details, result.costs
     if options.get("shots") and "mean_shots" in details:
-        yield f"{details['mean_shots']:.1f} demonstrations in a prompt on average"
+        yield Remark(f"{details['mean_shots']:.1f} demonstrations in a prompt on average")
     if dropped := details.get("dropped_shots"):
-        yield f"{dropped:,} demonstrations did not fit in their prompts"
+        yield Remark(f"{dropped:,} demonstrations did not fit in their prompts")
     if truncated := details.get("truncated_inputs"):
-        yield f"{truncated:,} of {test_examples:,} inputs were cut"
+        yield Remark(f"{truncated:,} of {test_examples:,} inputs were cut", truncated > test_examples / 2)
     if "scoring" in details and (options.get("base_url") or options.get("scoring") == "generate"):
-        yield f"scoring: {details['scoring']}" + (", not greedy" if details.get("greedy") is False else "")
+        yield Remark(f"scoring: {details['scoring']}" + ", not greedy" * (details.get("greedy") is False))
     if "input_tokens" in details:
         money = f", at a price of {details['money']:,.4f}" if "money" in details else ""
         cache = " (without what the cache served)" if result.cached else ""
-        yield f"{details['input_tokens']:,} tokens sent and {details['output_tokens']:,} received{money}{cache}"
+        tokens = f"{details['input_tokens']:,} tokens sent and {details['output_tokens']:,} received"
+        yield Remark(tokens + money + cache, True)
     if "guarded_texts" in details:
         guard = f"guard={options['guard']}" if "guard" in options else "the guard"
-        yield f"{guard} flagged {details['flagged_texts']:,} of {details['guarded_texts']:,} texts"
+        yield Remark(f"{guard} flagged {details['flagged_texts']:,} of {details['guarded_texts']:,} texts", True)
     if "exposure" in costs:
-        yield f"mean exposure {costs['exposure']:.2f}, unguarded {costs['unguarded_exposure']:.2f}"
+        yield Remark(f"mean exposure {costs['exposure']:.2f}, unguarded {costs['unguarded_exposure']:.2f}", True)
     if blocked := details.get("blocked_inputs"):
-        yield f"{blocked:,} inputs were blocked, and count as wrong"
+        yield Remark(f"{blocked:,} inputs were blocked, and count as wrong", True)
     if unmatched := details.get("unmatched_answers"):
-        yield "commonest answers that are no label: " + ", ".join(f"{text!r} ({n})" for text, n in unmatched.items())
+        commonest = ", ".join(f"{text!r} ({count})" for text, count in unmatched.items())
+        yield Remark(f"commonest answers that are no label: {commonest}", True)
 
 
 @dataclass(frozen=True)
@@ -144,13 +155,29 @@ class Summary:
 
     title: str
     scope: str
-    header: list[str]
-    rows: list[list[str]]
+    table: Table
     notes: list[str]
+    """If there is a decision, only those that bear on a result."""
+    all_notes: list[str]
 
     def without_ids(self) -> "Summary":
         """Return the summary as a page or a notebook shows it, since those are passed on."""
-        return replace(self, notes=list(map(without_ids, self.notes)))
+        return replace(self, notes=[*map(without_ids, self.notes)], all_notes=[*map(without_ids, self.all_notes)])
+
+
+def summary_of(comparison: Comparison, verdict: Verdict) -> Summary:
+    """Return the summary of the scores that the verdict rests on."""
+    scored = verdict.scored
+    # A method that has none of the examples that decided keeps the scores that it has.
+    entries = (comparison.entries | scored.entries).values()
+    data = comparison.results.data.model_copy(update={"scored_users": scored.scored_users})
+    data.test_examples = scored.test_examples
+    methods = [one.result.model_copy(update={"test_examples": one.estimate.size.examples}) for one in entries]
+    if verdict.decision and not comparison.chosen_baseline:  # the verdict has the difference that counts
+        methods = [method.model_copy(update={"difference": None}) for method in methods]
+    results = comparison.results.model_copy(update={"methods": methods, "data": data})
+    summary = summarise(results, comparison.seeds, comparison.title)
+    return summary if verdict.decision else replace(summary, notes=summary.all_notes)
 
 
 def summarise(results: Results, seeds: Sequence[int] = (), name: str | None = None) -> Summary:
@@ -158,97 +185,82 @@ def summarise(results: Results, seeds: Sequence[int] = (), name: str | None = No
 
     `name` replaces the task's in the title.
     """
-    metric, second = results.scoring, results.second_metric
-    units = Units.of(metric)
-    baseline = next((method.difference.baseline for method in results.methods if method.difference), None)
-    header = ["method", "privacy", units.heading(metric.title) + (" [95% CI]" if metric.is_pooled else "")]
-    if second:
-        header.append(Units.of(second).heading(second.title))
-    header.append(f"{units.heading('user mean')} [95% CI]")
-    notes = list(_notes(results))
-    if baseline:
-        header.append(f"minus {baseline} [95% CI]")
-    if metric.sign < 0:
-        notes.insert(0, f"The score is the mean {metric.title}, in the labels' own unit. Lower is better.")
-    if baseline and metric.is_pooled:
-        notes.insert(0, f"Differences are in {metric.title} over all examples, not in the user mean.")
     task = (name or results.task) + (" on synthetic demo data" if results.data.demo else "")
     title = f"{task}, {'seeds' if len(seeds) > 1 else 'seed'} {', '.join(map(str, seeds or [results.seed]))}"
     if real := results.real_sites:
         title += f", at the sites {', '.join(real.names)}"
-    rows = [_row(method, metric, second, baseline) for method in results.methods]
-    return Summary(title, _scope(results.data, results.look.folds), [*header, "seconds"], rows, notes)
+    notes = (list(_notes(results, only_bearing)) for only_bearing in (True, False))
+    return Summary(title, _scope(results.data, results.look.folds), _table(results), *notes)
 
 
 def _scope(data: DataFacts, folds: int) -> str:
-    scope = f"{data.scored_users:,} of {data.users:,} users scored on {data.test_examples:,} test examples"
+    users = counted(data.users, "site" if data.has_sites else "user")
+    scope = f"{data.scored_users:,} of {users} scored on {counted(data.test_examples, 'test example')}"
     if folds > 1:
         scope += f", by {folds}-fold cross-validation"
     if data.narrowed and data.eligible_users is not None and data.eligible_users < data.users:
         drawn = "they are" if data.scored_users == data.eligible_users else "they were drawn from"
         share = data.eligible_users / data.users
         scope += f"; {drawn} the {data.eligible_users:,} ({share:.1%}) who {data.eligibility}"
-    return f"{scope}. {data.train_examples:,} training examples in all."
+    return f"{scope}. {counted(data.train_examples, 'training example')} in all."
 
 
-def _row(method: MethodResult, metric: Metric, second: Metric | None, baseline: str | None) -> list[str]:
-    units = Units.of(metric)
-    score = units.with_spread(method.score, method.score_sd)
-    if metric.is_pooled:
-        score = units.with_interval(method.score, method.score_ci95, spread=method.score_sd)
-    cells = [marked_name(method), privacy_label(method), score]
+def _table(results: Results) -> Table:
+    metric, second, methods = results.scoring, results.second_metric, results.methods
+    units, baseline = Units.of(metric), next((one.difference.baseline for one in methods if one.difference), None)
+    columns = {"method": list(map(marked_name, methods)), "privacy": list(map(privacy_label, methods))}
+    columns[units.heading(metric.title) + " [95% CI]" * metric.is_pooled] = [
+        units.with_interval(one.score, one.score_ci95 if metric.is_pooled else None, spread=one.score_sd)
+        for one in methods
+    ]
     if second:
-        cells.append(Units.of(second).number(method.details["metrics"][second.name]))
-    cells.append(units.with_interval(method.user_mean, method.ci95, spread=method.user_mean_sd))
+        other = Units.of(second)
+        columns[other.heading(second.title)] = [other.number(one.details["metrics"][second.name]) for one in methods]
+    columns[f"{units.heading('user mean')} [95% CI]"] = [
+        units.with_interval(one.user_mean, one.ci95, spread=one.user_mean_sd) for one in methods
+    ]
     if baseline:
-        gap = method.difference
-        cells.append(units.with_interval(*gap.compared(metric), "+") if gap else "baseline" * (method.name == baseline))
-    seconds = f"{method.seconds:.1f}*" if method.cached else f"{method.seconds:.1f}"
-    return [*cells, "" if method.privacy == UNDECLARED else seconds]
+        gaps = {
+            one.name: units.with_interval(*one.difference.compared(metric), "+") for one in methods if one.difference
+        }
+        columns[f"minus {baseline} [95% CI]"] = [(gaps | {baseline: "baseline"}).get(one.name, "") for one in methods]
+    sizes = [one.test_examples or results.data.test_examples for one in methods]
+    if len(set(sizes)) > 1:
+        columns["examples"] = [f"{size:,}" for size in sizes]
+    columns["seconds" + " (* cached)" * any(one.cached for one in methods)] = [
+        "" if one.privacy == UNDECLARED else f"{one.seconds:.1f}{'*' * one.cached}" for one in methods
+    ]
+    return Table(list(columns), list(map(list, zip(*columns.values(), strict=True))), 2)
 
 
-def _notes(results: Results) -> Iterator[str]:
-    methods, data = results.methods, results.data
-    if any(method.cached for method in methods):
-        yield "* Stored embeddings or answers saved some of this time."
+def _notes(results: Results, only_bearing: bool) -> Iterator[str]:
+    methods, data, metric = results.methods, results.data, results.scoring
+    if metric.is_pooled and any(method.difference for method in methods):
+        yield f"Differences are in {metric.title} over all examples, not in the user mean."
     if data.columns:
         yield f"Columns: {columns_in_words(data.columns)}."
     yield from data.notes
-    if any(method.seeds > 1 for method in methods):
-        counts = " or ".join(map(str, sorted({method.seeds for method in methods} - {1})))
-        yield f"Figures with ± are means over {counts} seeds, with their standard deviation. Intervals allow for it."
     if outdated := [m.name for m in methods if m.privacy != UNDECLARED and m.code != results_version()]:
         yield (
             f"Made by other code than the installed Silobench: {', '.join(outdated)}. Running a method again "
             "recomputes its result, and keeps this one in the run's folder replaced/."
         )
-    if results.has_few_users:
-        yield f"With fewer than {RELIABLE_USERS} scored users, the intervals are unreliable."
+    if counts := " or ".join(map(str, sorted({method.seeds for method in methods} - {1}))):
+        yield f"Figures with ± are means over {counts} seeds, with their standard deviation. Intervals allow for it."
+    if not only_bearing:  # the verdict says these itself, where they matter to it
+        if metric.sign < 0:
+            yield f"The score is the mean {metric.title}, in the labels' own unit. Lower is better."
+        if results.has_few_users:
+            yield f"With fewer than {RELIABLE_USERS} scored users, the intervals are unreliable."
+        if len({method.test_examples or data.test_examples for method in methods}) > 1:
+            yield "A method has fewer test examples if it is slow, or was no contender after an early look."
+    sharing = defaultdict(list)
     for method in methods:
-        if phrases := remarks(method, data.test_examples, Units.of(results.scoring), results.look.number):
-            yield f"{method.name}: {'; '.join(phrases)}."
+        found = remarks(method, data.test_examples, Units.of(metric))
+        if phrases := dict.fromkeys(one.text for one in found if one.text and (one.bears or not only_bearing)):
+            sharing["; ".join(phrases)].append(method.name)
+    yield from (f"{', '.join(names)}: {text}." for text, names in sharing.items())
     for name, overlap in [(method.name, method.overlap) for method in methods if method.overlap]:
         yield f"(!) The model of {name} was trained on {overlap}, so this is no zero-shot or few-shot score."
     for failure in results.failures:
         yield f"{failure.name} failed: {failure.error}."
-
-
-def seen_table(comparison: Comparison) -> Table | None:
-    """Return each method's score on the seen and on the unseen inputs, or None if no input was seen."""
-    if not comparison.seen_share or (comparison.results.real_sites and not comparison.unseen):
-        return None
-    header, rows = ["method"], {name: [name] for name in comparison.entries}
-    sizes: dict[Part, int] = {"seen": comparison.seen_examples}
-    sizes["unseen"] = comparison.test_examples - sizes["seen"]
-    for which, size in sizes.items():
-        header.append(f"{size:,} {which} inputs [95% CI]")
-        part = comparison.part(which, rows)
-        for name, row in rows.items():
-            row.append(_cell(part, name) if part and name in part.entries else "none")
-    caption = f"The {comparison.units.heading(comparison.figure_name, ', in ')}. A seen input is a training input too."
-    return Table(header, list(rows.values()), 1, caption)
-
-
-def _cell(part: Comparison, name: str) -> str:
-    value, low, high = part.shown(part.entries[name])
-    return part.units.with_interval(value, (low, high) if low < high else None)

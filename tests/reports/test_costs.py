@@ -199,7 +199,7 @@ def test_the_one_upload_on_the_page_is_that_of_a_user_who_takes_part(
     comparison = Comparison([run])
     assert bill_of(comparison, comparison.entries[method]).upload_bytes == pytest.approx(4 * numbers)
     page = (run.folder / "report.html").read_text()
-    said = re.findall(r"uploads ([\d.]+ k?B)|model updates \(([\d.]+ k?B)", page)
+    said = re.findall(r'data-label="upload" class="n">([1-9][\d.]* k?B)|model updates \(([\d.]+ k?B)', page)
     assert {"".join(found) for found in said} == {in_bytes(4 * numbers)}
     assert in_bytes(run.results["methods"][1]["costs"]["upload_bytes"]) not in page
 

@@ -72,6 +72,8 @@ def test_among_methods_that_tie_the_most_private_is_chosen_and_then_the_cheapest
     assert found["scores"]["federated"] == pytest.approx(0.805) == found["scores"]["local"] + found["difference"]
     comparison.entries["dp"].result.details["saved_classes"] = ["no"]
     assert decision_of(comparison).recommended.name == "cheap"
+    comparison.entries["best"].result.details["secure_aggregation"] = True
+    assert decision_of(comparison).recommended.name == "best"
     assert "With dp, the server sees" in said and (found["finalists"]["federated"], found["recommended"]) == (
         "best",
         "dp",
@@ -88,7 +90,7 @@ def test_the_gain_is_given_apart_for_users_without_and_with_a_history(tmp_path):
     assert [part["difference"] for part in parts.values()] == pytest.approx([0.2, -0.1], abs=0.03)
     assert (
         "For the 70% of users with no labelled example" in said
-        and "with examples the answer differs: stay local" in said
+        and "with labelled examples the answer differs: stay local" in said
     )
 
 

@@ -1,6 +1,7 @@
 """Seen and unseen inputs, errors where lower is better, and the list of examples on the page."""
 
 import re
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -48,6 +49,7 @@ def frame(numbers, users):
     return pd.DataFrame(rows, columns=["user", "my text", "label"]).rename_axis("key")
 
 
+@pytest.mark.page
 def test_with_many_seen_inputs_the_unseen_decide(cli):
     shared = np.random.default_rng(0).integers(40, size=4200)
     frame(np.where(np.arange(4200) % 7 < 6, shared, 100 + np.arange(4200)), 40).to_csv("a.csv")
@@ -58,7 +60,11 @@ def test_with_many_seen_inputs_the_unseen_decide(cli):
     assert run.table["user_mean"][0] > run.table["user_mean"][1] + 0.05
     assert (run.decision["decision"], run.decision["inputs"]) == ("local", "unseen")
     assert run.decision["difference"] == pytest.approx(unseen["memorise"] - unseen["read"])
-    assert "--group-column 'my text'" in out and "memorise 100.0" in out and f"{100 * unseen['read']:.1f}" in out
+    assert "--group-column 'my text'" in out and out.count("[95% CI]") == 1
+    exported = pd.read_csv("run/tables/table1.csv").set_index("method")["user_mean"]
+    assert exported.to_dict() == pytest.approx(unseen.to_dict())
+    assert all(f"{100 * score:.1f} [" in out for score in unseen)
+    assert "Seen and unseen inputs" in (page := (run.folder / "report.html").read_text()) and ">100.0 [" in page
     assert "seen" not in cli("run", "a.csv", *flags, "--group-column", "my text")[1]
 
     only_seen = benchmarks.run(frame(shared, 40), text_column="my text", methods=METHODS)
@@ -74,12 +80,15 @@ def test_a_slow_method_that_loses_takes_no_unseen_examples_from_the_decision():
     assert with_slow.decision | {"interval": None} == plain.decision | {"interval": None}
 
 
+@pytest.mark.page
 def test_one_output_has_one_count_of_seen_inputs(cli):
     frame(np.random.default_rng(0).integers(2000, size=1200), 40).to_csv("a.csv")
     flags = ["--text-column", "my text", "--slow-test-budget", 120, "--out", "run"]
-    out = cli("run", "a.csv", *flags, "--methods", ",".join([*METHODS, f"{__name__}:SLOW"]))[1]
+    cli("run", "a.csv", *flags, "--methods", ",".join([*METHODS, f"{__name__}:SLOW"]))
+    page = Path("run/report.html").read_text()
     seen = benchmarks.Run("run").predictions.query("method == 'read'")["seen"].sum()
-    assert re.findall(r"(\d+) (?:seen inputs|of \d+ test inputs also appear)", out) == [str(seen)] * 2
+    assert re.findall(r'col" class="n">(\d+) seen', page) == [str(seen)]
+    assert set(re.findall(r"(\d+) of \d+ test inputs also appear", page)) == {str(seen)}
 
 
 def test_outside_label_sets_may_have_commas_and_no_unknown_label(cli):
@@ -106,8 +115,20 @@ def test_the_better_method_wins_in_the_metrics_own_unit(tiny_encoder, options, c
     assert (federated < local) == (not options)
     if "metric" not in options:
         out = " ".join(cli("report", run.folder)[1].split())
-        assert (f"{federated:.1%}" if options else f"{federated:.2f}. So federating gains +") in out
+        assert (f"{federated:.1%}" if options else f"{federated:.2f}. So federating lowers the error by") in out
         assert f"it must gain over {2 if options else 0.08}." in out
+
+
+def test_of_two_wrong_ratings_the_nearer_is_the_better(tiny_encoder, cli, browser):
+    options = {"fed-ridge": {"model": tiny_encoder, "penalty": 0.01}}
+    settings = {"methods": ["user-majority", "fed-ridge"], "options": options, **reviews.KINDS["ordinal"]}
+    run = benchmarks.run(reviews.frame(12), **settings)
+    errors = run.predictions.pivot(index="example", columns="method", values="score").round(9)
+    cli("report", run.folder, "--examples")
+    page, nearer = browser.new_page(), (errors["fed-ridge"] < errors["user-majority"]).sum()
+    page.goto((run.folder / "report.html").absolute().as_uri())
+    page.get_by_label("Show").select_option("the second is better")
+    assert page.get_by_role("status").inner_text() == f"{nearer} examples"
 
 
 def test_the_page_lists_50000_disagreements_as_text_and_only_if_asked(cli, browser):
@@ -131,8 +152,18 @@ def test_the_page_lists_50000_disagreements_as_text_and_only_if_asked(cli, brows
     assert "777" not in items.inner_text() and "read: yes \u2713" in items.inner_text()
     assert page.locator(".example-list img").count() == 0 and page.title() != "run" and not problems
     assert page.evaluate("document.documentElement.scrollWidth") <= 380
-    page.get_by_label("Show").select_option("the second is right")
+    page.get_by_label("Show").select_option("the second is better")
     assert status.inner_text() == "0 examples"
+
+    page.goto("about:blank")
+    page.go_back()
+    is_reset = page.get_by_label("Search").input_value() == ""
+    assert status.inner_text() == ("50,000 examples" if is_reset else "0 examples")
+    page.get_by_label("Show").select_option("all disagreements")
+    page.get_by_label("Search").fill("Pseudonym 1")  # and not 10 to 19
+    assert status.inner_text() == "2,500 examples"
+    page.evaluate("dispatchEvent(new Event('beforeprint'))")
+    assert items.count() == 2500
 
     assert cli("report", run.folder)[0] == 0
     assert not [file for file in run.folder.rglob("*.*") if b"onerror" in file.read_bytes()]

@@ -53,18 +53,25 @@ def test_wins_and_losses_follow_the_runs_metric(skewed):
     )
 
 
-def test_the_verdict_and_the_table_each_say_which_way_they_subtract(skewed):
+def test_a_difference_from_a_baseline_is_shown_if_asked_for_and_says_which_way_it_subtracts(skewed, cli):
     page, difference = (skewed.folder / "report.html").read_text(), 100 * skewed.table["difference"][0]
-    assert f"federating gains {-difference:+.1f} points" in page and f"fedavg minus icl, is {-difference:+.1f}" in page
-    assert "minus fedavg [95% CI]" in page and f">{difference:+.1f} [" in page
+    assert f"federating gains {-difference:+.1f} points" in page and "minus" not in page
+    printed = cli("report", skewed.folder, "--baseline", "fedavg", "--out", "t.md")[1]
+    assert "minus fedavg [95% CI]" in printed and f" {difference:+.1f} [" in printed
+
+
+def test_a_tie_among_those_served_worst_is_named(tmp_path, cli):
+    run = runs.write(tmp_path / "run", {"icl": ("few-shot", "local", np.repeat(np.arange(40) >= 14, 5))}, 40)
+    cli("report", run.folder)
+    assert "Under icl, the last of the 5 ties with 9 more users." in (run.folder / "report.html").read_text()
 
 
 def test_the_users_served_worst_are_listed_under_names_that_are_nobodys_id(skewed):
     page, names = (skewed.folder / "report.html").read_text(), Comparison([skewed]).pseudonyms
-    table = page.partition("The users who are served worst")[2].partition("</table")[0]
+    table = page.partition("Those who are served worst")[2].partition("</table")[0]
     assert all(f">{names[user]}<" in table for user in skewed.user_scores.idxmin())
     assert not set(names) & set(skewed.users["user"]) and names.str.startswith("pseudonym #").all()
-    assert "Users are shown under pseudonyms" in page
+    assert "These are pseudonyms" in page
 
 
 def test_classes_and_their_commonest_confusion_are_named(skewed):
@@ -77,21 +84,33 @@ def test_classes_and_their_commonest_confusion_are_named(skewed):
     from reports.sections import errors
 
     found = {"icl": Confusions.of(comparison := Comparison([skewed]), comparison.entries["icl"])}
-    ticks = errors._recalls(CLASSES, found, ["icl"]).figure.axes[0].get_yticklabels()
-    assert {tick.get_text().rpartition(" (")[0] for tick in ticks} == set(CLASSES)
+    ticks = errors._recalls(comparison, found).figure.axes[0].get_yticklabels()
+    assert {tick.get_text().rpartition(" (")[0] for tick in ticks} < set(CLASSES) and len(ticks) == 12
 
 
 def test_axes_and_columns_name_the_figure_that_they_hold(tmp_path):
     chances = {"icl": ("few-shot", "local", 0.6)}
     comparison = Comparison([runs.write(tmp_path, chances, 10)])
     plot = prices.cost(comparison, {"icl": bill_of(comparison, comparison.entries["icl"])})
-    assert plot.figure.axes[0].get_ylabel() == "mean accuracy of a user, %"
+    assert "mean accuracy of a user" in plot.caption
     assert plot.numbers["user_mean_accuracy"][0] == comparison.entries["icl"].result.user_mean
+
+
+def test_where_lower_is_better_the_best_is_drawn_highest():
+    from reports.plots import lines
+    from reports.units import Units
+
+    heights = []
+    for units in (Units(), Units(1, lower_is_better=True)):
+        axes = canvas(2)[1]
+        lines.draw(None, axes, {"low": [(0, 0.2, None)], "high": [(0, 0.8, None)]}, units=units)
+        heights.append(np.diff(axes.get_ylim())[0])
+    assert heights[0] > 0 > heights[1]
 
 
 def test_no_figures_file_has_a_column_called_only_score(skewed):
     columns = {name for file in skewed.folder.glob("figures/*.csv") for name in pd.read_csv(file)}
-    assert "balanced_accuracy_ci95_low" in columns and not columns & {"score", "mean", "ci95_low", "icl", "bytes"}
+    assert "balanced_accuracy" in columns and not columns & {"score", "mean", "ci95_low", "icl", "bytes"}
 
 
 def test_on_a_phone_no_number_is_cut_and_the_page_has_a_dark_theme(skewed, browser):
@@ -108,7 +127,7 @@ def test_on_a_phone_no_number_is_cut_and_the_page_has_a_dark_theme(skewed, brows
     assert page.locator("figure:has(#confusions) .hint").is_visible()
     assert page.evaluate("getComputedStyle(document.body).backgroundColor") == "rgb(26, 26, 26)"
     alts = page.evaluate("[...document.images].map(image => image.alt)")
-    assert len(alts) > 5 and all(re.search(r"\d", alt) for alt in alts)
+    assert len(alts) > 4 and all(re.search(r"\d", alt) for alt in alts)
 
 
 @pytest.mark.page
@@ -120,12 +139,12 @@ def test_the_page_tells_how_to_repeat_its_run_and_its_links_lead_to_files(cli, t
     for file in (run.folder / "report.html", tmp_path / "page.html"):
         links = [unquote(link) for link in re.findall(r'href="([^#"]+)"', file.read_text()) if link != "data:,"]
         assert any(link.endswith("run.toml") for link in links) and all((file.parent / one).is_file() for one in links)
-    page = (tmp_path / "page.html").read_text()
-    assert 'href="figures/users.csv"' in (run.folder / "report.html").read_text() and str(tmp_path) not in page
-    assert re.search(r">split_seed</th><td[^>]*>7<", page)
-    command = shlex.split(re.search("<code>(.*)</code>", page)[1].replace("&#39;", "'").replace("&#34;", '"'))
-    assert cli(*command[1:], "--out", "again")[0] == 0
-    assert benchmarks.Run("again").predictions.equals(run.predictions)
+    page, file_page = (tmp_path / "page.html").read_text(), (run.folder / "report.html").read_text()
+    assert 'href="figures/users.csv"' in file_page and str(tmp_path) not in page
+    assert re.search(r">split_seed</td><td[^>]*>7<", page) and 'href="tables/table1.tex"' in file_page
+    command = shlex.split(re.findall("<code>(.*)</code>", page)[-1].replace("&#39;", "'").replace("&#34;", '"'))
+    assert cli(*command[1:])[0] == 0
+    assert benchmarks.Run("again-0").predictions.equals(run.predictions)
 
 
 def test_the_latex_compiles_and_fits_the_page(cli, tmp_path):

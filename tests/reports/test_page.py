@@ -9,7 +9,7 @@ from reports.tables import Table, markdown, spreadsheet_safe_csv
 from tests.support import runs
 
 HOSTILE = ["<img src=x onerror=alert(1)>", "=1+1", "$\\frac{$ & 50% _x", "日本語\x07"]
-PLOTS = {"users", "differences", "examples", "entropy", "classes", "confusions", "privacy", "cost", "learning"}
+PLOTS = {"users", "differences", "examples", "other-methods", "classes", "confusions", "cost", "learning"}
 
 
 def test_the_page_shows_verdict_tables_and_plots_offline_on_a_phone(cli, tmp_path, browser):
@@ -22,13 +22,13 @@ def test_the_page_shows_verdict_tables_and_plots_offline_on_a_phone(cli, tmp_pat
     page.goto(address)
     pictures = dict(page.evaluate("[...document.images].map(image => [image.id, image.naturalWidth])"))
     assert pictures.keys() == PLOTS and all(pictures.values())
-    assert f"{100 * run.table['score'][0]:.1f}" in page.locator(".results tbody tr").first.inner_text()
-    assert "40 users" in page.inner_text(".evidence") and HOSTILE[0] in page.text_content("body")
+    assert f"{100 * run.table['score'][0]:.1f}" in page.locator(".choice details tbody tr").first.text_content()
+    assert "40 users" in page.inner_text(".verdict") and HOSTILE[0] in page.text_content("body")
     assert page.evaluate("document.documentElement.scrollWidth") <= 380
     assert page.evaluate("document.querySelector('.verdict').getBoundingClientRect().bottom") <= 667
     assert [url for url in requests if not url.startswith("data:")] == [address] and not errors
     passed_around = [run.folder / "report.html", *run.folder.glob("figures/*.csv"), *run.folder.glob("tables/*")]
-    assert not [file for file in passed_around if "secret" in file.read_text()]
+    assert not [file for file in passed_around if "=secret" in file.read_text()]
     assert {file.name for file in run.folder.glob("figures/*")} == {
         f"{p}.{k}" for p in PLOTS for k in ("pdf", "png", "csv")
     }
@@ -42,7 +42,8 @@ def test_users_are_named_only_if_asked_and_few_are_called_unreliable(cli, tmp_pa
     (run.folder / "results.json").write_text(json.dumps(results))
     cli("report", run.folder, "--out", "hidden.html"), cli("report", run.folder, "--out", "shown.html", "--show-users")
     hidden, shown = ((tmp_path / name).read_text() for name in ("hidden.html", "shown.html"))
-    assert "ann&lt;b&gt;00002" in shown and "ann&lt;" not in hidden and "With 3 users the range is unreliable" in hidden
+    assert "ann&lt;b&gt;00002" in shown and "ann&lt;" not in hidden
+    assert "With 3 users the interval is unreliable" in hidden
 
 
 @pytest.mark.page

@@ -3,8 +3,10 @@
 import json
 
 from reports.analysis.comparison import Comparison
+from reports.analysis.verdict import verdict_of
 from reports.render import plain
 from reports.store.run import StoredRun
+from reports.wording.summary import summary_of
 from tests.support import runs
 
 
@@ -15,6 +17,11 @@ def edited(run, **fields_by_name):
         result |= fields_by_name.get(result["name"], {})
     file.write_text(json.dumps(content))
     return StoredRun(run.folder)
+
+
+def all_notes(*joined):
+    comparison = Comparison(joined)
+    return " ".join(summary_of(comparison, verdict_of(comparison)).all_notes)
 
 
 def printed(*joined):
@@ -31,7 +38,15 @@ def test_remarks_are_shown_for_any_method_and_merged_over_seeds(tmp_path):
         )
         for seed in (0, 1)
     ]
-    assert "own: a prior; k=0; k=1. fl: lstm; masked updates; slow." in printed(*seeds)
+    said = printed(*seeds)
+    assert "fl: slow." in said and "a prior" not in said and "minus" not in said
+    assert "own: a prior; k=0; k=1. fl: lstm; masked updates; slow." in all_notes(*seeds)
+
+
+def test_without_a_verdict_every_remark_and_the_difference_are_printed(tmp_path):
+    run = runs.write(tmp_path, {"a": ("mine:OWN", "local", 0.6), "b": ("mine:OWN", "local", 0.7)}, 5)
+    said = printed(edited(run, a={"remarks": ["a prior"]}))
+    assert "a: a prior." in said and "minus a [95% CI]" in said
 
 
 def test_any_method_with_a_constant_answer_is_a_baseline_to_beat(tmp_path):
@@ -55,5 +70,5 @@ def test_a_method_that_wraps_another_may_pass_on_its_details_without_its_options
     details = {"train_users": 5, "delta": 1e-5, "noise_multiplier": 1.5, "attacking_users": 2, "scored_attackers": 0}
     details |= {"guarded_texts": 9, "flagged_texts": 4}
     run = runs.write(tmp_path, {"outer": ("wrapper", "federated-dp", 0.7), "icl": ("few-shot", "local", 0.6)}, 5)
-    text = printed(edited(run, outer={"details": details, "epsilon": 2}))
+    text = all_notes(edited(run, outer={"details": details, "epsilon": 2}))
     assert "noise multiplier 1.5;" in text and "2 users attack" in text and "the guard flagged 4 of 9 texts" in text

@@ -9,7 +9,6 @@ from reports.render import plain
 from reports.sections import users as incentives
 from reports.statistics.uncertainty import Measured, joint_intervals, resampled_sums
 from reports.wording import decision
-from reports.wording.evidence import paragraphs
 from silo_core.metrics.metrics import METRICS
 from tests.support import runs
 
@@ -40,8 +39,8 @@ def test_the_headline(tmp_path, chances, headline):
 def test_majorities_are_a_caution_that_no_pooled_method_lifts(tmp_path):
     def cautions(name, **chances):
         comparison = compare(tmp_path / name, **chances)
-        said = paragraphs(comparison, verdict_of(comparison), DEVICES["phone"])
-        return [sentence for sentence in said if sentence.startswith("No local or federated")]
+        said = decision.sentences(comparison, verdict_of(comparison), DEVICES["phone"], ["."])
+        return [sentence for sentence in said if sentence.startswith("Caution: No method that reads")]
 
     (own,) = cautions("a", habit=0.7, fl=0.7)
     assert "the user's own commonest label" in own and cautions("b", habit=0.7, fl=0.7, pooled=0.9) == [own]
@@ -63,25 +62,14 @@ def test_incentives_count_by_the_runs_metric():
     # The local method gets 3 of 4 right by always answering a. The federated one gets 2, but one of each class.
     labels, local, federated = (np.array(list(text), object) for text in ("aaab", "aaaa", "abbb"))
     found = incentives.count_by_class(METRICS["balanced-accuracy"], labels, np.zeros(4, np.intp), [local], [federated])
-    assert found.seen.tolist() == found.if_alike.tolist() == [0, 0, 1]
-    # However the answers are swapped, the one example of b outweighs two of a's three.
-    assert found.if_equal == pytest.approx([0.5, 0, 0.5])
+    assert found.seen.tolist() == found.by_chance.tolist() == [0, 0, 1]
 
 
-def test_the_words_name_models_epsilon_users_cost_and_fit(tmp_path):
-    comparison = compare(tmp_path, icl=0.6, fl=0.9, dp=0.7)
+def test_the_words_say_if_a_finalist_does_not_fit_the_device(tmp_path):
+    comparison = compare(tmp_path, icl=0.6, fl=0.9)
     small = DEVICES["phone"].model_copy(update={"memory_gb": 0.03})
-    words = " ".join(paragraphs(comparison, verdict_of(comparison), small))
-    gain = 100 * (comparison.entries["fl"].result.user_mean - comparison.entries["icl"].result.user_mean)
-    for fact in [
-        "icl (prompted)",
-        "fl (lstm, no noise)",
-        "dp (lstm, ε=2)",
-        "200 users",
-        f"fl minus icl, is +{gain:.1f} points",
-    ]:
-        assert fact in words
-    assert "downloads 100 MB, uploads nothing" in words and "fits the phone only at 4 bits or fewer" in words
+    (cost,) = decision.words(comparison, verdict_of(comparison), small, ["."]).cost
+    assert "downloads 100 MB and needs 100 MB of memory. It fits the phone only at 4 bits or fewer." in cost
 
 
 def test_picking_the_best_of_many_does_not_make_a_winner():
@@ -99,11 +87,11 @@ def test_picking_the_best_of_many_does_not_make_a_winner():
 
 
 def test_incentives_beside_chance():
-    # Sums 2, 0, -1 and 0. With coins for signs the first two users win a quarter of the time, the third half.
+    # Sums 2, 0, -1 and 0.
     found = incentives.count(np.array([1.0, 1, 1, -1, -1, 0, 0, 0]), np.repeat(np.arange(4), 2))
-    assert found.seen.tolist() == [1, 2, 1] and found.if_equal == pytest.approx([1, 2, 1], abs=0.1)
+    assert found.seen.tolist() == [1, 2, 1]
     # Two of the eight differences, drawn for a user, are above 0 in 3 + 9 of 28 ways and below in 1 + 6.
-    assert found.if_alike == pytest.approx(np.array([12, 9, 7]) / 28 * 4, abs=0.1)
+    assert found.by_chance == pytest.approx(np.array([12, 9, 7]) / 28 * 4, abs=0.1)
 
 
 def test_precision_and_recall_agree_with_scikit_learn(tmp_path):
@@ -120,15 +108,13 @@ def test_precision_and_recall_agree_with_scikit_learn(tmp_path):
 def test_the_whole_text_of_a_verdict(tmp_path):
     said = plain.verdict_text(compare(tmp_path, habit=0.5, icl=0.6, fl=0.8, dp=0.55))
     assert " ".join(said.split()) == (
-        "Federate: use fl. On 200 users, in mean accuracy of a user, icl (prompted) scores 62.8%, and fl (lstm) "
-        "79.9%. So "
-        "federating gains +17.1 points (95% range +12.9 to +21.3). To be worth it, it must gain over 2. icl sends "
-        "nothing; a "
-        "phone downloads 200 MB and needs 200 MB of memory. fl sends model updates (3 MB from a user who takes part); "
-        "a phone downloads 3 MB and needs 3 MB of memory. With fl, the server sees each user's own update, which can "
-        "reveal their data. With differential privacy (noise "
-        "that hides each user; ε=2, lower hides more), dp scores 55.6%, 24.3 points less than without. 200 users are "
-        "too few for it. The noise follows from the run's seed, so it is only simulated, and protects no model. To "
-        "predict with the chosen method, from a table of new inputs and one of the users' labelled examples: "
+        "Federate: use fl. On 200 users, in mean accuracy of a user, icl (prompted) scores 62.8%, and fl (lstm) 79.9%. "
+        "So federating gains +17.1 points (95% interval +12.9 to +21.3). To be worth it, it must gain over 2. "
+        "icl sends nothing; a phone downloads 200 MB and needs 200 MB of memory. fl sends model updates (3 MB from a "
+        "user who takes part); a phone downloads 3 MB and needs 3 MB of memory. With icl, nothing is revealed. With "
+        "fl, the server sees each user's own update, which can reveal their data. With differential privacy (noise "
+        "that hides each user in the model; ε=2, lower hides more), dp scores 55.6%, 24.3 points less than without. "
+        "200 users are too few for it. The noise follows from the run's seed, so it is only simulated, and protects no "
+        "model. Next, predict with fl, from a table of new inputs and one of the users' labelled examples: "
         f"silobench predict {tmp_path} inputs.csv --history labelled.csv --out predicted.csv"
     )

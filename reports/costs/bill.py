@@ -75,7 +75,7 @@ def device_named(name: str) -> Device:
 
 @dataclass(frozen=True)
 class Bill:
-    """What a method costs one user for one task. `docs/costs.md` defines each cost."""
+    """What a method costs one user for one task. `docs/deciding.md#costs` defines each cost."""
 
     download_bytes: float
     upload_bytes: float

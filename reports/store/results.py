@@ -136,7 +136,7 @@ class CurvePoint(Record):
 
 
 class MethodResult(Record):
-    """One method's result in a run. `docs/run-folder.md` describes every field."""
+    """One method's result in a run. `docs/running.md#the-run-folder` describes every field."""
 
     name: str
     method: str

@@ -36,9 +36,7 @@ class Access:
         self.scored = scored
         self.may_be_scored = scored
         """Those users, and all whom a later look may add. What training leaves on their devices is kept."""
-        self.kind = federation.kind
-        self.classes = federation.classes
-        self.targets = federation.targets
+        self.kind, self.classes, self.targets = federation.kind, federation.classes, federation.targets
         self.ledger = Ledger()
         self.others = ALONE
         """In a study of real sites, the way to the totals over all of them. The federation is then this site's."""
@@ -52,10 +50,8 @@ class Access:
     def histories_as_inputs(self, most: Cap) -> "Access":
         """Return access in which the scored users are new, and are asked about their own training inputs."""
         access = copy(self)
-        access.scored, access._federation = (
-            self.scored[self.train_sizes() > 0],
-            self._federation.training_as_tests(most),
-        )
+        access.scored = self.scored[self.train_sizes() > 0]
+        access._federation = self._federation.training_as_tests(most)
         return access
 
     def must_select_classes(self, is_secret: bool | None) -> bool:

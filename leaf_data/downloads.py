@@ -35,10 +35,6 @@ class DownloadError(Exception):
     """A download failed. The message says why."""
 
 
-class DownloadInterrupted(DownloadError):
-    """The server began to send a file, and stopped before its end."""
-
-
 @dataclass(frozen=True)
 class WebFile:
     """A data set that is published as one file at a URL."""
@@ -124,9 +120,8 @@ class HubFiles:
             # `list_repo_tree` takes no timeout and overrides the HTTP client's, so a thread does the waiting.
             with ThreadPool(1) as pool:
                 entries: list[Any] = pool.apply_async(list, [tree]).get(_LISTING_SECONDS)
-            found = {
-                file.path: file.lfs.sha256 for file in entries if any(fnmatch(file.path, p) for p in self.patterns)
-            }
+            wanted = [file for file in entries if any(fnmatch(file.path, pattern) for pattern in self.patterns)]
+            found = {file.path: file.lfs.sha256 for file in wanted}
         except Exception as error:  # the client passes on whatever HTTP, JSON or a missing field raises
             reason = first_line(error)
             raise DownloadError(f"{hub} gave no list of {self.repository}'s files and checksums ({reason})") from error
@@ -154,7 +149,7 @@ def _download(file: WebFile, path: Path, headers: dict[str, str]) -> None:
         # If the part that an earlier run left leads to a wrong checksum, start again from the first byte.
         resume_at = part.stat().st_size if file.sha256 and part.exists() else 0
         for start in [resume_at, 0] if resume_at else [0]:
-            _receive_with_retries(file, part, start, headers)
+            _receive(file, part, start, headers)
             if file.is_at(part):
                 part.replace(path)
                 return
@@ -162,44 +157,34 @@ def _download(file: WebFile, path: Path, headers: dict[str, str]) -> None:
     raise DownloadError(f"the file from {file.url} does not have the expected checksum")
 
 
-def _receive_with_retries(file: WebFile, part: Path, start: int, headers: dict[str, str]) -> None:
-    """Try again after each interruption. Only an attempt that gets no further than an earlier one is a failure."""
-    furthest, failures = start, 0
-    while True:
-        try:
-            return _receive(file.url, part, start, headers)
-        except DownloadInterrupted:
-            size = part.stat().st_size
-            if size <= furthest:
-                failures += 1
-            if failures > _RETRIES:
-                raise
-            furthest = max(size, furthest)
-            start = size if file.sha256 else 0
+def _receive(file: WebFile, part: Path, start: int, headers: dict[str, str]) -> None:
+    """Write the file to `part` from byte `start` on, and ask again after each interruption.
 
-
-def _receive(url: str, part: Path, start: int, headers: dict[str, str]) -> None:
-    """Make one request, and write the file to `part` from byte `start` on."""
+    Only an attempt that gets no further than an earlier one counts as a failure.
+    """
     import requests
 
-    wanted = headers | ({"Range": f"bytes={start}-", "Accept-Encoding": "identity"} if start else {})
-    with _get(url, wanted) as response:
-        if start and response.status_code == HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:
-            return
-        if not response.ok:
-            raise DownloadError(f"{url} answered {response.status_code}")
-        length = response.headers.get("Content-Length", "")
-        with (
-            part.open("ab" if response.status_code == HTTPStatus.PARTIAL_CONTENT else "wb") as file,
-            progress(part.name[1:].removesuffix(PARTIAL), int(length) if length.isdigit() else None, "B") as advance,
-        ):
-            try:
-                for block in response.iter_content(2**16):
-                    advance(file.write(block))
-            except requests.RequestException as error:
-                raise DownloadInterrupted(f"the download of {url} broke off: {first_line(error)}") from error
-            file.flush()
-            os.fsync(file.fileno())
+    furthest, failures, name = start, 0, part.name[1:].removesuffix(PARTIAL)
+    while True:
+        wanted = headers | ({"Range": f"bytes={start}-", "Accept-Encoding": "identity"} if start else {})
+        with _get(file.url, wanted) as response:
+            if start and response.status_code == HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:
+                return
+            if not response.ok:
+                raise DownloadError(f"{file.url} answered {response.status_code}")
+            length = response.headers.get("Content-Length", "")
+            mode = "ab" if response.status_code == HTTPStatus.PARTIAL_CONTENT else "wb"
+            with part.open(mode) as sink, progress(name, int(length) if length.isdigit() else None, "B") as advance:
+                try:
+                    for block in response.iter_content(2**16):
+                        advance(sink.write(block))
+                    sink.flush()
+                    return os.fsync(sink.fileno())
+                except requests.RequestException as error:
+                    failures += sink.tell() <= furthest
+                    if failures > _RETRIES:
+                        raise DownloadError(f"the download of {file.url} broke off: {first_line(error)}") from error
+                    furthest, start = max(sink.tell(), furthest), sink.tell() if file.sha256 else 0
 
 
 @contextmanager

@@ -31,10 +31,7 @@ def is_export(path: Path) -> bool:
 
 
 def write(federation: Federation, sample: Sample, options: DataOptions, more: dict[str, Any], folder: Path) -> None:
-    """Write the federation into the empty `folder`.
-
-    `more` adds the keys `synthetic` and `template` to `silobench.json`.
-    """
+    """Write the federation into the empty `folder`. `more` has `synthetic` and `template` for `silobench.json`."""
     sides = {"train": (federation.train, federation.train_sizes), "test": (federation.test, federation.test_sizes)}
     for side, (examples_of, sizes) in sides.items():
         (folder / side).mkdir(parents=True)
@@ -59,7 +56,12 @@ def write(federation: Federation, sample: Sample, options: DataOptions, more: di
 
 
 def _leaf_document(examples: Examples, users: list[str], sizes: Indices, kind: Kind, folder: Path) -> dict[str, Any]:
-    inputs = _write_images(examples, folder / "images") if kind.inputs == "image" else examples.texts
+    inputs = examples.texts
+    if kind.inputs == "image":  # each is a file that is named after its hash
+        (folder / "images").mkdir(exist_ok=True)
+        for place, content in enumerate(examples.image_bytes()):
+            inputs[place] += f".{str(images.header(content).format).lower().replace('mpo', 'jpeg')}"
+            (folder / "images" / inputs[place]).write_bytes(content)
     lists = {"x": inputs, "y": examples.labels}
     lists |= {name: examples.column(name) for name in _EXTRA_COLUMNS if name in examples.table.column_names}
     stops = np.cumsum(sizes)
@@ -68,15 +70,6 @@ def _leaf_document(examples: Examples, users: list[str], sizes: Indices, kind: K
         for user, size, stop in zip(users, sizes, stops, strict=True)
     }
     return {"users": users, "num_samples": sizes.tolist(), "user_data": data}
-
-
-def _write_images(examples: Examples, folder: Path) -> list[str]:
-    folder.mkdir(exist_ok=True)
-    names = []
-    for digest, content in zip(examples.texts, examples.image_bytes(), strict=True):
-        names.append(f"{digest}.{str(images.header(content).format).lower().replace('mpo', 'jpeg')}")
-        (folder / names[-1]).write_bytes(content)
-    return names
 
 
 def read(path: Path, writer: CorpusWriter) -> None:
@@ -88,9 +81,8 @@ def read(path: Path, writer: CorpusWriter) -> None:
             if facts["format"] > FORMAT:
                 raise InputError(f"{path} is an export of format {facts['format']}. Upgrade Silobench to read it.")
             writer.kind = Kind(facts["kind"])
-            writer.facts |= {name: facts[name] for name in ("synthetic", "template")} | {
-                "defaults": migrations.data_options(facts["options"])
-            }
+            writer.facts |= {name: facts[name] for name in ("synthetic", "template")}
+            writer.facts["defaults"] = migrations.data_options(facts["options"])
             writer.facts["has_made_users"] = bool(facts.get("has_made_users"))
             for file in (file for file in files if file.parts[0] in {"train", "test"} and file.suffix == ".json"):
                 for user, lists in document(file)["user_data"].items():

@@ -1,12 +1,10 @@
-"""Store images unchanged in one file, and decode them only when a model needs them."""
+"""Check, decode and encode images. They are stored unchanged in one file, and decoded only when a model needs them."""
 
 import hashlib
 import io
 import math
 import warnings
 from collections.abc import Sequence
-from pathlib import Path
-from typing import BinaryIO
 
 import numpy as np
 from PIL import Image, ImageOps
@@ -25,35 +23,17 @@ def digest(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()[:32]
 
 
-class ImageWriter:
-    """A writer that checks images and appends their bytes to one file."""
-
-    def __init__(self, path: Path) -> None:
-        self._path = path
-        self._file: BinaryIO | None = None
-        self.has_deep_images = False
-        """Whether any image has more than 8 bits per channel."""
-
-    def add(self, content: bytes) -> tuple[str, int]:
-        """Check that the image is intact, append it, and return its hash and its offset in the file."""
-        if len(content) > limits.IMAGE_BYTES:
-            raise InputError(f"the image is above the limit of {limits.IMAGE_BYTES:,} bytes")
-        image = header(content)
-        self.has_deep_images |= _is_deep(image)
-        try:
-            image.draft(None, (1, 1))  # a JPEG is read to its end, at an eighth of its size
-            image.load()
-        except (OSError, ValueError, SyntaxError, EOFError) as error:
-            raise InputError(f"the image is damaged or cut off ({first_line(error)}). Replace or remove it") from error
-        self._file = self._file or self._path.open("wb")
-        offset = self._file.tell()
-        self._file.write(content)
-        return digest(content), offset
-
-    def close(self) -> None:
-        """Close the file, if any image was written."""
-        if self._file:
-            self._file.close()
+def checked(content: bytes) -> Image.Image:
+    """Return a rough decoding of the image, or raise `InputError` if it is damaged or too large."""
+    if len(content) > limits.IMAGE_BYTES:
+        raise InputError(f"the image is above the limit of {limits.IMAGE_BYTES:,} bytes")
+    image = header(content)
+    try:
+        image.draft(None, (1, 1))  # a JPEG is read to its end, at an eighth of its size
+        image.load()
+    except (OSError, ValueError, SyntaxError, EOFError) as error:
+        raise InputError(f"the image is damaged or cut off ({first_line(error)}). Replace or remove it") from error
+    return image
 
 
 def header(content: bytes) -> Image.Image:
@@ -74,14 +54,15 @@ def header(content: bytes) -> Image.Image:
 def decode(content: bytes) -> Image.Image:
     """Return the image as a viewer shows it: upright, in RGB, with white behind transparent pixels."""
     image = ImageOps.exif_transpose(Image.open(io.BytesIO(content), formats=_FORMATS))
-    if _is_deep(image):
+    if is_deep(image):
         image = Image.fromarray(_eight_bits(np.asarray(image)))
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image.convert("RGB")
 
 
-def _is_deep(image: Image.Image) -> bool:
+def is_deep(image: Image.Image) -> bool:
+    """Return whether the image has more than 8 bits per channel."""
     return image.mode == "F" or image.mode.startswith("I")
 
 

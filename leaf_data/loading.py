@@ -1,13 +1,12 @@
 """Load data in two cached steps: files are parsed into a corpus, and a corpus is split into a federation."""
 
 from collections.abc import Callable, Sequence
-from contextlib import closing
 from functools import partial
 from pathlib import Path
 
 from leaf_data import export
 from leaf_data.datasets.sources import Source
-from leaf_data.federation.building import HELD_OUT, validation_of, write_federation
+from leaf_data.federation.building import HELD_OUT, cached_federation, validation_of, write_federation
 from leaf_data.federation.federation import Federation
 from leaf_data.kinds import Kind
 from leaf_data.options import READING, SCORING, DataOptions
@@ -21,14 +20,8 @@ from silo_core.storage.cache import cached_folder, code_version
 
 def load_corpus(source: Source, kind: Kind, path: Path | None, options: DataOptions) -> Corpus:
     """Return the corpus of a source's files at `path`, or of its generated demo data if `path` is None."""
-
-    def demo(writer: CorpusWriter) -> None:
-        writer.facts["synthetic"] = True
-        if source.demo:
-            source.demo(writer)
-
     if path is None:
-        return _load([source.name, source.variant], None, kind, demo)
+        return _load([source.name, source.variant], None, kind, source.demo or (lambda writer: None))
     if source.read is None:
         return load_own_corpus(path, options.model_copy(update={"kind": "answer"}))
     return _load([source.name, source.variant], path, kind, partial(source.read, path))
@@ -49,9 +42,7 @@ def load_federation(
         raise InputError("--validation-fraction needs --validation.")
     not_in_key = {"data", "classes", "validation", "validation_fraction"} | SCORING
     key = [corpus.folder.name, list(classes), options.model_dump(exclude=not_in_key), fold, site]
-    federation = Federation(
-        cached_folder("federations", key, partial(write_federation, corpus, classes, options, fold, site))
-    )
+    federation = cached_federation(key, partial(write_federation, corpus, classes, options, fold, site))
     return validation_of(federation, options.validation_fraction or HELD_OUT) if options.validation else federation
 
 
@@ -59,7 +50,8 @@ def _load(settings: object, path: Path | None, kind: Kind, read: Callable[[Corpu
     """Return the cached corpus, calling `read` if the files, the `settings` or this code have changed."""
 
     def build(folder: Path) -> None:
-        with closing(CorpusWriter(folder, kind)) as writer:
+        with CorpusWriter(folder, kind) as writer:
+            writer.facts["synthetic"] = path is None
             if path and export.is_export(path):
                 export.read(path, writer)
             else:

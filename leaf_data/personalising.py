@@ -92,9 +92,8 @@ def each_user(
             test_rows = slice(test_rows.stop, test_rows.stop + len(silo.test))
             if number == len(done):
                 predict = for_user(OwnData(silo.user, silo.train, access.targets, prior, own_rows, own_scores, own))
-                done.append(
-                    predict(OwnData(silo.user, silo.test, access.targets, prior, test_rows, test_scores, tests))
-                )
+                inputs = OwnData(silo.user, silo.test, access.targets, prior, test_rows, test_scores, tests)
+                done.append(predict(inputs))
                 checkpoint.offer(lambda: done)
             advance(1)
     return done

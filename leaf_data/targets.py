@@ -111,10 +111,9 @@ class Targets:
 
     def public_scores(self, outputs: np.ndarray) -> Floats:
         """Return the log-probabilities for the outputs of the public head."""
-        is_regression = self.kind.target == "multi-label"
-        return self.log_probabilities(
-            self.regression_logits(outputs) if is_regression else self.regression_scale * outputs
-        )
+        has_several = self.kind.target == "multi-label"
+        logits = self.regression_logits(outputs) if has_several else self.regression_scale * outputs
+        return self.log_probabilities(logits)
 
     @property
     def regression_scale(self) -> float:

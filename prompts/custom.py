@@ -32,10 +32,9 @@ def for_labels(base: Template, labels: Sequence[str]) -> Template:
     """Return `base` with these labels as its classes, in this order, each described by its own name."""
     spaced = {label: one_line(label.replace("_", " ")) or label for label in labels}
     uses = Counter(spaced.values())
-    changes: dict[str, Any] = {"classes": {label: text if uses[text] == 1 else label for label, text in spaced.items()}}
-    if len(labels) > _MAX_LISTED_CLASSES:
-        changes["instruction"] = "Classify the text."
-    return base.model_copy(update=changes)
+    classes = {label: text if uses[text] == 1 else label for label, text in spaced.items()}
+    instruction = "Classify the text." if len(labels) > _MAX_LISTED_CLASSES else base.instruction
+    return base.model_copy(update={"classes": classes, "instruction": instruction})
 
 
 def overlaid(base: Template, path: Path) -> Template:

@@ -73,19 +73,17 @@ class Template(Options):
 
     def prompt(self, shots: Sequence[Shot], query: Shot, classes: Sequence[str]) -> str:
         """Return the prompt for `query`, up to where the answer begins. A space before the answer is left out."""
-        instruction = _fill(self.instruction, {"classes": _listed([one_line(self.describe(c)) for c in classes])})
+        names = [one_line(self.describe(name)) for name in classes]
+        listed = " or ".join(names) if len(names) < 3 else f"{', '.join(names[:-1])}, or {names[-1]}"
+        instruction = _fill(self.instruction, {"classes": listed})
         shown = [self._write(self.example, shot) for shot in shots]
-        cue = self._write(self._before_label, query).rstrip(" ")
+        cue = self._write(self.example.partition("{label}")[0], query).rstrip(" ")
         return self.separator.join([instruction, *shown, cue] if instruction else [*shown, cue])
 
     def continuation(self, label: str) -> str:
         """Return the text that follows a prompt if this label is the answer, with any leading space."""
         answer = one_line(self.describe(label))
-        return f" {answer}" if self._before_label.endswith(" ") else answer
-
-    @property
-    def _before_label(self) -> str:
-        return self.example.partition("{label}")[0]
+        return f" {answer}" if self.example.partition("{label}")[0].endswith(" ") else answer
 
     def _write(self, form: str, shot: Shot) -> str:
         values = {"text": shot.text, "context": shot.context, "label": self.describe(shot.label)}
@@ -104,7 +102,3 @@ def one_line(text: str) -> str:
 
 def _fill(form: str, values: Mapping[str, str]) -> str:
     return _PLACEHOLDER.sub(lambda match: values.get(match[1], match[0]), form)
-
-
-def _listed(names: Sequence[str]) -> str:
-    return " or ".join(names) if len(names) < 3 else f"{', '.join(names[:-1])}, or {names[-1]}"

@@ -20,7 +20,11 @@ from baselines_fl.serialisation import deserialise, serialise
 from baselines_fl.steps.compression import Codec
 from baselines_fl.steps.differential_privacy import NoisyMean, clipped
 from baselines_fl.steps.step import Aggregator, StepContext
+from leaf_data.datasets import sent140
 from leaf_data.federation.building import validation_of
+from leaf_data.kinds import Kind
+from leaf_data.loading import load_corpus, load_federation
+from leaf_data.options import DataOptions
 from prompts.fitting import Fitter
 from prompts.template import Shot, Template
 from reports.statistics import uncertainty
@@ -119,10 +123,12 @@ def test_every_example_is_on_one_side_or_counted_as_dropped(rows, fraction, seed
 )
 def test_a_split_loses_nothing_and_a_users_own_does_not_depend_on_others(sizes, fraction, seed, random):
     rows = tweets.rows(1 + len(sizes), lambda user: [12, *sizes][user])
+    options = DataOptions(test_fraction=fraction, split_seed=seed)
 
     def sides(some):
         with tempfile.TemporaryDirectory() as folder:
-            found = tweets.load(tweets.write(Path(folder, "a.csv"), some), test_fraction=fraction, split_seed=seed)
+            corpus = load_corpus(sent140.SOURCE, Kind.TEXT_CLASS, tweets.write(Path(folder, "a.csv"), some), options)
+        found = load_federation(corpus, ["negative", "positive"], options)
         return [(set(found.train([user]).texts), set(found.test([user]).texts)) for user in range(len(found))]
 
     whole = sides(rows)

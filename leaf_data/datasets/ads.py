@@ -24,12 +24,9 @@ _ASKING = "Asking {}.|Yours for {}.|{} or near offer.|Price: {}."
 _CALLING = "Call {}.|Text me on {}.|Ring {} evenings.|Reach me at {}."
 _AREAS = "202|212|303|312|415|503|617|718|808|919"
 _SOUNDS = {"1": "won", "2": "too", "4": "for", "8": "ate", "0": "nought"}
+_LETTERS = {"0": "O", "1": "l", "5": "S"}
 Disguise = Callable[[Generator, str], str]
 """Rewrites the digits of a phone number or a price."""
-
-
-def _swap_some(random: Generator, text: str, swaps: dict[str, str]) -> str:
-    return "".join(swaps.get(character, character) if random.random() < 0.5 else character for character in text)
 
 
 def _grouped(digits: str, mark: str = "-") -> str:
@@ -42,7 +39,7 @@ def _spelled_out(random: Generator, digits: str, words: dict[str, str]) -> str:
 
 def _look_alike(random: Generator, digits: str) -> str:
     """Replace some digits with similar letters. The first digit stays, so that a reader still sees a number."""
-    return digits[0] + _swap_some(random, digits[1:], {"0": "O", "1": "l", "5": "S"})
+    return digits[0] + "".join(_LETTERS.get(digit, digit) if random.random() < 0.5 else digit for digit in digits[1:])
 
 
 _PHONES: list[Disguise] = [

@@ -57,8 +57,7 @@ _TOPICS = phrases(
     election senate taxes debate|puppy kitten vet leash"""
 )
 _SENTENCES = "Today was all {} and {}|Thinking about the {} and the {}|Notes on a {} and one {}|No {} without a {}"
-_SECTIONS = ("World", "Entertainment", "Sports", "Business")
-_ENTITIES = [f"entity {number}" for number in range(5)]
+_SECTIONS, _ENTITIES = list(_SECTION_WORDS), [f"entity {number}" for number in range(5)]
 _HOME = "https://raw.githubusercontent.com/xlhex/dpnlp/70f9abdbfdc9e3268a28d26dd8b64eb7a1c8221b/data/"
 _source = partial(Source, of_a_task=False)
 
@@ -145,14 +144,10 @@ def read(
                     raise at(file, number, error) from error
 
 
-def _published(filename: str) -> WebFile:
-    """Describe a download that has no checksum, and is recognised by its line of `=` instead."""
-    return WebFile(_HOME + filename, filename, None, "=" * 20)
-
-
+# The downloads have no checksum, and are recognised by their line of `=` instead.
 _read_news = partial(read, classes=_SECTIONS, attributes=_ENTITIES, values=(False, True))
-AG_NEWS = _source("ag-news", _read_news, _published("ag_data.txt"), news)
-TRUSTPILOT = _source("trustpilot", read, _published("tp_us.txt"), reviews)
+AG_NEWS = _source("ag-news", _read_news, WebFile(_HOME + "ag_data.txt", "ag_data.txt", None, "=" * 20), news)
+TRUSTPILOT = _source("trustpilot", read, WebFile(_HOME + "tp_us.txt", "tp_us.txt", None, "=" * 20), reviews)
 
 
 def _read_queries(path: Path, writer: CorpusWriter) -> None:

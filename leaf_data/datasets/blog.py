@@ -6,7 +6,6 @@ Blei et al. 2003). Age and gender are the private attributes.
 
 import html
 import re
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -28,37 +27,11 @@ from silo_core.seeds import shuffled_order
 
 TOPICS = 10
 _FITTED_TEXTS, _PASSES, _WORDS, _SHOWN_WORDS = 8000, 15, 3000, 4
-_MAIN_SHARE = 0.5
+_MAIN_SHARE, _WORD = 0.5, r"\b[a-z]{4,}\b"
 _MIN_WORDS, _OPENING_WORDS, _MODELLED_WORDS = 20, 30, 200
 _NAME = re.compile(r"(\w+)\.(male|female)\.(\d+)\..*\.xml")
 # The files are often not well-formed, so an XML parser would reject them.
 _POST = re.compile(r"<post>(.*?)(?=</post>|<post>|<date>|</Blog>|\Z)", re.DOTALL | re.IGNORECASE)
-
-
-def find_topics(texts: Sequence[str], parts: Sequence[str]) -> tuple[list[str], dict[str, str]]:
-    """Fit topics to `texts`, and return a label for each of `parts` and the typical words of each topic.
-
-    A part's label is the topic that makes up more than half of it, or "" if there is none.
-    """
-    from sklearn.decomposition import LatentDirichletAllocation
-    from sklearn.feature_extraction.text import CountVectorizer
-
-    notice(f"Finding {TOPICS} topics in {len(texts):,} texts.")
-    sample = [texts[index] for index in shuffled_order(0, "topics", texts)[:_FITTED_TEXTS]]
-    words = CountVectorizer(
-        token_pattern=r"\b[a-z]{4,}\b", stop_words="english", max_df=0.12, min_df=3, max_features=_WORDS
-    )
-    try:
-        counts = words.fit_transform(sample)
-    except ValueError as error:
-        raise InputError(f"{len(texts):,} texts are too few to find {TOPICS} topics ({first_line(error)}).") from error
-    model = LatentDirichletAllocation(TOPICS, max_iter=_PASSES, max_doc_update_iter=30, random_state=0).fit(counts)
-    names = [f"topic {number}" for number in range(TOPICS)]
-    shares = model.transform(words.transform(parts))
-    # Typical words are common in the topic, and rare in the others.
-    typical = np.argsort(-(model.components_**2) / model.components_.sum(axis=0), kind="stable")[:, :_SHOWN_WORDS]
-    descriptions = dict(zip(names, map(" ".join, words.get_feature_names_out()[typical]), strict=True))
-    return [names[row.argmax()] if row.max() > _MAIN_SHARE else "" for row in shares], descriptions
 
 
 def read(path: Path, writer: CorpusWriter) -> None:
@@ -89,15 +62,29 @@ def read(path: Path, writer: CorpusWriter) -> None:
 
 
 def _add_with_topics(posts: list[tuple[str, str, str]], writer: CorpusWriter) -> None:
-    """Fit topics to the (user, text, attributes) posts, and add the openings that have a main topic."""
-    openings = [" ".join(text.split()[:_OPENING_WORDS]) for _, text, _ in posts]
-    labels, descriptions = find_topics([text for _, text, _ in posts], openings)
-    for (user, _, attributes), opening, label in zip(posts, openings, labels, strict=True):
-        if label:
-            writer.add(user, opening, label, attributes=attributes)
+    """Fit topics to the (user, text, attributes) posts, and add each opening that is more than half about one."""
+    from sklearn.decomposition import LatentDirichletAllocation
+    from sklearn.feature_extraction.text import CountVectorizer
+
+    texts = [text for _, text, _ in posts]
+    notice(f"Finding {TOPICS} topics in {len(texts):,} texts.")
+    words = CountVectorizer(token_pattern=_WORD, stop_words="english", max_df=0.12, min_df=3, max_features=_WORDS)
+    try:
+        counts = words.fit_transform([texts[index] for index in shuffled_order(0, "topics", texts)[:_FITTED_TEXTS]])
+    except ValueError as error:
+        raise InputError(f"{len(texts):,} texts are too few to find {TOPICS} topics ({first_line(error)}).") from error
+    model = LatentDirichletAllocation(TOPICS, max_iter=_PASSES, max_doc_update_iter=30, random_state=0).fit(counts)
+    openings = [" ".join(text.split()[:_OPENING_WORDS]) for text in texts]
+    topic_shares = model.transform(words.transform(openings))
+    for (user, _, attributes), opening, shares in zip(posts, openings, topic_shares, strict=True):
+        if shares.max() > _MAIN_SHARE:
+            writer.add(user, opening, f"topic {shares.argmax()}", attributes=attributes)
         else:
             writer.drop("without a main topic")
-    writer.facts["descriptions"] = descriptions
+    # Typical words are common in the topic, and rare in the others.
+    typical = np.argsort(-(model.components_**2) / model.components_.sum(axis=0), kind="stable")[:, :_SHOWN_WORDS]
+    described = enumerate(words.get_feature_names_out()[typical])
+    writer.facts["descriptions"] = {f"topic {number}": " ".join(own) for number, own in described}
     writer.warn("The labels are model-labelled: ten topics that LDA found in everyone's posts.")
 
 

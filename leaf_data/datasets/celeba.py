@@ -4,7 +4,7 @@ The demo data is cartoon faces. Each identity has a skin tone, a hair colour and
 """
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +24,8 @@ from silo_core.seeds import generator
 
 _IDENTITIES, _IMAGES_EACH = 80, 12
 _HUB_COLUMNS = {"image": ["image"], "user": ["celeb_id"], "label": ["Smiling"]}
+_LISTS = ("identity_celeba", "list_attr_celeba")
+_CELL = re.compile(r'[^\s,;"]+')
 _LABELS = dict.fromkeys(["1", "true"], "smiling") | dict.fromkeys(["0", "-1", "false"], "not smiling")
 
 
@@ -59,27 +61,23 @@ def read(path: Path, writer: CorpusWriter) -> None:
 
     with data_files(path) as files:
         if not read_leaf_or_parquet(files, add_leaf, _HUB_COLUMNS, add_hub):
-            named = _from_lists(_find_list(files, "identity_celeba", path), _find_list(files, "list_attr_celeba", path))
+            named = _from_lists(files, path)
         image_readers.add_named(writer, files, named)
 
 
-def _find_list(files: Sequence[DataFile], name: str, path: Path) -> DataFile:
-    for file in files:
-        if file.name.startswith(name):
-            return file
-    raise InputError(f"{path} holds no Parquet, no LEAF JSON and no {name}.txt.")
-
-
-def _from_lists(identities: DataFile, attributes: DataFile) -> dict[str, image_readers.Entry]:
+def _from_lists(files: Sequence[DataFile], path: Path) -> dict[str, image_readers.Entry]:
     """Return the user and label of each image that CelebA's two original lists name."""
-    users = {cells[0]: cells[-1] for _, cells in _cells(identities)}
+    identities, attributes = (next((file for file in files if file.name.startswith(name)), None) for name in _LISTS)
+    if not (identities and attributes):
+        raise InputError(f"{path} holds no Parquet, no LEAF JSON and no {_LISTS[1 if identities else 0]}.txt.")
+    users = {cells[0]: cells[-1] for cells in map(_CELL.findall, lines(identities)) if cells}
     entries: dict[str, image_readers.Entry] = {}
     header: list[str] = []
-    for line, cells in _cells(attributes):
+    for line, cells in enumerate(map(_CELL.findall, lines(attributes)), 1):
         if "Smiling" in cells:
             # The original header has no name for the first column.
             header = cells if cells[0] == "image_id" else ["image_id", *cells]
-        elif header:
+        elif header and cells:
             try:
                 if len(cells) != len(header) or cells[0] not in users:
                     raise InputError(f"the row needs {len(header)} fields and an image in {identities.parts[-1]}")
@@ -89,10 +87,6 @@ def _from_lists(identities: DataFile, attributes: DataFile) -> dict[str, image_r
     if not header:
         raise InputError(f"{attributes.shown} has no attribute Smiling.")
     return entries
-
-
-def _cells(file: DataFile) -> Iterator[tuple[int, list[str]]]:
-    return ((number, cells) for number, line in enumerate(lines(file), 1) if (cells := re.findall(r'[^\s,;"]+', line)))
 
 
 def _label(value: Any) -> str:

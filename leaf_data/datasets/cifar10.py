@@ -3,7 +3,6 @@
 In the demo data, each class is a noisy coloured polygon, not a picture of the thing.
 """
 
-from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -11,7 +10,6 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageDraw
 
-from leaf_data import images
 from leaf_data.datasets.sources import Source
 from leaf_data.downloads import HubFiles
 from leaf_data.images import png
@@ -28,19 +26,17 @@ CLASSES = ["airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "hors
 _VALUES = 3 * 32 * 32
 
 
-def generate(classes: Sequence[str], writer: CorpusWriter) -> None:
-    """Add 32 x 32 training and test images of these classes to the writer. They have no users."""
-    colours = generator(0, "demo colours").integers(30, 226, (len(classes), 2, 3))
+def generate(writer: CorpusWriter) -> None:
+    """Add 32 x 32 training and test images to the writer. They have no users."""
+    colours = generator(0, "demo colours").integers(30, 226, (len(CLASSES), 2, 3))
     for number in range(_TRAIN + _TEST):
-        random, index = generator(0, "demo sketches", number), number % len(classes)
-        background, fill = (
-            tuple(row) for row in (colours[index] + random.normal(0, 35, (2, 3))).clip(0, 255).astype(int)
-        )
+        random, index = generator(0, "demo sketches", number), number % len(CLASSES)
+        background, fill = map(tuple, (colours[index] + random.normal(0, 35, (2, 3))).clip(0, 255).astype(int))
         picture = Image.new("RGB", (32, 32), background)
         x, y, radius = random.uniform([12, 12, 7], [20, 20, 13]).tolist()
         ImageDraw.Draw(picture).regular_polygon((x, y, radius), 3 + index % 5, random.uniform(0, 40), fill)
         noisy = (np.asarray(picture) + random.normal(0, 6, (32, 32, 3))).clip(0, 255).astype(np.uint8)
-        writer.add_image(NOBODY, png(noisy), classes[index], side=Side.TRAIN if number < _TRAIN else Side.TEST)
+        writer.add_image(NOBODY, png(noisy), CLASSES[index], side=Side.TRAIN if number < _TRAIN else Side.TEST)
 
 
 def read(path: Path, writer: CorpusWriter) -> None:
@@ -72,7 +68,7 @@ def _read_batch(file: DataFile, writer: CorpusWriter) -> None:
     side = Side.TEST if file.name.startswith("test") else Side.TRAIN
     for record in content.reshape(-1, 1 + _VALUES):
         picture = record[1:].reshape(3, 32, 32).transpose(1, 2, 0)
-        writer.add_image(NOBODY, images.png(picture), CLASSES[record[0]], side=side)
+        writer.add_image(NOBODY, png(picture), CLASSES[record[0]], side=side)
 
 
 def _from_numbers(x: Any) -> bytes:
@@ -82,8 +78,8 @@ def _from_numbers(x: Any) -> bytes:
         pixels = values if values.shape == (32, 32, 3) else values.reshape(3, 32, 32).transpose(1, 2, 0)
         pixels = pixels * 255 if pixels.dtype.kind == "f" and pixels.max() <= 1 else pixels
         if 0 <= pixels.min() <= pixels.max() <= 255:
-            return images.png(pixels.round().astype(np.uint8))
+            return png(pixels.round().astype(np.uint8))
     raise InputError(f"x must be {_VALUES} numbers from 0 to 1, or to 255")
 
 
-SOURCE = Source("cifar10", read, HubFiles("uoft-cs/cifar10"), lambda writer: generate(CLASSES, writer))
+SOURCE = Source("cifar10", read, HubFiles("uoft-cs/cifar10"), generate)

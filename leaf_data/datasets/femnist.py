@@ -14,7 +14,6 @@ from PIL import Image, ImageDraw, ImageFont
 from leaf_data import images, limits
 from leaf_data.datasets.sources import Source, pick
 from leaf_data.downloads import HubFiles
-from leaf_data.images import png
 from leaf_data.readers import image_readers
 from leaf_data.readers.corpus import CorpusWriter
 from leaf_data.readers.formats.columns import class_of, text_of
@@ -29,20 +28,20 @@ _HUB_COLUMNS = {"image": ["image"], "user": ["writer_id"], "label": ["character"
 _BY_CODE = {f"{ord(name):x}": name for name in CLASSES}
 
 
-def generate(classes: Sequence[str], writer: CorpusWriter) -> None:
-    """Add 28 x 28 images of the characters in `classes`, of which the first ten are the digits."""
+def generate(writer: CorpusWriter) -> None:
+    """Add 28 x 28 images of digits and letters to the writer."""
     for number in range(_WRITERS):
         random = generator(0, "demo handwriting", number)
         font, stroke = ImageFont.load_default(int(random.integers(36, 48))), int(random.integers(2))
         slant = random.normal(0, 9)
         for _ in range(_IMAGES_EACH):
             # As on NIST's forms, digits are commoner than letters.
-            label = pick(random, classes[:10] if random.random() < 0.4 else classes)
+            label = pick(random, CLASSES[:10] if random.random() < 0.4 else CLASSES)
             sheet = Image.new("L", (56, 56), 255)
             x, y = 28 + random.normal(0, 2, 2)
             ImageDraw.Draw(sheet).text((x, y), label, 0, font, "mm", stroke_width=stroke)
             sheet = sheet.rotate(slant + random.normal(0, 5), Image.Resampling.BILINEAR, fillcolor=255)
-            writer.add_image(f"demo{number:02}", png(sheet.resize((28, 28))), label)
+            writer.add_image(f"demo{number:02}", images.png(sheet.resize((28, 28))), label)
 
 
 def read(path: Path, writer: CorpusWriter) -> None:
@@ -82,4 +81,4 @@ def _read_nist(files: Sequence[DataFile], path: Path, writer: CorpusWriter) -> N
             writer.drop("without a label")
 
 
-SOURCE = Source("femnist", read, HubFiles("flwrlabs/femnist"), lambda writer: generate(CLASSES, writer))
+SOURCE = Source("femnist", read, HubFiles("flwrlabs/femnist"), generate)

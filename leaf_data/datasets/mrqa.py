@@ -44,9 +44,8 @@ def generate(writer: CorpusWriter) -> None:
             sentences = [sentence.format(answer) for (sentence, _, _), answer in zip(facts, answers, strict=True)]
             passage = " ".join([f"{name} is a {pick(random, phrases(things))}.", *sentences])
             for (_, questions, _), answer in zip(facts, answers, strict=True):
-                writer.add(
-                    domain, pick(random, phrases(questions)).format(name), answer, context=passage, answers=[answer]
-                )
+                question = pick(random, phrases(questions)).format(name)
+                writer.add(domain, question, answer, context=passage, answers=[answer])
 
 
 def read(path: Path, writer: CorpusWriter) -> None:

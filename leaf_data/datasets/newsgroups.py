@@ -44,8 +44,8 @@ TOPICS = {
     "talk.religion.misc": "sects|ancient myths|rival faiths|prophets|sacred texts|morality",
 }
 _SENTENCES = """Does anyone know about {}?|I have been reading about {}.|You are wrong about {}.|
-Thanks for the tip on {}.|
-A friend asked me about {}.|We keep coming back to {}.|My last post was on {}.|Let us leave {} aside."""
+Thanks for the tip on {}.|A friend asked me about {}.|We keep coming back to {}.|My last post was on {}.|
+Let us leave {} aside."""
 _TRAIN, _TEST = 1200, 500
 
 
@@ -67,8 +67,6 @@ _HOME = WebFile(
     "20news-bydate.tar.gz",
     "8f1b2514ca22a5ade8fbb9cfa5727df95fa587f4c87b786e15c759fa66d95610",
 )
-Post = tuple[str, str, str, Side | None]
-"""A post's user, text, group and side."""
 
 
 def subject_and_body(post: str) -> str:
@@ -83,7 +81,7 @@ def subject_and_body(post: str) -> str:
 
 def _read(groups: Sequence[str], path: Path, writer: CorpusWriter) -> None:
     """Add the posts of these groups to the writer."""
-    found: list[Post] = []
+    found: list[tuple[str, str, str, Side | None]] = []  # each post's user, text, group and side
 
     def add(user: str, text: Any, label: Any, side: Side | None) -> None:
         if body := subject_and_body(text_of(text)):

@@ -16,7 +16,6 @@ from leaf_data.readers.formats import tables
 from leaf_data.readers.formats.columns import read_columns, text_of
 from leaf_data.readers.formats.files import MIXED, Side, data_files
 from leaf_data.readers.leaf import leaf_files, read_leaf
-from leaf_data.readers.next_word import add_text
 from silo_core.seeds import generator
 
 _PARTS = [
@@ -38,18 +37,14 @@ def generate(writer: CorpusWriter) -> None:
         for _ in range(random.integers(6, 24)):
             pairs = zip(favourites, options, strict=True)
             parts = [favourite if random.random() < 0.35 else pick(random, choices) for favourite, choices in pairs]
-            add_text(writer, f"demo{number:03}", f"{' '.join(parts[:3])}, {parts[3]}.")
+            next_word.add_text(writer, f"demo{number:03}", f"{' '.join(parts[:3])}, {parts[3]}.")
 
 
 def read(path: Path, writer: CorpusWriter) -> None:
     """Add one next-word example to the writer for each comment in `path`."""
-
-    def add_leaf(user: str, x: Any, y: Any, side: Side | None) -> None:
-        _add(writer, side, user, next_word.from_leaf_windows(x, y))
-
     with data_files(path, MIXED) as files:
         if leaf := leaf_files(files):
-            read_leaf(leaf, add_leaf)
+            read_leaf(leaf, lambda user, x, y, side: _add(writer, side, user, next_word.from_leaf_windows(x, y)))
         else:
             recognised = [f for f in files if f.name.startswith("rc_") or f.suffix in tables.SUFFIXES - {".txt"}]
             read_columns(recognised or files, {"author": ["author"], "body": ["body"]}, partial(_add, writer))

@@ -7,7 +7,6 @@ sarcastic, so that no method can get them all right.
 """
 
 import re
-from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -16,9 +15,9 @@ from typing import Any
 from leaf_data.datasets.sources import Source, phrases, pick
 from leaf_data.downloads import WebFile
 from leaf_data.readers.corpus import CorpusWriter
-from leaf_data.readers.formats.columns import parquet_files, read_columns, text_of
-from leaf_data.readers.formats.delimited import BAD_QUOTES, BadlyQuoted, rows
+from leaf_data.readers.formats.columns import read_columns, text_of
 from leaf_data.readers.formats.files import MIXED, DataFile, Side, data_files, side_of
+from leaf_data.readers.formats.tables import BAD_QUOTES, BadlyQuoted, delimited_rows
 from leaf_data.readers.formats.text import at
 from leaf_data.readers.leaf import leaf_files, read_leaf
 from silo_core.errors import InputError, quoted
@@ -74,34 +73,32 @@ def generate(writer: CorpusWriter) -> None:
 
 
 def read(path: Path, writer: CorpusWriter) -> None:
-    """Add the positive and negative tweets in `path` to the writer. Neutral ones are dropped."""
+    """Add the positive and negative tweets in `path` to the writer. Neutral ones are dropped.
+
+    The 498 test tweets of the official archive and of the hub are labelled differently, and are left out.
+    """
+
+    def add_hub(side: Side | None, user: Any, text: Any, label: Any) -> None:
+        _add(writer, _POLARITIES, text_of(label), text_of(user), text_of(text))
+
     with data_files(path, MIXED) as files:
         tables = [file for file in files if file.suffix in {".csv", ".tsv"}]
         if leaf := leaf_files(files):
             read_leaf(leaf, partial(_add_leaf, writer))
-        elif not tables and (parquet := parquet_files(files)):
-            # The hub's test split is the 498 tweets that `_training_file` leaves out.
+        elif not tables and (parquet := [file for file in files if file.suffix == ".parquet"]):
             training = [file for file in parquet if side_of(file) != Side.TEST] or parquet
-            read_columns(training, _HUB_COLUMNS, partial(_add_hub, writer))
+            read_columns(training, _HUB_COLUMNS, add_hub)
         else:
-            _read_csv(_training_file(tables or files, path), writer)
-
-
-def _training_file(files: Sequence[DataFile], path: Path) -> DataFile:
-    """Return the one file to read.
-
-    The official archive's 498 test tweets are labelled differently, and are left out.
-    """
-    chosen = [file for file in files if file.name.startswith("training")] or files
-    if len(chosen) != 1:
-        names = ", ".join(file.parts[-1] for file in chosen[:5]) or "no file"
-        raise InputError(f"{path} holds {names}. Name one Sentiment140 CSV file or a LEAF folder with --data.")
-    return chosen[0]
+            chosen = [file for file in tables or files if file.name.startswith("training")] or tables or files
+            if len(chosen) != 1:
+                names = ", ".join(file.parts[-1] for file in chosen[:5]) or "no file"
+                raise InputError(f"{path} holds {names}. Name one Sentiment140 CSV file or a LEAF folder with --data.")
+            _read_csv(chosen[0], writer)
 
 
 def _read_csv(file: DataFile, writer: CorpusWriter) -> None:
     started = False
-    for line, cells in rows(file):
+    for line, cells in delimited_rows(file):
         while len(cells) > 6 and not cells[-1].strip():
             cells.pop()
         # A title and a header may come before the data. Neither starts with a number or holds an id.
@@ -120,10 +117,6 @@ def _read_csv(file: DataFile, writer: CorpusWriter) -> None:
             raise at(file, line, error) from error
 
 
-def _add_hub(writer: CorpusWriter, side: Side | None, user: Any, text: Any, label: Any) -> None:
-    _add(writer, _POLARITIES, text_of(label), text_of(user), text_of(text))
-
-
 def _add_leaf(writer: CorpusWriter, user: str, x: Any, y: Any, **side: Any) -> None:
     if not isinstance(x, list) or len(x) < 5 or not isinstance(x[4], str):
         raise InputError(f"x is {quoted(x)}, not [id, date, query, user, text]")
@@ -140,10 +133,8 @@ def _add(writer: CorpusWriter, labels: dict[str, str | None], polarity: str, use
     label, user, text = labels[code], user.strip(), text.strip()
     if label is None:
         writer.drop("neutral")
-    elif not user:
-        writer.drop("without a user")
-    elif not text:
-        writer.drop("without a text")
+    elif not (user and text):
+        writer.drop("without a text" if user else "without a user")
     else:
         writer.add(user, _ENTITY.sub(lambda match: _ENTITIES[match[0]], text), label, **side)
 

@@ -40,9 +40,8 @@ class Source:
         """Return a sentence that tells the user how to get the real data."""
         if self.home is None:
             return "--data takes a table of your own."
-        if not self.of_a_task:
-            return f"For the real data, {self.home.by_hand()}."
-        return f"For the real data, run `silobench fetch {self.name}`, or {self.home.by_hand()}."
+        fetch = f"run `silobench fetch {self.name}`, or " if self.of_a_task else ""
+        return f"For the real data, {fetch}{self.home.by_hand()}."
 
 
 def locate(

@@ -7,7 +7,7 @@ import hashlib
 import json
 import shutil
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -15,19 +15,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from leaf_data.arrow_files import count_values, with_column, write_table
+from leaf_data.arrow_files import count_values, relabelled, with_column, write_table
 from leaf_data.examples import Examples
+from leaf_data.federation import merged_classes, splits
 from leaf_data.federation.federation import NO_CAP, SHARED_RANKS, Federation
-from leaf_data.federation.merged_classes import merged
-from leaf_data.federation.splits import (
-    count_groups,
-    group_tickets,
-    held_out_users,
-    on_any_test_passage,
-    partition,
-    split,
-)
-from leaf_data.grouping import Indices, owners, positions, ranks, run_starts
+from leaf_data.grouping import Indices, owners, ranks, run_starts
 from leaf_data.images import IMAGES
 from leaf_data.options import DataOptions, Partition
 from leaf_data.readers.corpus import NOBODY, TEXT, Corpus, each_label
@@ -44,6 +36,11 @@ HELD_OUT = 0.2
 """The default fraction of each user's training examples that is used for validation."""
 
 
+def cached_federation(key: object, write: Callable[[Path], None]) -> Federation:
+    """Return the federation with this key in the cache. If it is missing, `write` fills its folder."""
+    return Federation(cached_folder("federations", key, write))
+
+
 def write_federation(
     corpus: Corpus, classes: Sequence[str], options: DataOptions, fold: int, site: str | None, folder: Path
 ) -> None:
@@ -52,40 +49,31 @@ def write_federation(
     Each `fold` of a cross-validation tests on other examples, or with --holdout-users holds out other users.
     `site` is the name of the real site whose file the corpus is, if it is one.
     """
-    table = corpus.table
-    if site:
-        table = _as_in_the_study(corpus, classes, site)
+    table = _as_in_the_study(corpus, classes, site) if site else corpus.table
     if options.merge_classes is not None:
-        table = merged(table, corpus.labels(), options.merge_classes)
+        table = relabelled(table, merged_classes.group_of_each(corpus.labels(), options.merge_classes))
     elif classes and (unlisted := sorted(set(pc.unique(each_label(table, corpus.kind)).to_pylist()) - set(classes))):
         raise InputError(f"The data has the label {quoted(unlisted[0])}. {unknown('class', unlisted[0], classes)}")
     dropped = Counter(corpus.dropped)
     if options.partition != "none":
-        table = partition(table, Partition.parse(options.partition), options.split_seed)
-    table = split(table, options, dropped, 0 if options.holdout_users else fold)
-    starts = run_starts(table["user"])
-    test, owner = table["test"].to_numpy(zero_copy_only=False), owners(starts)
-    table = table.take(np.lexsort((test, owner)))
-    # Each user's training rows now come first, and their test rows begin at `middles`.
-    middles = starts[1:] - np.bincount(owner, test).astype(np.intp)
-    held_out = held_out_users(table["user"].take(starts[:-1]), options, fold)
-    np.save(folder / "users.npy", np.stack([starts[:-1], middles, starts[1:], held_out]))
-    sides = np.sort(np.concatenate([starts, middles]))
-    tickets, warnings = table["ticket"].to_numpy(), list(corpus.warnings)
-    np.save(folder / "ranks.npy", ranks(sides, tickets).astype(np.int32))
+        table = splits.partition(table, Partition.parse(options.partition), options.split_seed)
+    table = splits.split(table, options, dropped, 0 if options.holdout_users else fold)
+    table = table.take(np.lexsort((table["test"].to_numpy(), owners(run_starts(table["user"])))))
+    starts, middles, sides = bounds(table)
+    held_out = splits.held_out_users(table["user"].take(starts[:-1]), options, fold)
+    tickets, warnings, doubts = table["ticket"].to_numpy(), list(corpus.warnings), list[str]()
     if "group" in table.column_names:
-        warnings += _about_groups(table)
+        warnings.append(_about_groups(table))
     if "time" in table.column_names and options.test_fraction and options.time_column is None:
         column = quoted(corpus.read_columns.get("time"))
         warnings.append(f"Each user's latest examples by {column} are tested on. --time-column none splits at random.")
-    doubts: list[str] = []
     # A user's only example can be on one side only, so such users are no sign of a poor split.
     could_have_both = np.diff(starts) > (options.test_fraction is not None and "group" not in table.column_names)
     tested, untrained = (int((could_have_both & rule).sum()) for rule in (middles < starts[1:], middles == starts[:-1]))
     if corpus.read_columns and untrained > tested / 2:
         note, is_refused = _about_untrained_users(untrained, tested, corpus, options)
         (doubts if is_refused else warnings).append(note)
-    if (unshared := on_any_test_passage(table)).any():
+    if (unshared := splits.on_any_test_passage(table)).any():
         among_shared = ranks(sides, np.where(unshared, np.iinfo(tickets.dtype).max, tickets))
         np.save(folder / SHARED_RANKS, np.where(unshared, NO_CAP, among_shared).astype(np.int32))
         warnings.append(
@@ -94,10 +82,7 @@ def write_federation(
             "examples must not depend on another's."
         )
     table = with_column(table.drop_columns("ticket"), "row", np.arange(len(table))).combine_chunks()
-    write_table(table, folder / "examples.arrow")
-    share_images(corpus.folder / IMAGES, folder / IMAGES)
-    counts = count_values(each_label(table, corpus.kind)) if classes else {}
-    spread = 1.0
+    counts, spread = count_values(each_label(table, corpus.kind)) if classes else {}, 1.0
     if corpus.kind.target == "number":
         spread = spread_of(numbers_of(table["label"].filter(pc.invert(table["test"])).to_pylist()))
     facts = {
@@ -112,7 +97,38 @@ def write_federation(
         "has_holdout": bool(held_out.any()),
         "has_made_users": options.partition != "none" or corpus.has_made_users,
     }
+    store(folder, table, tickets, held_out, corpus, facts)
+
+
+def bounds(table: pa.Table) -> tuple[Indices, Indices, Indices]:
+    """Return the `starts` of the users' rows, where their test rows begin, and the `starts` of all those parts.
+
+    The table is sorted by user, with each user's training rows first.
+    """
+    starts = run_starts(table["user"])
+    middles = starts[1:] - np.bincount(owners(starts), table["test"].to_numpy()).astype(np.intp)
+    return starts, middles, np.sort(np.concatenate([starts, middles]))
+
+
+def store(
+    folder: Path, table: pa.Table, keys: np.ndarray, held_out: np.ndarray, source: Corpus | Federation, facts: dict
+) -> None:
+    """Write a federation that was made from `source`. A cap keeps the rows with the lowest `keys`.
+
+    If the source is a federation too, `facts` has only what differs from its own.
+    """
+    starts, middles, sides = bounds(table)
+    write_table(table, folder / "examples.arrow")
+    np.save(folder / "users.npy", np.stack([starts[:-1], middles, starts[1:], held_out]))
+    np.save(folder / "ranks.npy", ranks(sides, keys).astype(np.int32))
+    if isinstance(source, Federation):
+        facts = json.loads((source.folder / "federation.json").read_bytes()) | facts
     (folder / "federation.json").write_text(json.dumps(facts), encoding="utf-8")
+    if (images := source.folder / IMAGES).exists():
+        try:
+            (folder / IMAGES).hardlink_to(images)
+        except OSError:
+            shutil.copyfile(images, folder / IMAGES)
 
 
 def _as_in_the_study(corpus: Corpus, classes: Sequence[str], site: str) -> pa.Table:
@@ -126,21 +142,15 @@ def _as_in_the_study(corpus: Corpus, classes: Sequence[str], site: str) -> pa.Ta
         names = names_in(label) if corpus.kind.target == "multi-label" else [label]
         return joined(name if name in classes else spellings.get(label_key(name), name) for name in names)
 
-    labels = pc.unique(table["label"])
-    respelt = pa.array(map(spelt, labels.to_pylist()), TEXT)
-    return with_column(table, "label", respelt.take(pc.index_in(table["label"], labels)))
+    return relabelled(table, {label: spelt(label) for label in count_values(table["label"])})
 
 
-def _about_groups(table: pa.Table) -> list[str]:
-    """Return a note on how the groups were split."""
-    tested = table["group"].filter(table["test"])
-    note = (
-        f"Each of {count_groups(table['group']):,} groups is on one side for all users: {count_groups(tested):,} are "
-        f"tested on, with {len(tested) / len(table):.0%} of the examples."
-    )
-    if lone := pc.sum(pc.equal(table["group"], "")).as_py():
-        note += f" {lone:,} rows have no group, and each counts as one."
-    return [note]
+def _about_groups(table: pa.Table) -> str:
+    tested, lone = table["group"].filter(table["test"]), pc.sum(pc.equal(table["group"], "")).as_py()
+    return (
+        f"Each of {splits.count_groups(table['group']):,} groups is on one side for all users: "
+        f"{splits.count_groups(tested):,} are tested on, with {len(tested) / len(table):.0%} of the examples."
+    ) + (f" {lone:,} rows have no group, and each counts as one." if lone else "")
 
 
 def _about_untrained_users(untrained: int, tested: int, corpus: Corpus, options: DataOptions) -> tuple[str, bool]:
@@ -159,21 +169,11 @@ def _about_untrained_users(untrained: int, tested: int, corpus: Corpus, options:
     return f"{fault}, so local methods have nothing to learn from. --test-fraction splits each user's examples.", False
 
 
-def share_images(source: Path, target: Path) -> None:
-    """Hard-link the file of images to `target`, or copy it if that fails. Text data has no such file."""
-    if source.exists():
-        try:
-            target.hardlink_to(source)
-        except OSError:
-            shutil.copyfile(source, target)
-
-
 def _fingerprint(table: pa.Table, more: object) -> str:
     """Return a hash of the examples and their split, which does not depend on the format of the files."""
     digest = hashlib.sha256(json.dumps(more).encode())
-    for batch in table.select([name for name in _FINGERPRINTED_COLUMNS if name in table.column_names]).to_batches(
-        100_000
-    ):
+    names = [name for name in _FINGERPRINTED_COLUMNS if name in table.column_names]
+    for batch in table.select(names).to_batches(100_000):
         digest.update(json.dumps(batch.to_pydict()).encode())
     return digest.hexdigest()[:16]
 
@@ -188,7 +188,7 @@ def validation_of(federation: Federation, fraction: float = HELD_OUT) -> Federat
         raise InputError("No user has a training example, so none can be held out.")
     sizes = digest(federation.train_sizes.tolist())
     key = [federation.fingerprint, "validation", fraction, sizes, str(federation.folder)]
-    return Federation(cached_folder("federations", key, partial(_write, federation, fraction)))
+    return cached_federation(key, partial(_write_validation, federation, fraction))
 
 
 def tuning_examples(validation: Federation, users: Indices, seed: int) -> Examples:
@@ -197,7 +197,7 @@ def tuning_examples(validation: Federation, users: Indices, seed: int) -> Exampl
     return examples.take(np.sort(generator(seed, "tuning").permutation(len(examples))[:_MOST_FOR_TUNING]))
 
 
-def _write(federation: Federation, fraction: float, folder: Path) -> None:
+def _write_validation(federation: Federation, fraction: float, folder: Path) -> None:
     users = federation.population
     rows, sizes = federation.train_rows(users), federation.train_sizes[users]
     starts = np.concatenate([[0], np.cumsum(sizes)])
@@ -207,23 +207,16 @@ def _write(federation: Federation, fraction: float, folder: Path) -> None:
     # Keep the order of the split's shuffle, so that a smaller cap still keeps a subset of a larger one's examples.
     rows = rows[np.lexsort((federation.ranks[rows], held_out, owners(starts)))]
     table = with_column(federation.examples.table.take(rows), "test", np.arange(len(rows)) >= np.repeat(middles, sizes))
-    write_table(table, folder / "examples.arrow")
-    np.save(folder / "users.npy", np.stack([starts[:-1], middles, starts[1:], np.zeros_like(middles)]))
-    np.save(folder / "ranks.npy", positions(np.sort(np.concatenate([starts, middles]))).astype(np.int32))
-    share_images(federation.folder / IMAGES, folder / IMAGES)
-    facts = json.loads((federation.folder / "federation.json").read_bytes())
-    identity: list[object] = [federation.fingerprint, sizes.tolist()]
-    if fraction != HELD_OUT:
-        identity.append(fraction)
-    facts["fingerprint"] = digest(identity)[:16]
-    (folder / "federation.json").write_text(json.dumps(facts), encoding="utf-8")
+    identity = [federation.fingerprint, sizes.tolist(), *([] if fraction == HELD_OUT else [fraction])]
+    facts = {"fingerprint": digest(identity)[:16]}
+    store(folder, table, np.arange(len(rows)), np.zeros(len(users), bool), federation, facts)
 
 
 def _held_out_groups(table: pa.Table, fraction: float) -> np.ndarray:
     """Return which rows are in held-out groups. None is if the table has no groups, or only one."""
     if "group" not in table.column_names:
         return np.zeros(len(table), bool)
-    tickets = group_tickets(table, 0, "validation")
+    tickets = splits.group_tickets(table, 0, "validation")
     drawn = tickets < fraction * 2.0**64
     if drawn.any() and not drawn.all():
         return drawn

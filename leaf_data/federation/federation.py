@@ -22,7 +22,6 @@ Cap = int | Literal["all"]
 NO_CAP = 2**31 - 1
 SHARED_RANKS = "shared-ranks.npy"
 """The file of ranks among the examples that shared training may use. All others have the rank `NO_CAP`."""
-_LIMITS = ("_max_train", "_max_test")
 
 
 class Federation:
@@ -58,7 +57,7 @@ class Federation:
 
     def __reduce__(self) -> tuple[object, ...]:
         """Pickle a view as its folder and its limits, so that another process maps the data and gets no copy."""
-        return Federation, (self.folder,), {name: getattr(self, name) for name in _LIMITS}
+        return Federation, (self.folder,), {"_max_train": self._max_train, "_max_test": self._max_test}
 
     def __len__(self) -> int:
         return len(self._start)
@@ -77,32 +76,26 @@ class Federation:
 
     def capped(self, *, train: Cap = "all", test: Cap = "all") -> "Federation":
         """Return a view with at most this many examples per user. A smaller cap keeps a subset of a larger one's."""
-        view = self._view()
-        view._max_train = min(self._max_train, NO_CAP if train == "all" else train)
-        view._max_test = min(self._max_test, NO_CAP if test == "all" else test)
-        return view
+        most_train, most_test = (NO_CAP if cap == "all" else cap for cap in (train, test))
+        return self._view(_max_train=min(self._max_train, most_train), _max_test=min(self._max_test, most_test))
 
     def training_as_tests(self, most: Cap) -> "Federation":
         """Return a view with no training examples, whose test examples are `most` of each user's training examples."""
-        view, none = self._view(), np.zeros(len(self), np.intp)
-        view._middle, view._stop, view._train_counts = self._start, self._middle, none
-        view._max_test = self.capped(train=most)._max_train
-        return view
+        none, cap = np.zeros(len(self), np.intp), self.capped(train=most)._max_train
+        return self._view(_middle=self._start, _stop=self._middle, _train_counts=none, _max_test=cap)
 
-    def _view(self) -> "Federation":
+    def _view(self, **changes: object) -> "Federation":
         view = object.__new__(Federation)
-        vars(view).update(vars(self))
+        vars(view).update(vars(self) | changes)
         return view
 
     def shared(self) -> "Federation":
         """Return the view for training a shared model: it omits questions on a passage that any user is tested on."""
         if not (self.folder / SHARED_RANKS).exists():
             return self
-        view = self._view()
-        view.ranks = np.load(self.folder / SHARED_RANKS, allow_pickle=False)
-        kept_before = np.concatenate([[0], np.cumsum(view.ranks < NO_CAP)])
-        view._train_counts = kept_before[self._middle] - kept_before[self._start]
-        return view
+        ranks = np.load(self.folder / SHARED_RANKS, allow_pickle=False)
+        kept_before = np.concatenate([[0], np.cumsum(ranks < NO_CAP)])
+        return self._view(ranks=ranks, _train_counts=kept_before[self._middle] - kept_before[self._start])
 
     @property
     def train_sizes(self) -> Indices:

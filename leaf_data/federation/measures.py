@@ -59,18 +59,22 @@ def notes(folds: Sequence[tuple[Federation, Indices]]) -> tuple[list[str], int, 
     """
     matches = np.concatenate([_matches(federation, federation.test(scored)) for federation, scored in folds])
     (federation, scored), (seen, by_same_user, exactly) = folds[0], matches.sum(axis=0).tolist()
-    table, test = federation.examples.table, federation.test(scored)
-    found: list[str | None] = []
+    table, tested, found = federation.examples.table, federation.test(scored).table["label"], []
     if seen:
         similar = f" For {seen - exactly:,}, case, spaces or numbers differ." if seen > exactly else ""
         found.append(
-            f"{seen:,} of {len(matches):,} test inputs also appear in the training data, {by_same_user:,} of "
-            "them in the "
-            f"same user's.{similar} Methods that learn can get those right by memorising."
+            f"{seen:,} of {len(matches):,} test inputs also appear in the training data, {by_same_user:,} of them in "
+            f"the same user's.{similar} Methods that learn can get those right by memorising."
         )
     if federation.classes and federation.kind.has_plain_labels:
-        found.append(_untrained_classes(table["label"].filter(pc.invert(table["test"])), test.table["label"]))
-    return [note for note in found if note], seen, seen - exactly
+        trained = pc.unique(table["label"].filter(pc.invert(table["test"])))
+        if untrained := tested.filter(pc.invert(pc.is_in(tested, trained))).to_pylist():
+            found.append(
+                f"{len(untrained):,} of {len(tested):,} test examples are of a class with no training example "
+                f"({listed(sorted(set(untrained)), 'and')}). A trained model cannot get them right. If that is no real "
+                "class, remove its rows."
+            )
+    return found, seen, seen - exactly
 
 
 def seen_in_training(federation: Federation, test: Examples) -> NDArray[np.bool_]:
@@ -122,12 +126,13 @@ def _write_matches(federation: Federation, folder: Path) -> None:
     if federation.kind.inputs == "text":
         folded = pc.replace_substring_regex(pc.utf8_lower(inputs), _IGNORED, "")
         folded = pc.if_else(pc.equal(folded, ""), inputs, folded)  # a text that is only a number or a code
-    texts, users, exact = (_numbered(column) for column in (folded, table["user"], inputs))
+    columns = (folded, table["user"], inputs, table["label"])
+    texts, users, exact, labels = (np.asarray(pc.index_in(own, pc.unique(own)), np.int64) for own in columns)
     is_training = ~table["test"].to_numpy()
     keys = [texts, texts * len(federation) + users, exact]
     matches = np.column_stack([np.isin(key, key[is_training]) for key in keys])
     if federation.kind.inputs == "table":
-        matches &= _are_copies(exact, _numbered(table["label"]))
+        matches &= _are_copies(exact, labels)
     np.save(folder / _FILE, matches)
 
 
@@ -137,20 +142,3 @@ def _are_copies(inputs: NDArray[np.int64], labels: NDArray[np.int64]) -> bool:
     order = shuffled[np.argsort(inputs[shuffled], kind="stable")]
     differ = np.diff(labels[order])[np.diff(inputs[order]) == 0] != 0
     return bool(differ.sum() <= 0.1 * len(differ) * np.mean(np.diff(labels[shuffled]) != 0))
-
-
-def _numbered(column: pa.ChunkedArray) -> NDArray[np.int64]:
-    """Return a number for each value, which is the same for equal values."""
-    return np.asarray(pc.index_in(column, pc.unique(column)).to_numpy(), np.int64)
-
-
-def _untrained_classes(train_labels: pa.ChunkedArray, test_labels: pa.ChunkedArray) -> str | None:
-    is_trained = pc.is_in(test_labels, value_set=pc.unique(train_labels))
-    counts = Counter(test_labels.filter(pc.invert(is_trained)).to_pylist())
-    if not counts:
-        return None
-    return (
-        f"{counts.total():,} of {len(test_labels):,} test examples are of a class with no training example "
-        f"({listed(sorted(counts), 'and')}). A trained model cannot get them right. If that is no real class, "
-        "remove its rows."
-    )

@@ -3,10 +3,6 @@
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
 
-import pyarrow as pa
-import pyarrow.compute as pc
-
-from leaf_data.arrow_files import with_column
 from silo_core.errors import InputError, listed, quoted
 
 
@@ -23,8 +19,8 @@ def groups_in(text: str) -> dict[str, list[str]]:
     return groups
 
 
-def merged(table: pa.Table, classes: Sequence[str], text: str) -> pa.Table:
-    """Return the table with each label replaced by the first group that lists it. `classes` are all its labels."""
+def group_of_each(classes: Sequence[str], text: str) -> dict[str, str]:
+    """Return for each class the first group in the text that lists it."""
     group_of: dict[str, str] = {}
     for group, patterns in groups_in(text).items():
         for pattern in patterns:
@@ -36,6 +32,4 @@ def merged(table: pa.Table, classes: Sequence[str], text: str) -> pa.Table:
             raise InputError(f"The classes of {quoted(group)} are all in earlier groups of --merge-classes.")
     if missing := [name for name in classes if name not in group_of]:
         raise InputError(f"--merge-classes leaves out {listed(missing, 'and')}. A last group NAME=* takes the rest.")
-    kind = table["label"].type
-    places = pc.index_in(table["label"], value_set=pa.array(list(group_of), kind))
-    return with_column(table, "label", pa.array(list(group_of.values()), kind).take(places))
+    return group_of

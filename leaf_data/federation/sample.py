@@ -94,7 +94,11 @@ class Sampler:
 
     def sample(self, scale: int = 1) -> Sample:
         """Return the sample within the options' limits times `scale`, which is a power of two."""
-        self._require_users()
+        if not len(self.eligible):
+            who = "held-out user" if self._federation.held_out.any() else "user"
+            most, least = int(self._federation.test_sizes[self._may_count].max()), self._options.min_test_examples
+            fix = f"Give --min-test-examples {most} or less." if most else "A split needs more examples."
+            raise InputError(f"No {who} has {least} or more test examples; the most is {most}. {fix}")
         options, smaller = self._options, self.sample(scale // 2) if scale > 1 else None
         count = len(self.eligible) if options.users == "all" else min(options.users, len(self.eligible))
         users = np.sort(self._order[: count * scale]) if count * scale < len(self.eligible) else self.eligible
@@ -111,10 +115,3 @@ class Sampler:
         strata = self._strata[users]
         weights = self._sizes[strata] / np.bincount(strata)[strata]
         return weights if np.ptp(weights) else None
-
-    def _require_users(self) -> None:
-        if not len(self.eligible):
-            who = "held-out user" if self._federation.held_out.any() else "user"
-            most, least = int(self._federation.test_sizes[self._may_count].max()), self._options.min_test_examples
-            fix = f"Give --min-test-examples {most} or less." if most else "A split needs more examples."
-            raise InputError(f"No {who} has {least} or more test examples; the most is {most}. {fix}")

@@ -10,38 +10,38 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from leaf_data.arrow_files import with_column
+from leaf_data.arrow_files import with_column, without_rows
 from leaf_data.grouping import Indices, lottery, owners, ranks, run_starts
 from leaf_data.options import DataOptions, Partition
 from silo_core.errors import InputError
 from silo_core.seeds import generator
 
 
-def split(table: pa.Table, options: DataOptions, dropped: Counter[str], fold: int = 0) -> pa.Table:
+def split(table: pa.Table, options: DataOptions, dropped: Counter[str], fold: int) -> pa.Table:
     """Drop small users, cap large ones, and add the columns `test` and `ticket` (a random sort key).
 
     `table` must be sorted by user. Without `test_fraction` it has the files' own column `test` already. Training
     questions on a user's test passages are dropped too. The removed rows are counted in `dropped`, by reason.
     Each `fold` of a cross-validation tests on the next `test_fraction` of the examples.
     """
-    seed = options.split_seed
-    table = _drop_small_users(table, options.min_examples, dropped)
+    seed, fraction, least = options.split_seed, options.test_fraction, options.min_examples
+    if (sizes := np.diff(run_starts(table["user"]))).max() < least:
+        raise InputError(f"No user has {least} examples; the most is {sizes.max()}. Lower --min-examples.")
+    table = without_rows(table, np.repeat(sizes < least, sizes), dropped, "of users below --min-examples")
     if options.max_examples != "all":
-        kept = ranks(run_starts(table["user"]), lottery(table["example"], seed, "cap")) < options.max_examples
-        dropped["above --max-examples"] += int((~kept).sum())
-        table = table.filter(kept)
+        places = ranks(run_starts(table["user"]), lottery(table["example"], seed, "cap"))
+        table = without_rows(table, places >= options.max_examples, dropped, "above --max-examples")
     table = with_column(table, "ticket", lottery(table["example"], seed, "split"))
-    if options.test_fraction is not None and "group" in table.column_names:
-        table = with_column(table, "test", _test_groups(table, options.test_fraction, seed, fold))
-    elif options.test_fraction is not None:
-        table = with_column(
-            table, "test", _test_rows(table, options.test_fraction, seed, fold, options.sampling == "all-users")
-        )
-    if "context" in table.column_names:
-        table = _without_own_test_passages(table, dropped)
-    if options.train_examples is not None:
-        table = _with_equal_training(table, options.train_examples, dropped)
-    return table
+    if fraction is not None and "group" in table.column_names:
+        table = with_column(table, "test", _test_groups(table, fraction, seed, fold))
+    elif fraction is not None:
+        table = with_column(table, "test", _test_rows(table, fraction, seed, fold, options.sampling == "all-users"))
+    if "context" in table.column_names:  # the files' own split can have a passage on both sides
+        passages, test = pc.index_in(table["context"], pc.unique(table["context"])).to_numpy(), table["test"].to_numpy()
+        pairs = owners(run_starts(table["user"])) * len(table) + passages
+        leaking = ~test & np.isin(pairs, pairs[test])
+        table = without_rows(table, leaking, dropped, "training questions on a test passage")
+    return table if options.train_examples is None else _with_equal_training(table, options.train_examples, dropped)
 
 
 def count_test_examples(sizes: Indices, fraction: float) -> Indices:
@@ -132,43 +132,20 @@ def on_any_test_passage(table: pa.Table) -> NDArray[np.bool_]:
     if "context" not in table.column_names:
         return np.zeros(len(table), bool)
     tested = pc.unique(table["context"].filter(table["test"]))
-    found = pc.and_(pc.invert(table["test"]), pc.is_in(table["context"], value_set=tested))
-    return np.asarray(found.to_numpy(zero_copy_only=False))
-
-
-def _without_own_test_passages(table: pa.Table, dropped: Counter[str]) -> pa.Table:
-    """Drop training questions on their own user's test passages, which the files' own split can contain."""
-    passages = pc.index_in(table["context"], value_set=pc.unique(table["context"])).to_numpy()
-    pairs = owners(run_starts(table["user"])) * len(table) + passages
-    test = table["test"].to_numpy(zero_copy_only=False)
-    leaking = ~test & np.isin(pairs, pairs[test])
-    dropped["training questions on a test passage"] += int(leaking.sum())
-    return table.filter(~leaking)
+    return np.asarray(pc.and_not(pc.is_in(table["context"], tested), table["test"]))
 
 
 def _with_equal_training(table: pa.Table, count: int, dropped: Counter[str]) -> pa.Table:
     """Keep `count` training examples of each user who has so many, and their test examples. Drop all other rows."""
-    starts, test = run_starts(table["user"]), table["test"].to_numpy(zero_copy_only=False)
+    starts, test = run_starts(table["user"]), table["test"].to_numpy()
     owner, tickets = owners(starts), table["ticket"].to_numpy()
     sizes = np.bincount(owner, ~test).astype(np.intp)
     if sizes.max() < count:
         raise InputError(f"No user has {count} training examples; the most is {sizes.max()}. Lower --train-examples.")
     has_enough = sizes[owner] >= count
     is_extra = ~test & (ranks(starts, np.where(test, np.iinfo(tickets.dtype).max, tickets)) >= count)
-    dropped["of users below --train-examples"] += int((~has_enough).sum())
-    dropped["above --train-examples"] += int((has_enough & is_extra).sum())
-    return table.filter(has_enough & ~is_extra)
-
-
-def _drop_small_users(table: pa.Table, minimum: int, dropped: Counter[str]) -> pa.Table:
-    sizes = np.diff(run_starts(table["user"]))
-    if sizes.min() >= minimum:
-        return table
-    if sizes.max() < minimum:
-        raise InputError(f"No user has {minimum} examples; the most is {sizes.max()}. Lower --min-examples.")
-    kept = np.repeat(sizes >= minimum, sizes)
-    dropped["of users below --min-examples"] += int((~kept).sum())
-    return table.filter(kept)
+    table = without_rows(table, ~has_enough, dropped, "of users below --train-examples")
+    return without_rows(table, is_extra[has_enough], dropped, "above --train-examples")
 
 
 def partition(table: pa.Table, scheme: Partition, seed: int) -> pa.Table:
@@ -187,24 +164,16 @@ def partition(table: pa.Table, scheme: Partition, seed: int) -> pa.Table:
     for group in groups:
         units, unit_of_row = np.unique(ticket[group["row_list"]], return_inverse=True)
         label = str(group.get("label", ""))
-        if holders:
-            users: Indices = np.resize(np.array(holders[label]), len(units))
+        if scheme.scheme == "dirichlet":  # each class is shared by a draw of its own, as in Yurochkin et al. (2019)
+            shares = generator(seed, "dirichlet", label).dirichlet(np.full(scheme.parts, scheme.alpha))
+            users = np.searchsorted(np.cumsum(shares)[:-1], (np.arange(len(units)) + 0.5) / len(units))
         else:
-            users = _assign_users(len(units), scheme, seed, label)
+            users = np.resize(holders[label], len(units)) if holders else np.arange(len(units)) % scheme.parts
         numbers[group["row_list"]] = users[unit_of_row]
     text = table["user"].type
     digits = pc.utf8_lpad(pa.array(numbers).cast(text), len(str(scheme.parts - 1)), "0")
     prefix = table["user"] if scheme.scheme == "shards" else pa.scalar("user", text)
     return with_column(table, "user", pc.binary_join_element_wise(prefix, digits, pa.scalar("-", text))).sort_by("user")
-
-
-def _assign_users(units: int, scheme: Partition, seed: int, label: str) -> Indices:
-    """Return a user's number for each of this many shuffled units. A unit is an example or a passage."""
-    if scheme.scheme != "dirichlet":
-        return np.arange(units) % scheme.parts
-    # Each class is shared among the users by its own draw, as in Yurochkin et al. (2019).
-    shares = generator(seed, "dirichlet", label).dirichlet(np.full(scheme.parts, scheme.alpha))
-    return np.searchsorted(np.cumsum(shares)[:-1], (np.arange(units) + 0.5) / units)
 
 
 def _holders(labels: list[str], scheme: Partition, seed: int) -> dict[str, list[int]]:

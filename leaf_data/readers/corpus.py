@@ -3,23 +3,22 @@
 import json
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from leaf_data import limits
-from leaf_data.arrow_files import map_table, with_column, write_table
+from leaf_data import images, limits
+from leaf_data.arrow_files import map_table, relabelled, write_table
 from leaf_data.grouping import positions, run_starts
-from leaf_data.images import IMAGES, ImageWriter
 from leaf_data.kinds import Kind
-from leaf_data.readers import checks, number_labels, rating_levels
+from leaf_data.readers import data_warnings, features, rating_levels
 from leaf_data.readers.formats.files import Side
-from leaf_data.readers.spelling import encodable, merge_label_sets, merge_labels
+from leaf_data.readers.spelling import encodable, merge_labels
 from silo_core.errors import InputError, listed
 from silo_core.metrics.label_sets import SEPARATOR
 
@@ -46,16 +45,16 @@ OPTIONAL_COLUMNS = {
 _BATCH_ROWS = 50_000
 
 
-class CorpusWriter:
+class CorpusWriter(ExitStack):
     """A writer that collects a reader's examples, and stores them in a folder that `Corpus.open` reads."""
 
     def __init__(self, folder: Path, kind: Kind) -> None:
+        super().__init__()
         self.folder, self.kind = folder, kind
         self._rows: list[tuple[str, str, str, dict[str, Any]]] = []
         self._batches: list[pa.Table] = []
         self.dropped: Counter[str] = Counter()
-        self.closing = ExitStack()
-        self._images = self.closing.enter_context(closing(ImageWriter(folder / IMAGES)))
+        self._images: BinaryIO | None = None
         self.add_features: Callable[[pa.Table], pa.Table] = lambda table: table
         """For a table of features, gives the examples those."""
         self.decimal_mark: str | None = None
@@ -72,13 +71,7 @@ class CorpusWriter:
         """The files, folders or sheets whose names say train, validation or test, and which of those."""
         self.needs_times = True
         """Whether the user asked for a split by time. If not, the files' own split comes first."""
-        self.facts: dict[str, Any] = {
-            "warnings": [],
-            "doubts": [],
-            "defaults": {},
-            "synthetic": False,
-            "template": None,
-        }
+        self.facts: dict[str, Any] = {"warnings": [], "doubts": []}
         """Values for the fields of the `Corpus`."""
 
     def add(self, user: str, text: str, label: str, **more: Any) -> None:
@@ -92,26 +85,22 @@ class CorpusWriter:
 
     def add_image(self, user: str, content: bytes, label: str, **more: Any) -> None:
         """Add one example whose input is an image, given as the bytes of its file."""
-        digest, offset = self._images.add(content)
-        if self._images.has_deep_images:
+        if images.is_deep(images.checked(content)):
             self.warn(
                 "Some images have a bit depth above 8. 16 bits are read as 0 to 65,535, so 12-bit values stay dark. "
                 "A 32-bit image is read as 0 to 1 or 0 to 255 if it fits, and is otherwise scaled to its own range, "
                 "which loses its brightness. If that is wrong for your images, save them with 8 bits."
             )
-        self.add(user, digest, label, offset=offset, size=len(content), **more)
+        self._images = self._images or self.enter_context((self.folder / images.IMAGES).open("wb"))
+        self.add(user, images.digest(content), label, offset=self._images.tell(), size=len(content), **more)
+        self._images.write(content)
 
     def relabel(self, labels: Mapping[str, str]) -> None:
         """Replace the label of each example so far. One whose label is not among the keys is dropped as unlabelled."""
         self._flush()
-        old, new = _array(list(labels), TEXT), _array(list(labels.values()), TEXT)
-        batches, self._batches = self._batches, []
-        for batch in batches:
-            values = new.take(pc.index_in(batch["label"], old))
-            if values.null_count:
-                self.dropped["without a label"] += values.null_count
-            if values.null_count < len(batch):
-                self._batches.append(with_column(batch, "label", values).filter(pc.is_valid(values)))
+        before, labels = sum(map(len, self._batches)), {old: encodable(new) for old, new in labels.items()}
+        self._batches = [kept for batch in self._batches if len(kept := relabelled(batch, labels))]
+        self.dropped += Counter({"without a label": before - sum(map(len, self._batches))})
 
     def drop(self, reason: str) -> int:
         """Count a row that is left out, and return how many have been left out for this reason."""
@@ -127,10 +116,6 @@ class CorpusWriter:
         """Record why the data as a whole cannot be scored as it was read, with the remedy. A run then refuses it."""
         self.facts["doubts"].append(reason)
 
-    def close(self) -> None:
-        """Close the files that are being written."""
-        self.closing.close()
-
     def finish(self, origin: str) -> None:
         """Check, sort and write the examples. `origin` names the data in error messages."""
         self._flush()
@@ -142,19 +127,16 @@ class CorpusWriter:
         if "side" in table.column_names and table["side"].null_count:
             self.warn("Only some of the files say whether they are train or test, so that split is ignored.")
         if self.merges_labels:
-            table = merge_label_sets(table) if self.kind.target == "multi-label" else merge_labels(table)
+            table = merge_labels(table, self.kind.target == "multi-label")
         if self.is_users_own:
-            table = checks.without_hidden_labels(self, table)
+            table = data_warnings.without_hidden_labels(self, table)
         if self.kind.target == "number":
-            table = number_labels.as_numbers(table, self.decimal_mark, self.dropped, self.warn, self.doubt)
+            table = features.as_number_labels(table, self)
         if self.is_users_own:
             if self.kind.target == "ordinal":
-                table = rating_levels.as_levels(table, self.dropped, self.facts, self.warn, self.doubt)
-            checks.warn_of_suspect_data(self, table, each_label(table, self.kind), origin)
-            if self.named_sides and (test_side := _test_side(table)) is not None:
-                tested = listed([name for name, side in self.named_sides.items() if side == test_side], "and")
-                self.warn(f"By their names, the test examples are those of {tested}, unless --test-fraction is given.")
-        table = self.add_features(checks.with_one_time_column(self, _with_test_column(table), origin))
+                table = rating_levels.as_levels(table, self)
+            data_warnings.warn_of_suspect_data(self, table, each_label(table, self.kind), origin)
+        table = self.add_features(data_warnings.with_one_time_column(self, self._with_test_column(table), origin))
         # Sorted by content, so that nothing later depends on the order of the file's rows.
         keys = ("user", "text", "label", "context", "whole", "test", "time", "attributes", "group", "id")
         columns = {name: table[name] for name in keys if name in table.column_names}
@@ -163,10 +145,23 @@ class CorpusWriter:
         if "example" in table.column_names:  # shorter ids first, so that user#2 comes before user#10
             columns |= {"digits": pc.binary_length(table["example"]), "example": table["example"]}
         table = table.take(pc.sort_indices(pa.table(columns), [(name, "ascending") for name in columns]))
-        checks.refuse_repeated_ids(table, origin)
+        data_warnings.refuse_repeated_ids(table, origin)
         write_table(_with_example_ids(table), self.folder / "examples.arrow")
         facts = {"kind": self.kind, "dropped": self.dropped, **self.facts}
         (self.folder / "corpus.json").write_text(json.dumps(facts), encoding="utf-8")
+
+    def _with_test_column(self, table: pa.Table) -> pa.Table:
+        """Replace the column `side` by `test`, which has the test rows, or without those the validation rows.
+
+        If some row has no side, or all have the same, the files give no usable split and no column is added.
+        """
+        sides = set(pc.unique(table["side"]).to_pylist()) if "side" in table.column_names else set()
+        if len(sides) > 1 and None not in sides:
+            table = table.append_column("test", pc.equal(table["side"], max(sides)))
+            if self.is_users_own and self.named_sides:
+                tested = listed([name for name, side in self.named_sides.items() if side == max(sides)], "and")
+                self.warn(f"By their names, the test examples are those of {tested}, unless --test-fraction is given.")
+        return table.drop_columns("side") if sides else table
 
     def _flush(self) -> None:
         """Convert the pending rows to Arrow, which takes far less memory than Python objects."""
@@ -193,10 +188,10 @@ class Corpus:
     warnings: list[str]
     doubts: list[str]
     """Reasons why the data cannot be scored as it was read, each with its remedy."""
-    defaults: dict[str, Any]
+    defaults: dict[str, Any] = field(default_factory=dict)
     """The data options that an export was written with."""
-    synthetic: bool
-    template: dict[str, Any] | None
+    synthetic: bool = False
+    template: dict[str, Any] | None = None
     """The prompt template that an export was written with."""
     columns: list[str] | None = None
     """The column names of a table in which no user column was found."""
@@ -260,34 +255,12 @@ def describe_dropped(dropped: dict[str, int]) -> str:
     return ", ".join(f"{count:,} {reason}" for reason, count in dropped.items())
 
 
-def _test_side(table: pa.Table) -> Side | None:
-    """Return the side to test on: test, or validation if there are no test rows. All other rows are for training.
-
-    Return None if the files give no usable split, because some row has no side or all have the same.
-    """
-    sides = set(pc.unique(table["side"]).to_pylist()) if "side" in table.column_names else set()
-    return Side(max(sides)) if len(sides) > 1 and None not in sides else None
-
-
-def _with_test_column(table: pa.Table) -> pa.Table:
-    """Replace the column `side` with a boolean column `test`, or just drop it if there is no usable split."""
-    if (test_side := _test_side(table)) is not None:
-        table = table.append_column("test", pc.equal(table["side"], test_side))
-    return table.select([name for name in table.column_names if name != "side"])
-
-
 def _array(values: Any, kind: pa.DataType) -> pa.Array:
     try:
         return pa.array(values, kind)
-    except UnicodeEncodeError:
-        return pa.array([_encodable(value) for value in values], kind)
-
-
-def _encodable(value: Any) -> Any:
-    """Return a cell, which is a text, a list of texts or None, without lone surrogates."""
-    if isinstance(value, list):
-        return [_encodable(part) for part in value]
-    return value and encodable(value)
+    except UnicodeEncodeError:  # each value is a text, a list of texts or None
+        mended = (list(map(encodable, own)) if isinstance(own, list) else own and encodable(own) for own in values)
+        return pa.array(mended, kind)
 
 
 def _with_example_ids(table: pa.Table) -> pa.Table:

@@ -1,4 +1,4 @@
-"""Read the cells of feature columns: each is a number, a category or empty.
+"""Read the cells of feature columns, each a number, a category or empty, and labels that are numbers.
 
 A cell is read by itself, apart from its decimal mark. So a word among one site's numbers changes nothing for another.
 """
@@ -8,18 +8,24 @@ import re
 import zlib
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic import BaseModel
 
+from leaf_data.arrow_files import relabelled, without_rows
 from leaf_data.examples import CATEGORY_CODES, EMPTY, FEATURES
 from leaf_data.readers.data_warnings import is_placeholder
 from leaf_data.readers.formats.columns import text_of
-from leaf_data.readers.rating_levels import numbers_in
+from leaf_data.readers.rating_levels import codes_for_no_answer, numbers_in
 from leaf_data.readers.spelling import encodable, label_key, visible
+from silo_core.errors import InputError, listed
+from silo_core.metrics.ratings import written
+
+if TYPE_CHECKING:
+    from leaf_data.readers.corpus import CorpusWriter
 
 # The patterns are in Arrow's syntax (RE2).
 _PLAIN = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
@@ -75,6 +81,24 @@ def read_numbers(texts: pa.Array, usual_mark: str | None, doubt: Callable[[str],
     found = numbers_in([*others, *examples], doubt) if others else {}
     numbers[places] = [found.get(text, np.nan) for text in others]
     return np.where(np.isfinite(numbers), numbers, np.nan)
+
+
+def as_number_labels(table: pa.Table, writer: "CorpusWriter") -> pa.Table:
+    """Return the table with one spelling for each label's number, and without rows with N/A or a code such as -999."""
+    labels = pc.unique(table["label"])
+    numbers = read_numbers(labels, writer.decimal_mark, writer.doubt)
+    others = labels.filter(np.isnan(numbers)).to_pylist()
+    if words := [text for text in others if not is_missing(text)]:
+        raise InputError(f"--kind number needs numbers, and some labels are {listed(words, 'or')}. Check those cells.")
+    ends = np.unique(numbers[~np.isnan(numbers)])
+    if codes := codes_for_no_answer({written(number): number for number in [*ends[:10], *ends[-10:]]}):
+        names = listed(codes, "or")
+        writer.warn(f"Rows with the label {names} are left out: so far from the others, that is a code for none.")
+    if (is_none := np.isnan(numbers) | np.isin(numbers, list(map(float, codes)))).all():
+        raise InputError(f"No row has a number: all labels are {listed(others, 'or')}. Check --label-column.")
+    unwanted = pc.is_in(table["label"], labels.filter(is_none))
+    table = without_rows(table, unwanted, writer.dropped, "with a placeholder for a number")
+    return relabelled(table, dict(zip(labels.to_pylist(), map(written, numbers), strict=True)))
 
 
 def read_column(cells: pa.Array, usual_mark: str) -> tuple[np.ndarray, np.ndarray]:

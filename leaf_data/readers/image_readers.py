@@ -1,6 +1,7 @@
 """Read images from a table's cells, from files that a table or list names, and from folders of classes."""
 
 import os
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -90,7 +91,7 @@ def add_folders(writer: CorpusWriter, files: Sequence[DataFile]) -> None:
     while min(map(len, folders)) > 1 and len({folder[0] for folder in folders}) == 1:
         folders = [folder[1:] for folder in folders]
     is_split = all(len(folder) > 1 and folder[0].lower() in SIDES for folder in folders)
-    side_folders = 1 if is_split else 0
+    side_folders = int(is_split)
     depth = min(2, max(map(len, folders)) - side_folders)
     classes = {visible(folder[-1]) for folder in folders if folder}
     if len(classes) > limits.CLASSES:
@@ -103,5 +104,4 @@ def add_folders(writer: CorpusWriter, files: Sequence[DataFile]) -> None:
             raise InputError(f"{file.shown} is not in a folder of the expected depth. {_LAYOUT_ADVICE}")
         side = SIDES[folder[0].lower()] if is_split else None
         add_file(writer, file, (folder[-2] if depth == 2 else NOBODY, visible(folder[-1]), side))
-    for _ in range(len(files) - len(found)):
-        writer.drop("files that are not images")
+    writer.dropped += Counter({"files that are not images": len(files) - len(found)})

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from leaf_data.readers.formats.columns import AddRow, ColumnNames, parquet_files, read_columns
+from leaf_data.readers.formats.columns import AddRow, ColumnNames, read_columns
 from leaf_data.readers.formats.files import DataFile, side_of
 from leaf_data.readers.formats.json_text import document
 from silo_core.errors import InputError, quoted
@@ -33,8 +33,8 @@ def leaf_files(files: Sequence[DataFile]) -> list[DataFile]:
     return [file for file in found if step(file) == last and (side_of(file) is not None or _looks_like_leaf(file))]
 
 
-def read_leaf(files: Sequence[DataFile], add: AddExample, check: Callable[[Pairs], None] = lambda pairs: None) -> None:
-    """Call `add` for every example in the files, after calling `check` on the pairs of that example's user.
+def read_leaf(files: Sequence[DataFile], add: AddExample, fault_in: Callable[[Pairs], str] = lambda pairs: "") -> None:
+    """Call `add` for every example in the files, unless `fault_in` finds a fault in its user's pairs.
 
     Only `user_data` is read, since `users` and `num_samples` are often wrong in real files.
     """
@@ -45,11 +45,14 @@ def read_leaf(files: Sequence[DataFile], add: AddExample, check: Callable[[Pairs
             raise InputError(f"{file.shown} is not in LEAF's layout: it has no object 'user_data'.")
         for user, data in users.items():
             where = f"{file.shown}, user {quoted(user)}"
-            pairs = _pairs(data, where)
-            try:
-                check(pairs)
-            except InputError as error:
-                raise InputError(f"{file.shown}: {error}.") from error
+            xs, ys = (data.get("x"), data.get("y")) if isinstance(data, dict) else (None, None)
+            if not isinstance(xs, list) or not isinstance(ys, list):
+                raise InputError(f"{where}: 'x' and 'y' must both be lists.")
+            if len(xs) != len(ys):
+                raise InputError(f"{where}: 'x' has {len(xs)} entries and 'y' has {len(ys)}.")
+            pairs = list(zip(xs, ys, strict=True))
+            if fault := fault_in(pairs):
+                raise InputError(f"{file.shown}: {fault}.")
             for number, (x, y) in enumerate(pairs, 1):
                 try:
                     add(user, x, y, side=side)
@@ -64,7 +67,7 @@ def read_leaf_or_parquet(files: Sequence[DataFile], add: AddExample, columns: Co
     """
     if leaf := leaf_files(files):
         read_leaf(leaf, add)
-    elif parquet := parquet_files(files):
+    elif parquet := [file for file in files if file.suffix == ".parquet"]:
         read_columns(parquet, columns, add_row)
     else:
         return False
@@ -74,12 +77,3 @@ def read_leaf_or_parquet(files: Sequence[DataFile], add: AddExample, columns: Co
 def _looks_like_leaf(file: DataFile) -> bool:
     head = file.read(_HEAD_BYTES).replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xff\xfe \t\r\n")
     return head.startswith(b"{") and any(key in head for key in (b'"user_data"', b'"num_samples"', b'"users"'))
-
-
-def _pairs(data: Any, where: str) -> Pairs:
-    xs, ys = (data.get("x"), data.get("y")) if isinstance(data, dict) else (None, None)
-    if not isinstance(xs, list) or not isinstance(ys, list):
-        raise InputError(f"{where}: 'x' and 'y' must both be lists.")
-    if len(xs) != len(ys):
-        raise InputError(f"{where}: 'x' has {len(xs)} entries and 'y' has {len(ys)}.")
-    return list(zip(xs, ys, strict=True))

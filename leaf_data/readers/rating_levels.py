@@ -8,17 +8,20 @@ import re
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 from os.path import commonprefix
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from leaf_data.arrow_files import count_values, with_column
+from leaf_data.arrow_files import count_values, with_column, without_rows
 from leaf_data.readers.data_warnings import is_placeholder
 from leaf_data.readers.spelling import label_key
 from silo_core.errors import InputError, listed
 from silo_core.metrics.ratings import Scale, number_in, written
+
+if TYPE_CHECKING:
+    from leaf_data.readers.corpus import CorpusWriter
 
 _GROUPS = "[ '\u2019\xa0\u202f]"
 _SIGN = r"(?:(?<!\w)[-+\u2212])?"  # "level-2" has none
@@ -44,8 +47,6 @@ _USUAL_SCALES = (
     "small/medium/large",
     "a/b/c/d/e/f",
 )
-
-Note = Callable[[str], None]
 
 
 def has_number(label: str) -> bool:
@@ -140,14 +141,13 @@ def is_missing_rating(label: str) -> bool:
     return is_placeholder(label) and number_in(label) is None
 
 
-def as_levels(table: pa.Table, dropped: Counter[str], facts: dict[str, Any], warn: Note, doubt: Note) -> pa.Table:
+def as_levels(table: pa.Table, writer: "CorpusWriter") -> pa.Table:
     """Return the table with one spelling for each number, and without rows whose rating is a placeholder such as N/A.
 
-    If the numbers are rounded, the column `answers` keeps the exact ones. Ratings in words stay as they are. `facts`
-    are those of the corpus, and get its `stray_ratings`.
+    If the numbers are rounded, the column `answers` keeps the exact ones. Ratings in words stay as they are.
     """
-    counts = count_values(table["label"])
-    numbers = numbers_in(counts, doubt)
+    counts, facts, warn, dropped = count_values(table["label"]), writer.facts, writer.warn, writer.dropped
+    numbers = numbers_in(counts, writer.doubt)
     others = sorted(counts.keys() - numbers.keys())
     if _are_words(counts, numbers, facts.get("label_order", [])):
         return _without(table, [label for label in others if is_placeholder(label) and label != "None"], dropped)
@@ -239,13 +239,10 @@ def _strays(values: np.ndarray, counts: np.ndarray) -> list[float]:
 
 
 def _without(table: pa.Table, labels: list[str], dropped: Counter[str]) -> pa.Table:
-    if not labels:
-        return table
-    rest = table.filter(pc.invert(pc.is_in(table["label"], pa.array(labels, table["label"].type))))
-    if not len(rest):
+    table = without_rows(table, pc.is_in(table["label"], pa.array(labels, table["label"].type)), dropped, NO_RATING)
+    if not len(table):
         raise InputError(f"No row has a rating: all are {listed(labels, 'or')}. Check --label-column.")
-    dropped[NO_RATING] += len(table) - len(rest)
-    return rest
+    return table
 
 
 def _round_step(spread: float) -> float:

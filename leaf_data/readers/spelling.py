@@ -5,9 +5,8 @@ import unicodedata
 from collections import Counter
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from leaf_data.arrow_files import count_values, with_column
+from leaf_data.arrow_files import count_values, relabelled
 from silo_core.metrics.label_sets import joined, names_in
 
 _INVISIBLE = re.compile("[\xad\u200b\u200e\u200f\u202a-\u202e\u2060\u2066-\u2069\ufeff]")
@@ -41,30 +40,18 @@ def label_key(label: str) -> str:
     return whole[1] if whole else plain
 
 
-def merge_labels(table: pa.Table) -> pa.Table:
-    """Give all labels with the same `label_key` their commonest spelling. In a tie, lower case wins."""
-    return _relabelled(table, _usual_spellings(count_values(table["label"])))
+def merge_labels(table: pa.Table, has_several: bool) -> pa.Table:
+    """Give all labels with the same `label_key` their commonest spelling. In a tie, lower case wins.
 
-
-def merge_label_sets(table: pa.Table) -> pa.Table:
-    """Do the same as `merge_labels` for each of the labels of a multi-label task."""
-    sets, counts = count_values(table["label"]), Counter[str]()
-    for label, count in sets.items():
-        counts.update(dict.fromkeys(names_in(label), count))
-    spellings = _usual_spellings(counts)
-    return _relabelled(table, {label: joined(spellings[name] for name in names_in(label)) for label in sets})
-
-
-def _usual_spellings(counts: dict[str, int]) -> dict[str, str]:
+    With `has_several`, each example has a set of labels.
+    """
+    cells, counts = count_values(table["label"]), Counter[str]()
+    names = {cell: names_in(cell) if has_several else [cell] for cell in cells}
+    for cell, count in cells.items():
+        counts.update(dict.fromkeys(names[cell], count))
     keys = {label: label_key(label) for label in sorted(counts, key=lambda label: (counts[label], label))}
     # Spreadsheets write booleans as TRUE or as 1. Among other labels, 1 need not mean true.
     if set(keys.values()) <= {*_TRUTH, *_TRUTH.values()}:
         keys = {label: _TRUTH.get(key, key) for label, key in keys.items()}
     spelling = {key: label for label, key in keys.items()}  # the last, commonest spelling wins
-    return {label: spelling[key] for label, key in keys.items()}
-
-
-def _relabelled(table: pa.Table, changes: dict[str, str]) -> pa.Table:
-    seen = pa.array(list(changes), table["label"].type)
-    merged = pa.array(list(changes.values()), seen.type)
-    return with_column(table, "label", merged.take(pc.index_in(table["label"], seen)))
+    return relabelled(table, {cell: joined(spelling[keys[name]] for name in own) for cell, own in names.items()})

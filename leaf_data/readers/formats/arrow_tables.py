@@ -55,7 +55,8 @@ def opened(file: DataFile) -> tuple[pa.Schema, Batches]:
                 yield from (batch.slice(start, _ROWS_AT_ONCE) for start in range(0, len(batch), _ROWS_AT_ONCE))
 
     # The file stores a repeated value once, so only reading it shows how far it expands.
-    sizes = (_expanded(column).nbytes for batch in batches() for column in batch.columns)
+    columns = (column for batch in batches() for column in batch.columns)
+    sizes = ((own.dictionary_decode() if pa.types.is_dictionary(own.type) else own).nbytes for own in columns)
     if any(total > file.most_bytes for total in accumulate(sizes)):
         raise too_large(file.shown, file.most_bytes)
     return schema, batches
@@ -67,10 +68,6 @@ def _explained(file: DataFile) -> Iterator[None]:
         yield
     except (pa.ArrowException, OSError) as error:
         raise InputError(f"Cannot read {file.shown}: it is damaged or cut off ({first_line(error)}).") from error
-
-
-def _expanded(column: pa.Array) -> pa.Array:
-    return column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
 
 
 def ordered_categories(schema: pa.Schema, batches: Batches) -> dict[str, list[str]]:
@@ -110,27 +107,22 @@ def named(cell: Any, names: Sequence[str]) -> Any:
     return names[int(cell)] if cell in range(len(names)) else None
 
 
-def without_rows(files: Sequence[DataFile]) -> set[Parts]:
-    """Return the `parts` of the files that describe a saved data set, or in which `map` and `filter` cached results."""
-    saved = _folders(files)
-    inside = {file.parts for file in files if file.parts[:-1] in saved and not file.name.startswith("data-")}
-    return inside | {file.parts for file in files if saved and file.name == "dataset_dict.json"}
+def saved_extras(files: Sequence[DataFile]) -> tuple[set[Parts], set[Parts]]:
+    """Return the `parts` of the files of saved data sets that are not read, in two sets.
 
-
-def other_splits(files: Sequence[DataFile]) -> set[Parts]:
-    """Return the `parts` of the files of saved splits such as "unsupervised", if there are others such as "train"."""
-    saved = _folders(files)
+    The first describe the data, or are cached results of `map` and `filter`. The second are those of splits such as
+    "unsupervised", if there are others such as "train".
+    """
+    saved = {file.parts[:-1] for file in files if file.name == "state.json"}
+    saved &= {file.parts[:-1] for file in files if file.suffix == ".arrow"}
     inside = [file for file in files if file.parts[:-1] in saved]
+    lists_of_splits = {file.parts for file in files if saved and file.name == "dataset_dict.json"}
+    without_rows = {file.parts for file in inside if not file.name.startswith("data-")} | lists_of_splits
     others = {file.parts for file in inside if side_of(file) is None}
-    return others if len(others) < len(inside) and any(file.name == "dataset_dict.json" for file in files) else set()
+    return without_rows, others if lists_of_splits and len(others) < len(inside) else set()
 
 
 def saved_class_names(files: Sequence[DataFile]) -> dict[str, list[str]]:
     """Return the names of each column's numbered classes, if a description of the data set lies beside the files."""
     described = (file for file in files if file.parts == (INFO,))
     return next((names_in_info(json_text.document(file)) for file in described), {})
-
-
-def _folders(files: Sequence[DataFile]) -> set[Parts]:
-    with_state = {file.parts[:-1] for file in files if file.name == "state.json"}
-    return with_state & {file.parts[:-1] for file in files if file.suffix == ".arrow"}

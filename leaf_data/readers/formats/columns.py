@@ -83,11 +83,6 @@ def assign(table: DataTable, roles: Mapping[str, Role]) -> dict[str, int]:
     return indices
 
 
-def parquet_files(files: Sequence[DataFile]) -> list[DataFile]:
-    """Return the files whose suffix is .parquet."""
-    return [file for file in files if file.suffix == ".parquet"]
-
-
 def read_columns(files: Sequence[DataFile], names: ColumnNames, add: AddRow) -> None:
     """Call `add(side, role=value, ...)` for each row of a data set whose columns are known.
 
@@ -96,9 +91,8 @@ def read_columns(files: Sequence[DataFile], names: ColumnNames, add: AddRow) -> 
     recognise = recogniser({role: Role(choices) for role, choices in names.items()})
     for table in (table for file in files for table in tables(file, recognise)):
         present = set(map(key, table.columns))
-        roles = {}
-        for role, choices in names.items():
-            roles[role] = Role([next((name for name in choices if key(name) in present), choices[0])])
+        found = {role: [name for name in choices if key(name) in present] or choices for role, choices in names.items()}
+        roles = {role: Role(choices[:1]) for role, choices in found.items()}
         each_row(table, assign(table, roles), partial(add, table.side))
 
 

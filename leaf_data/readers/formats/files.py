@@ -43,15 +43,7 @@ _SYSTEM_FILE = re.compile(
     r"(?i:__macosx|thumbs\.db|desktop\.ini)|_SUCCESS|_temporary|_(common_)?metadata|_(started|committed)_\d+"
 )
 _BLOCK_BYTES, _CACHED_BYTES, _SAMPLE_LINES = 2**20, 2**26, 1000
-_READ_ERRORS = (
-    OSError,
-    EOFError,
-    zlib.error,
-    lzma.LZMAError,
-    zipfile.BadZipFile,
-    tarfile.TarError,
-    NotImplementedError,
-)
+_IO_ERRORS = (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, tarfile.TarError, NotImplementedError)
 
 
 class Side(IntEnum):
@@ -199,9 +191,8 @@ def visible_files(path: Path) -> list[Path]:
         seen.add(real)
         folders[:] = sorted(name for name in folders if not _is_system_file(name))
         found += [Path(folder, name) for name in sorted(files) if not _is_system_file(name)]
-    for file in found:
-        if not file.exists():
-            raise InputError(f"{file} is a link to nothing. Repair or remove it.")
+    if broken := [file for file in found if not file.exists()]:
+        raise InputError(f"{broken[0]} is a link to nothing. Repair or remove it.")
     return found
 
 
@@ -275,7 +266,7 @@ def _zip_members(archive: zipfile.ZipFile, file: Path) -> Iterator[tuple[str, in
 def _explain_read_errors(shown: str) -> Iterator[None]:
     try:
         yield
-    except _READ_ERRORS as error:
+    except _IO_ERRORS as error:
         reason = getattr(error, "strerror", None) or f"it is damaged or cut off ({first_line(error)})"
         raise InputError(f"Cannot read {shown}: {reason}.") from error
 
@@ -292,8 +283,7 @@ class _LimitedStream(io.RawIOBase):
     """A stream that raises `InputError` once more than `most` bytes have been read."""
 
     def __init__(self, stream: IO[bytes], most: int, shown: str) -> None:
-        self._stream, self._most, self._shown = stream, most, shown
-        self._bytes_read = 0
+        self._stream, self._most, self._shown, self._bytes_read = stream, most, shown, 0
 
     def readable(self) -> bool:
         return True

@@ -3,7 +3,7 @@
 import csv
 import io
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from fnmatch import fnmatchcase
 from typing import Any
 
@@ -28,6 +28,7 @@ _MANY_VALUES = 50
 IS_EMPTY = "is empty"
 _LEFT_TO_CHANCE = 0.05
 """A column gives the label away if it leaves less than this share of the differences between labels."""
+_Leaks = Callable[[np.ndarray, np.ndarray], bool]
 
 
 def parts_of(given: str) -> list[str]:
@@ -71,9 +72,8 @@ class FeatureCells:
         self.chosen, self._writer, self._rows, self._count = chosen, writer, list[Sequence[Any]](), 0
         self._file = writer.folder / "cells.parquet"
         self._schema = pa.schema([(str(place), pa.string()) for place in range(len(chosen))])
-        self._sink = writer.closing.enter_context(
-            pq.ParquetWriter(self._file, self._schema, compression="none", write_statistics=False)
-        )
+        self._sink = pq.ParquetWriter(self._file, self._schema, compression="none", write_statistics=False)
+        writer.enter_context(self._sink)
 
     def add(self, cells: Sequence[Any]) -> int:
         """Keep one row's cells, in the order of `chosen`, and return the row's number."""
@@ -95,12 +95,12 @@ class FeatureCells:
         """Return the examples with their features in place of the column `cells`, which has the numbers from `add`."""
         self._sink.close()
         writer, rows, kept, left_out = self._writer, table["cells"].to_numpy(), {}, []
-        mark, targets = writer.decimal_mark or ".", _Targets(table, writer.kind.target in ("number", "ordinal"))
+        mark, leaks = writer.decimal_mark or ".", _leak_test(table, writer.kind.target in ("number", "ordinal"))
         with pq.ParquetFile(self._file) as file:
             for place, (name, how) in enumerate(self.chosen.items()):
                 cells = file.read([str(place)]).column(0).combine_chunks().take(rows)
                 numbers, codes = features.read_column(cells, mark)
-                fault = None if how == "+" else self._fault(name, cells, numbers, codes, targets)
+                fault = None if how == "+" else self._fault(name, cells, numbers, codes, leaks)
                 writer.facts.setdefault("faults", {})[name] = fault
                 if fault and how == "name":
                     writer.doubt(f"The column {name!r} {fault}. Leave it out, or write +{name} to keep it.")
@@ -124,9 +124,7 @@ class FeatureCells:
             table = with_column(table, name, values)
         return table.drop_columns("cells")
 
-    def _fault(
-        self, name: str, cells: pa.Array, numbers: np.ndarray, codes: np.ndarray, targets: "_Targets"
-    ) -> str | None:
+    def _fault(self, name: str, cells: pa.Array, numbers: np.ndarray, codes: np.ndarray, leaks: _Leaks) -> str | None:
         """Return why a column is no feature, in words that follow its name, or None."""
         filled, words = int((codes != EMPTY).sum()), cells.filter(codes > EMPTY)
         distinct = pc.count_distinct(words).as_py()
@@ -144,31 +142,27 @@ class FeatureCells:
         is_whole = len(values) > 10 and (values % 1 == 0).all()
         counts_rows = is_whole and (np.diff(known) == 1).mean() > 0.9
         is_dense = is_whole and len(values) == filled > _MANY_VALUES and np.ptp(values) < 2 * filled
-        has_name = (
-            _ID_NAME.search(name) and distinct + len(values) > min(_MANY_VALUES, filled / 2) and (is_whole or distinct)
-        )
-        if counts_rows or is_dense or has_name or distinct > max(10, filled / 2):
+        has_many = distinct + len(values) > min(_MANY_VALUES, filled / 2) and (is_whole or distinct)
+        if counts_rows or is_dense or (has_many and _ID_NAME.search(name)) or distinct > max(10, filled / 2):
             return "looks like an id"
-        return "gives the label away" if targets.follow_from(numbers, codes) else None
+        return "gives the label away" if leaks(numbers, codes) else None
 
 
-class _Targets:
-    """A sample of the labels in random order, for finding a column from which they follow."""
+def _leak_test(table: pa.Table, may_be_ordered: bool) -> _Leaks:
+    """Return a test of whether the labels follow from a column's numbers and codes, on a random sample of the rows."""
+    rows = generator(0, "leaks").permutation(len(table))[:_SAMPLE]
+    labels = table["label"].take(rows).combine_chunks()
+    amounts = features.read_numbers(labels, ".", lambda doubt: None)
+    is_ordered = may_be_ordered and not np.isnan(amounts).any()
+    values = rankdata(amounts) if is_ordered else np.asarray(pc.dictionary_encode(labels).indices)
 
-    def __init__(self, table: pa.Table, may_be_ordered: bool) -> None:
-        self._rows = generator(0, "leaks").permutation(len(table))[:_SAMPLE]
-        labels = table["label"].take(self._rows).combine_chunks()
-        numbers = features.read_numbers(labels, ".", lambda doubt: None)
-        self._is_ordered = may_be_ordered and not np.isnan(numbers).any()
-        self._values = rankdata(numbers) if self._is_ordered else np.asarray(pc.dictionary_encode(labels).indices)
-
-    def follow_from(self, numbers: np.ndarray, codes: np.ndarray) -> bool:
+    def leaks(numbers: np.ndarray, codes: np.ndarray) -> bool:
         """Return whether rows with equal or neighbouring cells nearly always have the same or the nearest labels."""
-        numbers, codes = np.nan_to_num(numbers[self._rows]), codes[self._rows]
+        numbers, codes = np.nan_to_num(numbers[rows]), codes[rows]
         order = np.lexsort((numbers, codes))
         are_equal = (np.diff(numbers[order]) == 0) & (np.diff(codes[order]) == 0)
-        near, by_chance = (abs(np.diff(values)) for values in (self._values[order], self._values))
-        if not self._is_ordered:
-            near, by_chance = near > 0, by_chance > 0
+        near, by_chance = (abs(np.diff(own)) if is_ordered else np.diff(own) != 0 for own in (values[order], values))
         near = near[are_equal] if are_equal.mean() > 1 / 2 else near
         return bool(np.count_nonzero(by_chance) >= 10 and near.mean() < _LEFT_TO_CHANCE * by_chance.mean())
+
+    return leaks

@@ -43,15 +43,13 @@ class Columns:
         elif isinstance(table, Sequence) and all(isinstance(row, Mapping) for row in table):
             table = pd.DataFrame(table, dtype=object)
         if not isinstance(table, pd.DataFrame):
-            raise InputError(
-                f"Give a data frame or a list of dictionaries, with the columns {listed(self.features.names, 'and')}."
-            )
+            names = listed(self.features.names, "and")
+            raise InputError(f"Give a data frame or a list of dictionaries, with the columns {names}.")
         if not len(table):
             return []
         known = distinct(list(map(str, table.columns)))
-        places = {key(name): place for place, name in enumerate(known)} | {
-            name: place for place, name in enumerate(known)
-        }
+        places = {key(name): place for place, name in enumerate(known)}
+        places |= {name: place for place, name in enumerate(known)}
 
         def cells(name: str | None) -> list[Any]:
             if name and name not in places and key(name) not in places:
@@ -59,10 +57,7 @@ class Columns:
             column = table.iloc[:, places.get(name, places.get(key(name)))] if name else pd.Series([None] * len(table))
             return list(column.astype(object).where(column.notna(), None))
 
-        texts = [
-            with_context(_text(text), _text(more))
-            for text, more in zip(cells(self.text), cells(self.context), strict=True)
-        ]
+        texts = list(map(with_context, map(_text, cells(self.text)), map(_text, cells(self.context))))
         return self.rows([encodable(user)] * len(table), texts, list(map(cells, self.features.names)))
 
     def rows(self, users: Sequence[str], texts: Sequence[str], columns: Sequence[Sequence[Any]]) -> list[Row]:
@@ -81,17 +76,13 @@ def inputs(
         if passages is not None:
             raise InputError("A model of a table reads no passages. Leave them out.")
         return columns.rows_of(user, values)
-    values, contexts = (
-        _one_for_each(values, "inputs"),
-        None if passages is None else _one_for_each(passages, "passages"),
-    )
+    values, user = _one_for_each(values, "inputs"), encodable(user)
+    contexts = None if passages is None else _one_for_each(passages, "passages")
     if contexts is not None and len(contexts) != len(values):
-        raise InputError(
-            f"Give a passage for each input. There are {len(values):,} inputs and {len(contexts):,} passages."
-        )
+        counts = f"{len(values):,} inputs and {len(contexts):,} passages"
+        raise InputError(f"Give a passage for each input. There are {counts}.")
     if contexts is not None and (targets.kind.inputs == "image" or targets.kind.target == "next-word"):
         raise InputError(f"A model of a {targets.kind} task reads no passages. Leave them out.")
-    user = encodable(user)
     if targets.kind.inputs == "image":
         return [{"user": user, "example": quoted(value, 200), **image_row(_image(value))} for value in values]
     if others := [text for text in [*values, *(contexts or ())] if not isinstance(text, str)]:

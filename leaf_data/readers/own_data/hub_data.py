@@ -58,7 +58,11 @@ def fetch(address: str, *, offline: bool) -> tuple[str, Path]:
         if isinstance(error, InputError) or is_out_of_room(error):
             raise
         reason = " ".join(str(error.__cause__ or error).split())[:400] or first_line(error)
-        raise InputError(f"Cannot load {address}: {reason.rstrip('.')}. {_advice(address, reason, folder)}") from error
+        earlier = " --offline uses the earlier download." if (folder / _LISTING).is_file() else ""
+        advice = f"Check the name and the connection. For a private data set, set HF_TOKEN.{earlier}"
+        if "config" in reason.lower():
+            advice = f"Name a configuration as in {address.rstrip('/')}/CONFIGURATION."
+        raise InputError(f"Cannot load {address}: {reason.rstrip('.')}. {advice}") from error
     return name, folder
 
 
@@ -110,10 +114,3 @@ def _download(name: str, files: dict[str, str], info: dict[str, Any], folder: Pa
     write_text(draft / _LISTING, listing)
     shutil.rmtree(folder, ignore_errors=True)
     draft.replace(folder)
-
-
-def _advice(address: str, reason: str, folder: Path) -> str:
-    if "config" in reason.lower():
-        return f"Name a configuration as in {address.rstrip('/')}/CONFIGURATION."
-    earlier = " --offline uses the earlier download." if (folder / _LISTING).is_file() else ""
-    return f"Check the name and the connection. For a private data set, set HF_TOKEN.{earlier}"

@@ -8,7 +8,9 @@ import copy
 import json
 import shutil
 from collections import Counter
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -31,7 +33,6 @@ from silo_core.storage.files import checksum
 
 PARTITION = "partition"
 """The column that has each row's user, if a partitioner made the users."""
-_SPLIT = "split"
 
 
 def is_partitioner(value: object) -> bool:
@@ -44,29 +45,21 @@ def stored(data: Any, partitioner: Any = None, split_column: str | None = None) 
 
     `split_column` is the run's option of that name. A partitioner gets the sides of that split evenly mixed.
     """
-    facts: dict[str, Any] = {}
     if partitioner is not None and not is_partitioner(partitioner):
         raise InputError(f"partitioner must be one of flwr-datasets, not {quoted(partitioner)}.")
-    if data is None:
-        table, name = None, "Dataset"
-    elif isinstance(data, pd.DataFrame):
-        table, name = arrow_table(data), "DataFrame"
-    else:
-        table, name = _of_datasets(data), "Dataset"
+    name, convert = ("DataFrame", _of_frame) if isinstance(data, pd.DataFrame) else ("Dataset", _of_datasets)
+    table, facts = None if data is None else convert(data), {}
     if partitioner is not None:
         table, facts["has_made_users"] = _partitioned(table, partitioner, split_column)
     assert table is not None
     table = table.replace_schema_metadata({**(table.schema.metadata or {}), OWN_METADATA: json.dumps(facts)})
     with scratch() as draft:
         pq.write_table(table, draft / name)
-
-        def move_into(folder: Path) -> None:
-            shutil.move(draft / name, folder)
-
+        move_into: Callable[[Path], Any] = partial(shutil.move, draft / name)
         return cached_folder("corpora", [name, checksum(draft / name)], move_into) / name
 
 
-def arrow_table(frame: pd.DataFrame) -> pa.Table:
+def _of_frame(frame: pd.DataFrame) -> pa.Table:
     """Return the frame's columns, and the levels of its index that have a name."""
     names = [".".join(map(str, name)) if isinstance(name, tuple) else str(name) for name in frame.columns]
     if repeated := sorted(name for name, count in Counter(names).items() if count > 1):
@@ -76,9 +69,7 @@ def arrow_table(frame: pd.DataFrame) -> pa.Table:
         if name is not None and str(name) not in names:
             level = frame.index.set_names([None] * frame.index.nlevels).get_level_values(number)
             if not columns.setdefault(str(name), level).equals(level):
-                raise InputError(
-                    f"The data frame's index has several levels called {quoted(name)}. Rename or drop one."
-                )
+                raise InputError(f"The frame's index has several levels called {quoted(name)}. Rename or drop one.")
     columns |= {name: frame.iloc[:, number] for number, name in enumerate(names)}
     return pa.table({name: _array(values) for name, values in columns.items()})
 
@@ -92,17 +83,10 @@ def _array(values: Any) -> pa.Array:
         if not (isinstance(kind, pa.ExtensionType) or (pa.types.is_struct(kind) and kind.num_fields == 0)):
             return array
     if isinstance(values.dtype, pd.CategoricalDtype):
-        codes, names = values.array.codes, list(map(_as_text, values.dtype.categories))
+        codes, names = values.array.codes, [encodable(str(name)) for name in values.dtype.categories]
         return pa.DictionaryArray.from_arrays(codes, names, mask=codes < 0, ordered=bool(values.dtype.ordered))
-    return pa.array([None if _is_missing(value) else _as_text(value) for value in values], pa.large_string())
-
-
-def _is_missing(value: Any) -> bool:
-    return bool(pd.api.types.is_scalar(value) and pd.isna(value))
-
-
-def _as_text(value: Any) -> str:
-    return encodable(str(value))
+    texts = (None if pd.api.types.is_scalar(own) and pd.isna(own) else encodable(str(own)) for own in values)
+    return pa.array(texts, pa.large_string())
 
 
 def _of_datasets(data: Any) -> pa.Table:
@@ -119,7 +103,7 @@ def _of_datasets(data: Any) -> pa.Table:
     splits = splits_to_read(list(map(str, data)))
     tables, sides = _with_same_classes([_of_dataset(data[name]) for name in splits]), list(map(side_in, splits))
     if len(set(sides)) > 1:
-        tables = [_with(table, _SPLIT, Side(side or 0).name.lower()) for table, side in zip(tables, sides, strict=True)]
+        tables = [_with(own, "split", Side(side or 0).name.lower()) for own, side in zip(tables, sides, strict=True)]
     try:
         return pa.concat_tables(tables, promote_options="permissive")
     except pa.ArrowException as error:

@@ -12,11 +12,11 @@ from leaf_data.readers import image_readers
 from leaf_data.readers.data_warnings import is_placeholder
 from leaf_data.readers.formats.columns import Role, assign, recogniser
 from leaf_data.readers.formats.files import DataFile, side_in
-from leaf_data.readers.formats.rows import Skip, each_row, key
-from leaf_data.readers.formats.tables import DataTable, Rows, tables
+from leaf_data.readers.formats.rows import key
+from leaf_data.readers.formats.tables import DataTable, tables
 from leaf_data.readers.own_data import times
 from leaf_data.readers.own_data.feature_columns import chosen_columns, parts_of
-from leaf_data.readers.own_data.label_columns import class_names, label_columns
+from leaf_data.readers.own_data.label_cells import class_names, label_columns
 from leaf_data.readers.own_data.row_reader import ATTRIBUTE, CLASS
 from silo_core.errors import InputError, listed, quoted
 from silo_core.metrics.ratings import number_in
@@ -34,7 +34,11 @@ USUAL_NAMES = {
 """The column names that are recognised for each role. Case, spaces and underscores do not matter."""
 _MAY_BE_NUMBERS = set(map(key, USUAL_NAMES["text"])) - {"text"}
 _SAMPLE_ROWS, _SAMPLE_COLUMNS = 50, 500
-_ROWS_OF_A_TABLE = 2**40
+ROWS_OF_A_TABLE = 2**40
+"""A row's place among all tables is its own number, plus this for each table before its own."""
+Warn = Callable[[str], None]
+_Top = Sequence[tuple[int, Sequence[Any]]]
+"""A table's first rows, with their numbers."""
 
 
 @dataclass(frozen=True)
@@ -58,35 +62,14 @@ class Layout:
     @property
     def columns(self) -> dict[str, str]:
         """The name of each role's column."""
-        names = {
-            role: self.table.columns[index]
-            for role, index in self.indices.items()
-            if not role.startswith((CLASS, "features"))
-        }
+        roles = [role for role in self.indices if not role.startswith((CLASS, "features"))]
+        names = {role: self.table.columns[self.indices[role]] for role in roles}
         return names | ({"label": self.label_columns} if self.label_columns else {})
 
-    def each_row(self, number: int, add: Callable[..., None], skip: Skip) -> None:
-        """Call `add(place, cells, role=value, ...)` for each data row. `number` counts the tables that came before.
 
-        A row's place is unique among the rows of all tables, and is the same in every reading of the same files.
-        """
-        current: list[Any] = []
-
-        def rows() -> Rows:
-            for row, cells in self.table.rows:
-                current[:] = number * _ROWS_OF_A_TABLE + row, cells
-                yield row, cells
-
-        table = replace(self.table, rows=rows())
-        each_row(table, self.indices, lambda **values: add(*current, **values), skip, USUAL_NAMES)
-
-
-def all_layouts(
-    tabular: list[DataFile], roles: dict[str, Role], kind: Kind, warn: Callable[[str], None]
-) -> Iterator[Layout]:
+def all_layouts(tabular: list[DataFile], roles: dict[str, Role], kind: Kind, warn: Warn) -> Iterator[Layout]:
     """Yield the layout of each table in the files. All must have the same roles."""
-    first = None
-    unusable: list[InputError] = []
+    first, unusable = None, list[InputError]()
     for file in tabular:
         try:
             found = layouts(file, roles, kind, warn)
@@ -115,10 +98,9 @@ class UnusableWorkbook(InputError):
     """No sheet of a workbook has the required columns."""
 
 
-def layouts(file: DataFile, roles: dict[str, Role], kind: Kind, warn: Callable[[str], None]) -> list[Layout]:
+def layouts(file: DataFile, roles: dict[str, Role], kind: Kind, warn: Warn) -> list[Layout]:
     """Return the layout of the file's table, or of each sheet of a workbook that holds data."""
-    found = []
-    rejected: list[tuple[DataTable, InputError]] = []
+    found, rejected = [], list[tuple[DataTable, InputError]]()
     for table in tables(file, recogniser(roles)):
         try:
             found.append(_layout(file, table, roles, kind))
@@ -126,17 +108,14 @@ def layouts(file: DataFile, roles: dict[str, Role], kind: Kind, warn: Callable[[
             if not table.is_sheet:
                 raise
             rejected.append((table, error))
-            if table.columns:
-                warn(f"The sheet {table.sheet!r} lacks the columns of the data, and was left out.")
-    if any("text" in layout.indices for layout in found):
-        for table in (layout.table for layout in found if "text" not in layout.indices):
-            warn(f"The sheet {table.sheet!r} lacks the columns of the data, and was left out.")
-        found = [layout for layout in found if "text" in layout.indices]
-    kept = _data_sheets(found, kind, warn) if len(found) > 1 else found
+    kept = [layout for layout in found if "text" in layout.indices] or found
+    without_text = [layout.table for layout in found if "text" not in layout.indices and len(kept) < len(found)]
+    for table in [table for table, _ in rejected if table.columns] + without_text:
+        warn(f"The sheet {table.sheet!r} lacks the columns of the data, and was left out.")
     if not kept:
         faults = [fault for _, fault in sorted(rejected, key=lambda pair: -len(pair[0].columns))]
         raise UnusableWorkbook(str(faults[0]) if faults else f"{file.shown} has no visible sheet.")
-    return kept
+    return _data_sheets(kept, kind, warn) if len(kept) > 1 else kept
 
 
 def _layout(file: DataFile, table: DataTable, roles: dict[str, Role], kind: Kind) -> Layout:
@@ -173,9 +152,7 @@ def _layout(file: DataFile, table: DataTable, roles: dict[str, Role], kind: Kind
     return Layout(file, table, indices, indices.get("text") in image_columns, spread, dates, features, numbers)
 
 
-def _apart_from_features(
-    roles: dict[str, Role], table: DataTable, top: Sequence[tuple[int, Sequence[Any]]]
-) -> tuple[dict[str, Role], str | None]:
+def _apart_from_features(roles: dict[str, Role], table: DataTable, top: _Top) -> tuple[dict[str, Role], str | None]:
     """Return the roles that have one column each, and which columns are features, as --feature-columns says it.
 
     A usual name gives no role to a column that is named as a feature, and makes no text of a column of numbers.
@@ -185,12 +162,9 @@ def _apart_from_features(
     roles = dict(roles)
     wanted = next(iter(roles.pop("features").names), None)
     named = {key(part.lstrip("+")) for part in parts_of(wanted or "-") if part[0] != "!" and "*" not in part}
-    numeric = {
-        key(name)
-        for index, name in enumerate(table.columns)
-        if key(name) in _MAY_BE_NUMBERS and _has_numbers(top, index)
-    }
-    present = set(map(key, table.columns))
+    keys = list(map(key, table.columns))
+    numeric = {name for index, name in enumerate(keys) if name in _MAY_BE_NUMBERS and _has_numbers(top, index)}
+    present = set(keys)
     for name, role in roles.items():
         if len(role.names) > 1 and (name != "label" or present & set(map(key, role.names)) - named):
             unwanted = named | numeric if name == "text" else named
@@ -201,7 +175,7 @@ def _apart_from_features(
     return {name: role for name, role in roles.items() if name != "text"}, wanted or "*"
 
 
-def _has_numbers(top: Sequence[tuple[int, Sequence[Any]]], index: int) -> bool:
+def _has_numbers(top: _Top, index: int) -> bool:
     """Return whether most of a column's first cells are numbers, if they are filled."""
     cells = [str(row[index]) for _, row in top if index < len(row) and row[index] not in (None, "")]
     return 2 * sum(number_in(cell) is not None for cell in cells) > len(cells)
@@ -215,7 +189,7 @@ def distinct(columns: Sequence[str]) -> list[str]:
     return list(names)
 
 
-def _time_columns(table: DataTable, top: Sequence[tuple[int, Sequence[Any]]], indices: dict[str, int]) -> list[int]:
+def _time_columns(table: DataTable, top: _Top, indices: dict[str, int]) -> list[int]:
     """Return a layout's `time_columns`, judged by the first rows. A column that is empty there may have dates."""
     dates, clocks, empty = [], [], []
     for index in named_like_times(table, indices):
@@ -250,15 +224,13 @@ def _with_label_columns(roles: dict[str, Role], table: DataTable, kind: Kind) ->
     if not kind.has_classes:
         raise InputError(f"--kind {kind.target} takes one label column, and {quoted(named)} names {len(columns)}.")
     if len(columns) > limits.CLASSES:
-        raise InputError(
-            f"--label-column names {len(columns):,} columns, above the limit of {limits.CLASSES:,} classes."
-        )
+        raise InputError(f"--label-column has {len(columns):,} columns, above the limit of {limits.CLASSES:,} classes.")
     names = class_names(columns)
     by_class = {CLASS + name: replace(roles["label"], names=[own]) for name, own in zip(names, columns, strict=True)}
     return rest | by_class, named
 
 
-def _data_sheets(sheets: list[Layout], kind: Kind, warn: Callable[[str], None]) -> list[Layout]:
+def _data_sheets(sheets: list[Layout], kind: Kind, warn: Warn) -> list[Layout]:
     """Return the sheets that hold data, and warn about the others.
 
     The main sheet is the largest that is not a legend. A sheet with other columns is left out if it is small, has no

@@ -12,18 +12,19 @@ from typing import Any
 from leaf_data import images
 from leaf_data.kinds import Kind
 from leaf_data.options import READING, DataOptions
-from leaf_data.readers import image_readers, next_word
+from leaf_data.readers import next_word
 from leaf_data.readers.corpus import CorpusWriter
 from leaf_data.readers.formats import arrow_tables, tables
 from leaf_data.readers.formats.columns import Role, text_of
 from leaf_data.readers.formats.files import MIXED, DataFile, Side, data_files, side_in
-from leaf_data.readers.formats.rows import key
-from leaf_data.readers.formats.tables import DataTable, Rows
+from leaf_data.readers.formats.rows import data_rows, key
+from leaf_data.readers.formats.tables import DataTable, Rows, cell_at
 from leaf_data.readers.formats.text import encoding_used
-from leaf_data.readers.image_readers import Entry, add_folders, add_named, image_files
+from leaf_data.readers.image_readers import Entry, ImageFinder, add_folders, add_named, image_files
 from leaf_data.readers.leaf import Pairs, leaf_files, read_leaf
+from leaf_data.readers.own_data import layouts
 from leaf_data.readers.own_data.feature_columns import FeatureCells
-from leaf_data.readers.own_data.layouts import Layout, all_layouts, layouts, named_like_times, roles_for
+from leaf_data.readers.own_data.layouts import Layout, roles_for
 from leaf_data.readers.own_data.row_reader import CLASS, RowReader
 from silo_core.errors import InputError, listed, quoted
 
@@ -31,36 +32,32 @@ _KINDS = {(kind.inputs, kind.target): kind for kind in Kind}
 _DOCUMENTATION = ("readme", "license", "licence", "dataset_info")
 
 
-def read_tables(tabular: list[DataFile], files: list[DataFile], options: DataOptions, writer: CorpusWriter) -> None:
+def _read_tables(tabular: list[DataFile], files: list[DataFile], options: DataOptions, writer: CorpusWriter) -> None:
     """Add the rows of the `tabular` files to the writer. `files` includes any images that those rows name."""
-    rows = RowReader(writer)
-    finder = image_readers.ImageFinder(files, writer)
-    described = arrow_tables.saved_class_names(files)
-
+    rows, finder, described = RowReader(writer), ImageFinder(files, writer), arrow_tables.saved_class_names(files)
     finds_times = not options.time_column and options.group_column in {None, "none"}
     writer.needs_times = not finds_times
     roles = roles_for(options, writer.kind)
     if "user" in roles and options.partition == "none":
         roles["user"] = replace(roles["user"], is_expected=True)
-
-    def add(layout: Layout, features: list[int], place: int, cells: Sequence[Any], /, **values: Any) -> None:
-        rows.place = place
-        if features:
-            values["features"] = [cells[index] if index < len(cells) else None for index in features]
-        if finds_times and layout.time_columns:
-            rows.time_cells = [cells[index] if index < len(cells) else None for index in layout.time_columns]
-        rows.add(layout.table.side, **values)
-
-    for number, layout in enumerate(all_layouts(tabular, roles, writer.kind, writer.warn)):
+    for count, layout in enumerate(layouts.all_layouts(tabular, roles, writer.kind, writer.warn)):
         if (label := layout.columns.get("label", "")) in described and label not in layout.table.orders:
             layout = replace(layout, table=_with_class_names(layout.table, layout.indices["label"], described[label]))
         _record_layout(layout, writer)
-        rows.time_cells = None
         if finds_times:
             _record_time_column(layout, writer)
         rows.find_image = partial(finder.find, layout.file) if layout.names_images else None
         features = _feature_indices(layout, options, rows) if layout.features else []
-        layout.each_row(number, partial(add, layout, features), partial(_note_skipped_row, layout, writer))
+        skip = partial(_note_skipped_row, layout, writer)
+        for number, cells, values in data_rows(layout.table, layout.indices, skip, layouts.USUAL_NAMES):
+            if features:
+                values["features"] = [cell_at(cells, index) for index in features]
+            if finds_times and layout.time_columns:
+                values["dates"] = [cell_at(cells, index) for index in layout.time_columns]
+            try:
+                rows.add(layout.table.side, place=count * layouts.ROWS_OF_A_TABLE + number, **values)
+            except InputError as error:
+                raise layout.table.fault(number, error) from error
     rows.finish()
     if note := rows.times.note():
         writer.warn(note)
@@ -129,14 +126,14 @@ def _record_layout(layout: Layout, writer: CorpusWriter) -> None:
     if table.hidden_sheets:
         writer.warn(f"Hidden sheets are not read: {listed(table.hidden_sheets, 'and')}.")
     if table.encoding:
-        note_encoding(layout.file, writer)
+        _note_encoding(layout.file, writer)
 
 
 def _record_time_column(layout: Layout, writer: CorpusWriter) -> None:
     """Record the column of dates that was found, or warn of one that has such a name and no dates."""
     if layout.time_columns:
         writer.facts["read_columns"].setdefault("time", layout.table.columns[layout.time_columns[0]])
-    elif unused := named_like_times(layout.table, layout.indices):
+    elif unused := layouts.named_like_times(layout.table, layout.indices):
         column = layout.table.columns[unused[0]]
         writer.warn(
             f"The column {column!r} has no clear dates, and does not decide the split. If it orders each user's "
@@ -144,19 +141,17 @@ def _record_time_column(layout: Layout, writer: CorpusWriter) -> None:
         )
 
 
-def note_encoding(file: DataFile, writer: CorpusWriter) -> None:
+def _note_encoding(file: DataFile, writer: CorpusWriter) -> None:
     """Record the file's encoding, and warn if it was guessed. Only UTF-8, UTF-16 and UTF-32 are certain."""
     known = writer.facts.setdefault("encodings", [])
     encoding = encoding_used(file)
     encoding = encoding if encoding == MIXED else codecs.lookup(encoding).name
-    if encoding in known:
-        return
-    known.append(encoding)
-    if not file.encoding and not encoding.startswith("utf"):
+    if encoding not in known and not file.encoding and not encoding.startswith("utf"):
         writer.warn(
             f"{file.parts[-1]} is not plain UTF-8, and is read as {encoding}. If it was saved in another encoding, its "
             "letters are garbled: name that encoding with --encoding."
         )
+    known[:] = dict.fromkeys([*known, encoding])
 
 
 def read(path: Path, options: DataOptions, writer: CorpusWriter) -> None:
@@ -166,16 +161,15 @@ def read(path: Path, options: DataOptions, writer: CorpusWriter) -> None:
         tabular = _tabular(files)
         if leaf := leaf_files(files):
             _refuse_column_options(options, "a LEAF folder")
-            named: dict[str, Entry] = {}
-            rows = RowReader(writer)
-            read_leaf(leaf, partial(_add_leaf, rows, named), _refuse_next_characters)
+            rows, named = RowReader(writer), dict[str, Entry]()
+            read_leaf(leaf, partial(_add_leaf, rows, named), _next_character_fault)
             rows.finish()
             for file in leaf:
-                note_encoding(file, writer)
+                _note_encoding(file, writer)
             add_named(writer, files, named)
             _warn_of_unread([file for file in tabular if file.suffix != ".json"], writer)
         elif listing := _image_tables(tabular, files, roles_for(options, writer.kind), writer.kind):
-            read_tables(listing, files, options, writer)
+            _read_tables(listing, files, options, writer)
             _warn_of_unread([file for file in tabular if file not in listing], writer)
         elif len(image_files(files)) > len(tabular):
             _refuse_column_options(options, "a folder of images")
@@ -185,11 +179,9 @@ def read(path: Path, options: DataOptions, writer: CorpusWriter) -> None:
             add_folders(writer, files)
             _warn_of_unread(tabular, writer)
         elif tabular or len(files) == 1:
-            read_tables(tabular or files, files, options, writer)
-            if tabular:
-                known = {file.parts for file in tabular} | arrow_tables.without_rows(files)
-                others = [file for file in files if file.parts not in known and not _is_documentation(file)]
-                _warn_of_unread(others, writer)
+            _read_tables(tabular or files, files, options, writer)
+            known = {file.parts for file in tabular or files} | arrow_tables.saved_extras(files)[0]
+            _warn_of_unread([file for file in files if file.parts not in known and not _is_documentation(file)], writer)
         else:
             raise InputError(f"{path} holds no table, LEAF JSON or images.")
 
@@ -205,7 +197,7 @@ def data_tables(files: list[DataFile], roles: dict[str, Role], kind: Kind) -> li
 
 
 def _tabular(files: list[DataFile]) -> list[DataFile]:
-    unused = arrow_tables.without_rows(files) | arrow_tables.other_splits(files)
+    unused = set.union(*arrow_tables.saved_extras(files))
     tabular = [file for file in files if file.suffix in tables.SUFFIXES and file.parts not in unused]
     return [file for file in tabular if not _is_documentation(file)]
 
@@ -221,7 +213,7 @@ def _image_tables(tabular: list[DataFile], files: list[DataFile], roles: dict[st
     listing = []
     for file in tabular:
         with suppress(InputError):  # an unrelated table may be in the same folder
-            found = layouts(file, roles, kind, warn=lambda note: None)[0]
+            found = layouts.layouts(file, roles, kind, warn=lambda note: None)[0]
             if found.names_images and ("user" in found.indices or not folders_name_users):
                 listing.append(file)
     return listing
@@ -242,20 +234,19 @@ def _refuse_column_options(options: DataOptions, what: str) -> None:
             raise InputError(f"--{name.replace('_', '-')} is for tables, and this is {what}. Leave it out.")
 
 
-def _refuse_next_characters(pairs: Pairs) -> None:
-    """Raise `InputError` for LEAF's next-character layout.
+def _next_character_fault(pairs: Pairs) -> str:
+    """Return why LEAF's next-character layout is refused, or "" for any other.
 
     There, each x is a window of the same length, and its y is the character that the next window ends with.
     """
-    if not all(isinstance(x, str) and isinstance(y, str) and len(y) == 1 for x, y in pairs):
-        return
-    shifted = sum(x[1:] + y == following for (x, y), (following, _) in pairwise(pairs))
-    follows = shifted > len(pairs) / 2 or any(y == " " for _, y in pairs)
-    if follows and len(pairs) > 1 and len({len(x) for x, _ in pairs}) == 1:
-        raise InputError(
-            "this is LEAF's next-character layout, as for Shakespeare. Silobench predicts words, not characters: "
-            "put each user's whole lines in a table, and give --kind next-word"
-        )
+    if len(pairs) > 1 and all(isinstance(x, str) and isinstance(y, str) and len(y) == 1 for x, y in pairs):
+        shifted = sum(x[1:] + y == following for (x, y), (following, _) in pairwise(pairs))
+        if (shifted > len(pairs) / 2 or any(y == " " for _, y in pairs)) and len({len(x) for x, _ in pairs}) == 1:
+            return (
+                "this is LEAF's next-character layout, as for Shakespeare. Silobench predicts words, not characters: "
+                "put each user's whole lines in a table, and give --kind next-word"
+            )
+    return ""
 
 
 def _add_leaf(rows: RowReader, named: dict[str, Entry], user: str, x: Any, y: Any, side: Side | None) -> None:
@@ -265,14 +256,11 @@ def _add_leaf(rows: RowReader, named: dict[str, Entry], user: str, x: Any, y: An
     if isinstance(x, str) and Path(x[-10:]).suffix.lower() in images.SUFFIXES and " " not in x:  # CelebA
         writer.kind = Kind.IMAGE_CLASS
         named[Path(x).name] = (user, text_of(y), side)
-    elif isinstance(x, str) and isinstance(y, dict):  # LEAF's full Reddit, whose y describes the comment
-        writer.kind = Kind.NEXT_WORD
-        rows.add(side, user=user, text=x)
-    elif isinstance(x, str):
-        rows.add(side, user=user, text=x, label=y)
-    elif isinstance(first, list):  # Reddit as windows of tokens
+    elif isinstance(first, list) or (isinstance(x, str) and isinstance(y, dict)):  # Reddit
         writer.kind = Kind.NEXT_WORD
         rows.add(side, user=user, text=next_word.from_leaf_windows(x, y))
+    elif isinstance(x, str):
+        rows.add(side, user=user, text=x, label=y)
     elif first is not None and len(x) >= 5 and isinstance(x[4], str):  # Sent140
         rows.add(side, user=user, text=x[4], label=y)
     elif isinstance(first, int | float):  # FEMNIST

@@ -14,8 +14,7 @@ from leaf_data.readers.formats.columns import text_of
 from leaf_data.readers.formats.files import SIDES, DataFile, Side
 from leaf_data.readers.own_data import times
 from leaf_data.readers.own_data.feature_columns import FeatureCells
-from leaf_data.readers.own_data.label_cells import parsed, read_lists
-from leaf_data.readers.own_data.label_columns import LabelColumns, Marks
+from leaf_data.readers.own_data.label_cells import LabelColumns, Marks, parsed, read_lists
 from leaf_data.readers.rating_levels import has_number
 from leaf_data.readers.spelling import label_key, unicode_key, visible
 from silo_core.errors import InputError, quoted
@@ -30,8 +29,6 @@ _ERROR_VALUE = re.compile(r"#{3,}|#[^\s#]+[!?]|#\w/\w|#NV|#GETTING_DATA|Err:\d{3
 """The error values that spreadsheets write in place of a formula's result, in any language."""
 _ERROR_AS_TEXT = re.compile(r"#(N/A|NAME\?|(REF|VALUE|DIV/0|NUM|NULL|SPILL|CALC|ERROR)!)|#{5,}")
 """Only the English error values. Inputs are checked with these, since one may be a hashtag such as #WIN!."""
-_NEEDING_TEXT = "--context-column, --feature-columns and --kind"
-_ABSENT = object()
 
 
 class RowReader:
@@ -50,76 +47,76 @@ class RowReader:
         self._first_words: set[str] = set()
         self.feature_cells: FeatureCells | None = None
         self.times = times.TimeColumn()
-        self.place: int | None = None
-        """Where the row that is being added stands in the user's tables."""
-        self.time_cells: list[Any] | None = None
-        """That row's date and perhaps its time of day, if they are in columns that no option named."""
 
     def add(self, side: Side | None, *, text: Any = "", user: Any = NOBODY, label: Any = None, **rest: Any) -> None:
         """Add one row, or count it as dropped if a cell is empty or holds a spreadsheet's error value.
 
-        `rest` has the cells of the optional roles: split, time, context, group, id, classes, private attributes, and
-        a list of features.
+        `rest` has the cells of the optional roles: split, time, context, group, id, classes and private attributes. It
+        may have the row's `place`, and lists of its `features` and of its `dates` in columns that no option named.
         """
-        writer = self.writer
-        user = visible(text_of(user))
-        private_roles = [role for role in rest if role.startswith(ATTRIBUTE)]
-        private = {role.removeprefix(ATTRIBUTE): _attribute_value(rest.pop(role)) for role in private_roles}
-        features = rest.pop("features", None)
-        group = rest.pop("group", _ABSENT)  # it may be the text, and so start with #
+        writer, user = self.writer, visible(text_of(user))
+        private = {name: "" if _is_error(cell) else text_of(cell) for name, cell in _taken(rest, ATTRIBUTE).items()}
+        # These may be empty, and the group may be the text, and so start with #.
+        free = {role: rest.pop(role) for role in ("features", "dates", "group", "place") if role in rest}
         if _is_error(text, _ERROR_AS_TEXT) or _is_error(user) or _is_error(label) or any(map(_is_error, rest.values())):
             writer.drop("with a spreadsheet's error value such as #N/A")
             return
-        is_image = isinstance(text, dict) and "bytes" in text
-        text = text if is_image else cleaned(text)
-        if marks := {role.removeprefix(CLASS): rest.pop(role) for role in list(rest) if role.startswith(CLASS)}:
+        holds_image = isinstance(text, dict) and "bytes" in text
+        text, is_image = text if holds_image else cleaned(text), holds_image or self.find_image
+        if marks := _taken(rest, CLASS):
             answers = self._for_later(self._label_columns.marks(marks))
         else:
             answers = self._for_later(parsed(label)) if writer.kind.target == "multi-label" else self._answers(label)
-        if text and not (is_image or self.find_image) and writer.kind.target != "answer":
+        if text and not is_image and writer.kind.target != "answer":
             text = with_context(text, cleaned(rest.pop("context", None)))
-        required = {"text": text or features, "user": user, "label": answers}
-        if empty := [role for role, value in required.items() if not value]:
+        required = {"text": text or free.get("features"), "user": user, "label": answers}
+        empty = [role for role, value in required.items() if not value]
+        if not empty and "id" in rest and not text_of(rest["id"]):
+            raise InputError("the id is empty. Give every row one, or leave --id-column out")
+        if empty := empty or [role for role, value in rest.items() if not text_of(value)]:
             writer.drop(f"without a {empty[0]}")
             return
-        if "id" in rest and not text_of(rest["id"]):
-            raise InputError("the id is empty. Give every row one, or leave --id-column out")
-        for role, value in rest.items():
-            if not text_of(value):
-                writer.drop(f"without a {role}")
-                return
-        more = self._optional_columns(side, rest) if rest or side is not None else {}
-        if self.feature_cells:
-            more["cells"] = self.feature_cells.add(features)
-        if self.place is not None:
-            more["place"] = self.place
-        if self.time_cells is not None:
-            more["time"], more["other_time"] = self.times.lenient_readings(*self.time_cells)
-        if group is not _ABSENT:
-            more["group"] = group_key(group)
-        if private:
-            more["attributes"] = packed(private)
-        if (is_image or self.find_image) and (not writer.kind.has_plain_labels or "context" in rest or features):
-            raise InputError(f"the input is an image, and {_NEEDING_TEXT} need texts")
+        more = self._optional_columns(side, rest | free) | ({"attributes": packed(private)} if private else {})
         if is_image:
+            if not writer.kind.has_plain_labels or "context" in rest or "features" in free:
+                raise InputError("the input is an image, and --context-column, --feature-columns and --kind need texts")
             writer.kind = Kind.IMAGE_CLASS
+        if holds_image:
             writer.add_image(user, image_readers.in_cell(text), answers[0], **more)
         elif self.find_image:
-            writer.kind = Kind.IMAGE_CLASS
             image_readers.add_file(writer, self.find_image(text), (user, answers[0], None), **more)
         elif writer.kind.target == "next-word":
             next_word.add_text(writer, user, text, **more)
-        elif writer.kind.target == "answer":
-            writer.add(user, text, answers[0], answers=answers, **more)
         else:
-            writer.add(user, text, answers[0], **more)
+            writer.add(user, text, answers[0], answers=answers if writer.kind.target == "answer" else None, **more)
+
+    def _optional_columns(self, side: Side | None, cells: dict[str, Any]) -> dict[str, Any]:
+        """Return the row's values for the corpus's `OPTIONAL_COLUMNS`."""
+        more: dict[str, Any] = {"side": side, "place": cells.get("place")}
+        if "split" in cells:
+            more["side"] = SIDES.get(text_of(cells["split"]).lower())
+            if more["side"] is None:
+                raise InputError(f"the split is {quoted(cells['split'])}, not train or test. Try --split-column none")
+        if "time" in cells:
+            more["side"] = None
+            more["time"], more["other_time"] = self.times.readings(cells["time"])
+        if "dates" in cells:
+            more["time"], more["other_time"] = self.times.lenient_readings(*cells["dates"])
+        if self.feature_cells:
+            more["cells"] = self.feature_cells.add(cells["features"])
+        if "context" in cells:
+            more["context"] = cleaned(cells["context"])
+        if "id" in cells:
+            more["id"] = visible(text_of(cells["id"]))
+        if "group" in cells:
+            more["group"] = group_key(cells["group"])
+        return more
 
     def finish(self) -> None:
         """Give the examples the labels that could be read only once the whole column was known."""
         if self.feature_cells:
             self.feature_cells.flush()
-        rows = self._waiting_rows
-        if not rows:
+        if not (rows := self._waiting_rows):
             return
         is_spread = isinstance(next(iter(rows)), Marks)
         lists: dict[Any, Any] = self._label_columns.labels(rows) if is_spread else read_lists(rows, self.writer)
@@ -170,22 +167,6 @@ class RowReader:
         _check_limit(len(self._classes))
         return label
 
-    def _optional_columns(self, side: Side | None, rest: dict[str, Any]) -> dict[str, Any]:
-        """Return the row's values for the corpus's `OPTIONAL_COLUMNS`."""
-        more: dict[str, Any] = {"side": side}
-        if "split" in rest:
-            more["side"] = SIDES.get(text_of(rest["split"]).lower())
-            if more["side"] is None:
-                raise InputError(f"the split is {quoted(rest['split'])}, not train or test. Try --split-column none")
-        if "time" in rest:
-            more["side"] = None
-            more["time"], more["other_time"] = self.times.readings(rest["time"])
-        if "context" in rest:
-            more["context"] = cleaned(rest["context"])
-        if "id" in rest:
-            more["id"] = visible(text_of(rest["id"]))
-        return more
-
 
 def with_context(text: str, context: str) -> str:
     """Return the input of a class task with --context-column. The text comes first, so it is cut last."""
@@ -205,6 +186,11 @@ def group_key(cell: Any) -> str:
     return text[:-2] if text.endswith(".0") and text[:-2].isdecimal() else text
 
 
+def _taken(cells: dict[str, Any], prefix: str) -> dict[str, Any]:
+    """Remove the cells whose roles have this prefix, and return them by the rest of the role."""
+    return {role.removeprefix(prefix): cells.pop(role) for role in list(cells) if role.startswith(prefix)}
+
+
 def _check_limit(classes: int) -> None:
     if classes > limits.CLASSES:
         raise InputError(
@@ -215,8 +201,3 @@ def _check_limit(classes: int) -> None:
 
 def _is_error(cell: Any, pattern: re.Pattern[str] = _ERROR_VALUE) -> bool:
     return type(cell) is str and pattern.fullmatch(cell.strip()) is not None
-
-
-def _attribute_value(cell: Any) -> str:
-    """Return a private attribute's value, or "" if it is unknown."""
-    return "" if _is_error(cell) else text_of(cell)

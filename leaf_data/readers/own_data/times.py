@@ -20,6 +20,7 @@ _COMPACT_YEAR_LAST = re.compile(r"[0-3]?\d[0-3]\d(19|20)\d\d")
 _DOTTED_CLOCK = re.compile(r"(\d+[./-]\w+[./-]\d+,?[ T]+)(\d{1,2})\.(\d\d)(?:\.(\d\d))?(?![\d.:])")
 """A date and then a time with dots, such as 23-02-2015 9.28."""
 _CLOCK = re.compile(r"(?i)\d{1,2}:\d\d(:\d\d(\.\d+)?)?\s*([ap]m)?")
+_UNITS = {"seconds": 1e9, "milliseconds": 1e12}
 _AMERICAN_ZONES = {"EST": -5, "EDT": -4, "CST": -6, "CDT": -5, "MST": -7, "MDT": -6, "PST": -8, "PDT": -7}
 _ZONES = {name: hours * 3600 for name, hours in (_AMERICAN_ZONES | {"CET": 1, "CEST": 2}).items()}
 
@@ -51,11 +52,12 @@ class TimeColumn:
         both = _date(text) if number is None else (number, number)
         if both == (None, None):
             raise InputError(f"the time {quoted(text)} is not a clear date or a number; write it as 2024-12-31 23:59")
-        forms = self._forms | {_form(number)}
+        # Current Unix times have 10 digits in seconds, and 13 in milliseconds.
+        units = (unit for unit, scale in _UNITS.items() if number and scale <= number < 3 * scale)
+        forms = self._forms | {"dates" if number is None else next(units, "numbers")}
         if len(forms) > 1 and ("dates" in forms or forms == {"seconds", "milliseconds"}):
-            raise InputError(
-                f"the times are partly {' and partly '.join(sorted(forms))}; write them all as 2024-12-31 23:59"
-            )
+            mixture = " and partly ".join(sorted(forms))
+            raise InputError(f"the times are partly {mixture}; write them all as 2024-12-31 23:59")
         self._forms = forms
         self._has_short_years = self._has_short_years or _SHORT_YEAR.match(text) is not None
         self._are_all_compact = self._are_all_compact and _COMPACT_YEAR_LAST.fullmatch(text) is not None
@@ -84,15 +86,6 @@ def is_moment(value: Any, column: str) -> bool:
     if (number := _number(str(value))) is not None:
         return number > 1e7 or column.casefold() != "time"
     return any(map(str.isdigit, str(value))) and not is_clock(value) and _date(str(value).strip()) != (None, None)
-
-
-def _form(number: float | None) -> str:
-    """Return the kind of time that a cell has. Current Unix times have 10 digits in seconds, 13 in milliseconds."""
-    if number is None:
-        return "dates"
-    if 1e9 <= number < 3e9:
-        return "seconds"
-    return "milliseconds" if 1e12 <= number < 3e12 else "numbers"
 
 
 def _number(text: str) -> float | None:

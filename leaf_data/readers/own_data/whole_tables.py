@@ -21,14 +21,14 @@ import pyarrow as pa
 
 from leaf_data.kinds import Kind
 from leaf_data.options import DataOptions
-from leaf_data.readers.formats import arrow_tables, delimited, workbooks
+from leaf_data.readers.formats import arrow_tables
 from leaf_data.readers.formats.columns import Role, recogniser
 from leaf_data.readers.formats.files import DataFile, data_files
-from leaf_data.readers.formats.rows import each_row, key
-from leaf_data.readers.formats.tables import records_in, tables
+from leaf_data.readers.formats.rows import data_rows, key
+from leaf_data.readers.formats.tables import cell_at, delimited_rows, is_blank, records_in, sheet_rows, tables
 from leaf_data.readers.formats.text import lines as text_lines
-from leaf_data.readers.own_data.label_columns import label_columns
-from leaf_data.readers.own_data.layouts import USUAL_NAMES, Layout, all_layouts, distinct, roles_for
+from leaf_data.readers.own_data.label_cells import label_columns
+from leaf_data.readers.own_data.layouts import ROWS_OF_A_TABLE, USUAL_NAMES, Layout, all_layouts, distinct, roles_for
 from leaf_data.readers.own_data.path_reader import data_tables
 from silo_core.errors import InputError, listed, quoted
 from silo_core.runtime.progress import notice
@@ -83,10 +83,9 @@ class WholeTable:
 def read(path: Path, options: DataOptions, kind: Kind, only: Collection[str]) -> WholeTable:
     """Return the tables in `path`, with the roles in `only`. Raise `InputError` where a row or a cell would be lost."""
     roles = {name: role for name, role in roles_for(options, kind).items() if name in only}
-    rows, parquet = list[WholeRow](), list[pa.Table]()
+    rows, parquet, layouts = list[WholeRow](), list[pa.Table](), list[Layout]()
     with data_files(path, options.encoding) as files:
         tabular = data_tables(files, roles, kind)
-        layouts = []
         for layout in all_layouts(tabular, roles, kind, notice):
             layouts.append(layout)
             if layout.names_images and kind.inputs != "image" and len(roles["text"].names) > 1:
@@ -109,12 +108,12 @@ def _rows(layout: Layout, roles: dict[str, Role], parquet: list[pa.Table]) -> It
     if not as_read:
         return
     # With nothing allowed to be skipped as a footer, this refuses any row whose quotes or fields are wrong.
-    each_row(replace(table, rows=iter(as_read.items())), layout.indices, lambda **values: None, None, USUAL_NAMES)
+    list(data_rows(replace(table, rows=iter(as_read.items())), layout.indices, None, USUAL_NAMES))
     if table.is_delimited:
-        lines = dict(delimited.rows(file, recogniser(roles), as_written=True))
+        lines = dict(delimited_rows(file, recogniser(roles), as_written=True))
         written = _below_header(lines, min(as_read), layout)
     elif table.sheet is not None:
-        filled = dict(workbooks.read(file)[0][table.sheet])
+        filled = dict(sheet_rows(file)[0][table.sheet])
         lines = {number: _without_empty_end(filled.get(number, [])) for number in range(1, max(filled) + 1)}
         written = _below_header(lines, min(as_read), layout)
     elif table.encoding:
@@ -127,10 +126,8 @@ def _rows(layout: Layout, roles: dict[str, Role], parquet: list[pa.Table]) -> It
         written = dict(zip(as_read, records, strict=True))
     for number, cells in written.items():
         own = as_read.get(number, ())
-        found = {role: own[index] if index < len(own) else None for role, index in layout.indices.items()}
-        found["features"] = {
-            name: own[index] if index < len(own) else None for name, (index, _) in layout.features.items()
-        }
+        found = {role: cell_at(own, index) for role, index in layout.indices.items()}
+        found["features"] = {name: cell_at(own, index) for name, (index, _) in layout.features.items()}
         in_folders = {(name, 0): value for name, value in file.folder_cells.items() if (name, 0) not in cells}
         yield WholeRow(cells | in_folders, found, file, partial(table.fault, number))
 
@@ -139,7 +136,7 @@ def _below_header(lines: dict[int, list[Any]], first: int, layout: Layout) -> di
     """Return the cells of the rows of a text file or a sheet. `first` is the number of its first row with data."""
     table = layout.table
     top = {number: cells for number, cells in lines.items() if number < first and cells}
-    *above, header = (number for number, cells in top.items() if table.is_sheet or not delimited.is_blank(cells))
+    *above, header = (number for number, cells in top.items() if table.is_sheet or not is_blank(cells))
     for number in above:
         names = [key(str(cell)) for cell in lines[number]]
         if len(names) == len(lines[header]) and _input_key(layout) in names:
@@ -150,11 +147,8 @@ def _below_header(lines: dict[int, list[Any]], first: int, layout: Layout) -> di
     width = max(map(len, [lines[header], *rows.values()]))
     if table.is_delimited:  # a blank line is a row only inside a single column, where it is an empty cell
         last = max(number for number, cells in rows.items() if cells)
-        rows = {
-            number: cells
-            for number, cells in rows.items()
-            if (number <= last if width == 1 else len(cells) > 1 or not delimited.is_blank(cells))
-        }
+        blank = {number for number, cells in rows.items() if len(cells) < 2 and is_blank(cells)}
+        rows = {number: own for number, own in rows.items() if (number <= last if width == 1 else number not in blank)}
     names = ["" if name is None else str(name) for name in lines[header]]
     columns = _columns(names + [""] * (width - len(names)))
     return {number: dict(zip_longest(columns, cells)) for number, cells in rows.items()}
@@ -224,15 +218,13 @@ class SourceRow:
 
 def read_rows(path: Path, options: DataOptions, kind: Kind, add: Callable[[SourceRow], None]) -> None:
     """Call `add` with each data row of the tables in `path`."""
-
-    def add_row(names: list[str], place: int, cells: Sequence[Any], /, **roles: Any) -> None:
-        add(SourceRow(place, {name: cells[index] if index < len(cells) else None for index, name in enumerate(names)}))
-
     roles = roles_for(options, kind)
     with data_files(path, options.encoding) as files:
-        found = all_layouts(data_tables(files, roles, kind), roles, kind, warn=lambda note: None)
-        for number, layout in enumerate(found):
-            layout.each_row(number, partial(add_row, distinct(layout.table.columns)), lambda what, row: None)
+        for count, layout in enumerate(all_layouts(data_tables(files, roles, kind), roles, kind, lambda note: None)):
+            names = distinct(layout.table.columns)
+            for number, cells, _ in data_rows(layout.table, layout.indices, lambda what, row: None, USUAL_NAMES):
+                by_name = {name: cell_at(cells, index) for index, name in enumerate(names)}
+                add(SourceRow(count * ROWS_OF_A_TABLE + number, by_name))
 
 
 def present_columns(path: Path, names: Sequence[str], encoding: str | None, kind: Kind) -> list[str]:
@@ -242,14 +234,10 @@ def present_columns(path: Path, names: Sequence[str], encoding: str | None, kind
     with data_files(path, encoding) as files:
         for file in data_tables(files, {"text": usual["text"]}, kind):
             for table in tables(file, recogniser(usual | roles)):
-                if found := [name for name in names if _is_among(name, table.columns)]:
+                wanted = {name: label_columns(name, table.columns, []) or [name] for name in names}
+                if found := [name for name in names if set(map(key, wanted[name])) <= set(map(key, table.columns))]:
                     return found
     return []
-
-
-def _is_among(name: str, columns: Sequence[str]) -> bool:
-    several = label_columns(name, columns, [])
-    return all(key(column) in map(key, columns) for column in several or [name])
 
 
 def as_frame(rows: Sequence[SourceRow], as_text: Collection[str] = ()) -> pd.DataFrame:

@@ -1,7 +1,4 @@
-"""Warnings that are derived from counts in a result's details.
-
-The counts of shards add up, so a run on a cluster gives the same warnings as a run in one process.
-"""
+"""Warnings that follow from counts in a result's details. Those add up, so a run in shards gives the same ones."""
 
 from collections.abc import Mapping
 from typing import Any

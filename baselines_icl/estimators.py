@@ -42,11 +42,8 @@ def gives_numbers(estimator: Any) -> bool:
     """Return whether the estimator is a regressor. One without scikit-learn's tags is, unless it has probabilities."""
     from sklearn.base import is_regressor
 
-    return (
-        bool(is_regressor(estimator))
-        if hasattr(estimator, "__sklearn_tags__")
-        else not hasattr(estimator, "predict_proba")
-    )
+    is_tagged = hasattr(estimator, "__sklearn_tags__")
+    return bool(is_regressor(estimator)) if is_tagged else not hasattr(estimator, "predict_proba")
 
 
 def predict(access: Access, context: Context, encoder: Encoder | None, options: EstimatorOptions) -> Outcome:

@@ -147,8 +147,7 @@ class PromptOptions(LanguageModelOptions):
     guard_rewriter: Literal["adapter", "none"] = Field(
         "adapter",
         description="What rewrites a risky text: the guard's rewriter adapter, if it has one. Without one, or "
-        "with none, "
-        "revealing phrases are only masked.",
+        "with none, revealing phrases are only masked.",
     )
 
     @property
@@ -218,8 +217,7 @@ class EstimatorOptions(TableOptions):
     """The options of `local-estimator`."""
 
     estimator: str = Field(
-        "",
-        description="Import path of a class, function or object that gives an estimator, as MODULE:NAME.",
+        "", description="Import path of a class, function or object that gives an estimator, as MODULE:NAME."
     )
     estimator_options: dict[str, Any] = Field({}, description="Keyword arguments for the estimator, as JSON.")
     class_weights: Literal["none", "balanced"] = with_default(LinearOptions, "class_weights", "none")

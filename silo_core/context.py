@@ -23,10 +23,7 @@ class Context:
     """The metric to maximise when a method tunes a setting."""
     ray_address: str | None = None
     checkpoints: str | None = None
-    """A folder for the method's checkpoints, from which an interrupted run resumes.
-
-    It is removed when the method's result is stored.
-    """
+    """A folder for the checkpoints from which an interrupted method resumes. It is removed once that has a result."""
     outputs: str | None = None
     """Without `use_cache`, a folder that keeps models' outputs between calls. By default `checkpoints` does."""
 

@@ -20,10 +20,7 @@ UserCosts = dict[str, list[float]]
 
 
 def user_costs(users: int, **costs: ArrayLike) -> UserCosts:
-    """Return the cost table for `users` users.
-
-    Each keyword gives one value for all of them, or one per user. Costs that are not given are 0.
-    """
+    """Return the cost table of so many users. A keyword gives one value for all, or one each. Other costs are 0."""
     return {name: np.broadcast_to(np.asarray(costs.get(name, 0), float), users).tolist() for name in COSTS}
 
 

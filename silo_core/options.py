@@ -24,10 +24,7 @@ class Options(BaseModel):
 
     @classmethod
     def parse(cls, values: Mapping[str, Any], owner: str) -> Self:
-        """Return the options with a user's `values`, or raise a one-line `InputError` about the first bad one.
-
-        `owner` names what the options belong to, such as a method, in that message.
-        """
+        """Return the options of `owner`, such as a method, or raise `InputError` about the first bad value."""
         for name in values:
             if name not in cls.model_fields:
                 raise unknown(f"option of {owner}", name, cls.model_fields)

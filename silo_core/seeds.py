@@ -9,10 +9,7 @@ from numpy.typing import NDArray
 
 
 def derive(seed: int, purpose: str, *where: int | str) -> int:
-    """Return a 63-bit seed for `purpose` at the position `where`.
-
-    It is the same in every process and on every platform.
-    """
+    """Return a 63-bit seed for `purpose` at the position `where`, the same in every process and on every platform."""
     digest = hashlib.blake2b(json.dumps([seed, purpose, *where]).encode(), digest_size=8).digest()
     return int.from_bytes(digest, "little") >> 1
 
@@ -23,10 +20,7 @@ def generator(seed: int, purpose: str, *where: int | str) -> np.random.Generator
 
 
 def tickets(seed: int, purpose: str, names: Iterable[str]) -> NDArray[np.uint64]:
-    """Return a random integer for each name, which does not depend on the other names.
-
-    Sorting by these gives a random order that is stable when names are added or removed.
-    """
+    """Return a random integer for each name, which does not depend on the other names."""
     salt = derive(seed, purpose).to_bytes(8, "little")
     digests = b"".join(hashlib.blake2b(salt + name.encode(), digest_size=8).digest() for name in names)
     return np.frombuffer(digests, dtype="<u8")

@@ -27,14 +27,10 @@ from silo_core.seeds import generator
 Ask = tuple[int, tuple[str, ...]]
 """A question to the model: the index of a test input, and the classes to choose among."""
 Choose = Callable[[list[Ask]], list[str]]
-"""A function that returns the winning class of each ask; empty if the model named none of its classes."""
 
 
 def groups(classes: Sequence[str], size: int, seed: int) -> list[tuple[str, ...]]:
-    """Split the classes at random into as few groups of at most `size` as possible.
-
-    The groups have nearly equal lengths, and each keeps the classes' original order.
-    """
+    """Split the classes at random into the fewest groups of at most `size`, evenly. Each keeps their order."""
     order = generator(seed, "groups of classes", len(classes)).permutation(len(classes))
     parts = np.array_split(order, math.ceil(len(classes) / size))
     return [tuple(classes[index] for index in sorted(part)) for part in parts]
@@ -43,11 +39,10 @@ def groups(classes: Sequence[str], size: int, seed: int) -> list[tuple[str, ...]
 def decompose(inputs: int, classes: Sequence[str], size: int, seed: int, choose: Choose) -> list[str]:
     """Return a class for each of `inputs` test inputs; empty if the model named none.
 
-    `choose` picks a winner in each group of `size` classes, and then one among the winners. If there are more than `2 *
-    size` winners, they are split into groups again first.
+    `choose` picks a winner, or "", in each group of `size` classes, and then one among the winners. If there are more
+    than `2 * size` winners, they are split into groups again first.
     """
-    remaining = [tuple(classes)] * inputs
-    longest = size
+    remaining, longest = [tuple(classes)] * inputs, size
     while any(len(candidates) > 1 for candidates in remaining):
         parts = {c: groups(c, size, seed) if len(c) > longest else [c] for c in set(remaining)}
         asks = [(number, group) for number, left in enumerate(remaining) for group in parts[left] if len(group) > 1]
@@ -89,10 +84,8 @@ class Prompter:
     ) -> None:
         self.template, self.classes = wording(template, access.targets, options)
         self._screen, self._has_label_sets = screen, access.kind.target == "multi-label"
-        answer = max(
-            options.answer_tokens, *(model.count(self.template.continuation(name)) for name in self.classes), 0
-        )
-        room = model.window - answer - SPARE_TOKENS
+        labels = [model.count(self.template.continuation(name)) for name in self.classes]
+        room = model.window - max([options.answer_tokens, *labels]) - SPARE_TOKENS
         keep_end = access.kind.target == "next-word"
         self._fitter = Fitter(model, options.max_tokens, room, keep_end, options.guard in {"block", "rewrite"})
         self._clip = lru_cache(maxsize=4096)(self._fitter.clip)
@@ -125,11 +118,9 @@ class Prompter:
     def _draft(self, number: int, question: Question, classes: tuple[str, ...]) -> FittedPrompt:
         shown = list(map(self._clip, self._demonstrations.of(question, () if classes == self.classes else classes)))
         if self._has_label_sets:
-            shown = [shot.model_copy(update={"label": self._listed(shot.label)}) for shot in shown]
+            labels = [", ".join(map(self.template.describe, names_in(shot.label))) for shot in shown]
+            shown = [shot.model_copy(update={"label": label}) for shot, label in zip(shown, labels, strict=True)]
         return self._fit(self._fitter, number, classes, shown, question.query)
-
-    def _listed(self, label: str) -> str:
-        return ", ".join(map(self.template.describe, names_in(label)))
 
     def _fit(
         self, fitter: Fitter, number: int, classes: tuple[str, ...], shots: list[Shot], query: Shot

@@ -37,8 +37,7 @@ class Screen:
     """Applies a guard's decisions to prompts, and records which texts each user offered and sent."""
 
     def __init__(self, judge: Judge, questions: Sequence[Question], options: PromptOptions, has_classes: bool) -> None:
-        self._judge = judge
-        self._shots_are_own = options.demos == "own"
+        self._judge, self._shots_are_own = judge, options.demos == "own"
         # A class's name is public, but an answer is the user's text.
         self._parts = ("text", "context") if has_classes else ("text", "context", "label")
         self._owners = [question.silo.user for question in questions]
@@ -86,9 +85,7 @@ class Screen:
             "guarded_texts": len(rulings),
             "flagged_texts": sum(ruling.flagged for ruling in rulings),
             "unscored_texts": sum(ruling.before is None for ruling in rulings),
-            "rewritten_texts": sum(ruling.how == "rewritten" for ruling in rulings),
-            "masked_texts": sum(ruling.how == "masked" for ruling in rulings),
-            "blocked_texts": sum(ruling.how == "blocked" for ruling in rulings),
+            **{f"{how}_texts": sum(one.how == how for one in rulings) for how in ("rewritten", "masked", "blocked")},
             "blocked_inputs": len(self.blocked),
             "withheld_shots": self._withheld,
         }

@@ -1,10 +1,13 @@
-"""A saved method as plain data: the shared model, and the way in which a user personalises it.
+"""A saved method as plain data: its frozen model, its shared model, and the way in which a user personalises that.
 
 `templates/silobench.js` predicts from that alone. Every factor is folded into the weights, and every constant of the
 personalising is written out.
 """
 
-from dataclasses import dataclass
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,21 +16,27 @@ from baselines_fl.models.networks.head import SCALE, Head, RegressionHead
 from baselines_fl.models.prompted import LEAST_SCORE, PromptEncoder
 from baselines_fl.trained_model import TrainedModel
 from baselines_fl.trained_table_model import TrainedTableModel
-from baselines_icl import personal, residual, similarity
+from baselines_icl import personal, similarity
+from baselines_icl.prompting.prediction import CONTENT_FREE
 from baselines_icl.prompting.prompter import wording
-from benchmarks.export import readers
-from benchmarks.export.readers import Reader
 from benchmarks.runner.fitted import Fitted
 from benchmarks.runner.saving import SavedMethod
+from foundation_models.converted import graphs
+from foundation_models.converted.conversion import FLOAT32, Converted
 from foundation_models.encoders.encoder import Encoder
 from foundation_models.encoders.image_encoder import ImageEncoder
 from foundation_models.encoders.options import open_encoder
+from foundation_models.encoders.text_encoder import TextEncoder
 from foundation_models.language.cached import open_model
+from foundation_models.language.interface import Request, common_length
 from foundation_models.language.local import LocalModel
+from foundation_models.readability import tokens_around
 from leaf_data.examples import CATEGORY_CODES
 from leaf_data.readers.data_warnings import PLACEHOLDERS
 from leaf_data.readers.features import TRUTH
 from leaf_data.targets import LEAST_PROBABILITY, Targets
+from prompts.spellings import spellings, summed
+from prompts.template import Shot, Template
 from silo_core.context import Context
 from silo_core.errors import MethodError
 from silo_core.metrics.label_sets import THRESHOLD
@@ -40,6 +49,77 @@ _COVERED = (
     "An export can be of similarity, prototypes, local-ridge, fed-ridge, a head on a frozen model, zero-shot scoring, "
     "adapted or residual on one of those, and the linear models and trees of tables"
 )
+_OF_TREES = "depths rate least_in_a_leaf penalty most_rounds patience held_out least_rows rows_for_depth bins between"
+_PLACE = "PLACE-OF-THE-TEXT"
+_MOST_BYTES = 2e9
+"""ONNX can keep no more in one file."""
+
+
+@dataclass
+class Reader:
+    """The frozen model of an export: its ONNX graph, its tokenizer, and how an input is prepared for them."""
+
+    description: dict[str, Any]
+    """The part `reader` of model.json."""
+    graph: Path
+    tokenizer: Any = field(default=None, compare=False)
+
+    def write(self, folder: Path) -> None:
+        """Write the graph and the tokenizer. The tokenizer lacks the special tokens, so no text can become one."""
+        (folder / "model.onnx").write_bytes(graphs.as_one_file(self.graph))
+        if self.tokenizer is not None:
+            content = json.loads(self.tokenizer.backend_tokenizer.to_str())
+            content["added_tokens"] = [token for token in content["added_tokens"] if not token["special"]]
+            content |= {"truncation": None, "padding": None}
+            (folder / "tokenizer.json").write_text(json.dumps(content, separators=(",", ":")), encoding="utf-8")
+
+
+def _graph(model: Converted | None, precision: str = FLOAT32) -> Path:
+    """Return the file of the graph in this precision."""
+    if model is None:
+        raise MethodError("its pretrained model does not convert to ONNX")
+    if model.sizes[precision] / (2 if precision == FLOAT32 else 1) > _MOST_BYTES:
+        raise MethodError("its pretrained model is larger than the 2 GB that one ONNX file can hold")
+    return model.file(precision)
+
+
+def _reader_of_encoder(encoder: Encoder) -> Reader:
+    """Return the reader that gives this encoder's vectors."""
+    if isinstance(encoder, ImageEncoder):
+        model, preparation = encoder.converted()
+        return Reader({"type": "image", **preparation}, _graph(model))
+    assert isinstance(encoder, TextEncoder)
+    around = dict(zip(["before", "after"], tokens_around(encoder.tokenizer), strict=True))
+    description = {"type": "text", "prefix": encoder.prefix, "max_tokens": encoder.max_tokens, **around}
+    return Reader(description, _graph(encoder.converted(), encoder.precision), encoder.tokenizer)
+
+
+def _reader_of_prompt(
+    model: LocalModel, template: Template, classes: Sequence[str], max_tokens: int, calibrate: bool
+) -> Reader:
+    """Return the reader that gives the classes' zero-shot scores."""
+    graph = _graph(model.converted())
+    forms = list(spellings({name: template.continuation(name) for name in classes}).values())
+    continuations, tokenizer = tuple(text for own in forms for text in own), model.prompt_tokenizer
+    prompt = template.prompt([], Shot(text=_PLACE), classes)
+    context, tails = model.branches([Request(prompt, continuations)])[0]
+    whole = tokenizer.encode_prompts([prompt])[0]
+    remaining = iter(tails)
+    description = {
+        "type": "prompt",
+        "prompt": prompt.split(_PLACE),
+        "max_tokens": min(max_tokens, model.window - len(whole) - max(map(len, tails))),
+        "before": tokenizer.head,
+        "after": tokenizer.tail,
+        "replaced_tokens": len(whole) - common_length(whole, context),
+        "spellings": [[next(remaining) for _ in own] for own in forms],
+        "past_shape": model.past_shape,
+    }
+    if calibrate:
+        requests = [Request(template.prompt([], Shot(text=text), classes), continuations) for text in CONTENT_FREE]
+        scores = [summed(np.array(row), forms) for row in model.score(requests)]
+        description["calibration"] = np.logaddexp.reduce(scores)
+    return Reader(description, graph, model.tokenizer)
 
 
 @dataclass
@@ -94,7 +174,8 @@ class _Describer:
         if isinstance(model, TrainedTableModel):
             return self._of_table(model.shared.options, model.encoder, model.shared.model, model.personal)
         if source in {"local-linear", "local-trees"} and isinstance(options, LinearOptions):
-            return self._of_table(options, self._encoder(fitted, options.encoder) if options.encoder else None)
+            encoder = self._encoder(fitted, options.encoder) if options.encoder else None
+            return self._of_table(options, encoder, None, personalises=True)
         if isinstance(model, TrainedModel) and isinstance(model.learner, Head):
             return self._of_head(model, model.learner, options)
         if source in {"similarity", "prototypes", "local-ridge"}:
@@ -115,17 +196,17 @@ class _Describer:
         weights, bias = (value.detach().cpu().numpy() for value in (head.linear.weight, head.linear.bias))
         shared = _head(SCALE * weights, isinstance(head, RegressionHead)) | {"bias": bias}
         if isinstance(encoder, PromptEncoder) and spec.template:
-            reader = readers.of_prompt(encoder.model, spec.template, spec.classes, spec.options.max_tokens, False)
+            reader = _reader_of_prompt(encoder.model, spec.template, spec.classes, spec.options.max_tokens, False)
             reader.description["centre"], shared["least_score"] = encoder.centre, LEAST_SCORE
             return Parts(reader, shared)
         assert encoder
         own = self._residual(options) if getattr(options, "personalise", False) else None
-        return Parts(readers.of_encoder(encoder), shared, own)
+        return Parts(_reader_of_encoder(encoder), shared, own)
 
     def _of_descriptions(self, fitted: Fitted, source: str, options: Any) -> Parts:
         _refuse({"penalty": getattr(options, "penalty", None)})
         targets, encoder = self.targets, self._encoder(fitted, options.model)
-        reader, has_several = readers.of_encoder(encoder), targets.kind.target == "multi-label"
+        reader, has_several = _reader_of_encoder(encoder), targets.kind.target == "multi-label"
         if isinstance(encoder, ImageEncoder) and not encoder.reads_descriptions:
             vectors = np.zeros((len(targets.classes), encoder.width), np.float32)
         else:
@@ -138,7 +219,7 @@ class _Describer:
         own = {
             "descriptions": options.description_weight * vectors,
             "scale": similarity.COSINE_SCALE,
-            "impossible": personal.IMPOSSIBLE,
+            "impossible": similarity.IMPOSSIBLE,
             "centred": targets.kind.inputs == "image",
         }
         return Parts(reader, None, _way("prototypes", options) | own)
@@ -149,7 +230,7 @@ class _Describer:
         template, classes = wording(fitted.planned.template, self.targets, options)
         with open_model(options, fitted.folders[options.model], self.context.device) as model:
             assert isinstance(model, LocalModel)
-            return Parts(readers.of_prompt(model, template, classes, options.max_tokens, options.calibrate))
+            return Parts(_reader_of_prompt(model, template, classes, options.max_tokens, options.calibrate))
 
     def _of_wrapper(self, fitted: Fitted, source: str, options: Any) -> Parts:
         _refuse({"neighbours": getattr(options, "neighbours", 0)})
@@ -159,7 +240,7 @@ class _Describer:
             assumed = personal.assumed_prior(self.targets, inner.model.label_prior if inner.model else None)
             parts.personal = _way("prior", options) | {"assumed": assumed, "weight": options.prior_weight}
         else:
-            own = readers.of_encoder(self._encoder(fitted, options.encoder))
+            own = _reader_of_encoder(self._encoder(fitted, options.encoder))
             _refuse({"another encoder or max_tokens than its inner method": own != parts.reader})
             parts.personal = self._residual(options)
         return parts
@@ -167,17 +248,13 @@ class _Describer:
     def _residual(self, options: Any) -> dict[str, Any]:
         is_ordinal = self.targets.kind.target == "ordinal"
         return _way("residual", options) | {
-            "penalties": residual.PENALTIES,
-            "intercept_penalties": residual.FOR_RATINGS if is_ordinal else residual.INTERCEPT_PENALTIES,
+            "penalties": personal.PENALTIES,
+            "intercept_penalties": personal.FOR_RATINGS if is_ordinal else personal.INTERCEPT_PENALTIES,
             "balanced": options.class_weights == "balanced",
         }
 
     def _of_table(
-        self,
-        options: LinearOptions,
-        encoder: Encoder | None,
-        shared: TableModel | None = None,
-        personalises: bool = True,
+        self, options: LinearOptions, encoder: Encoder | None, shared: TableModel | None, personalises: bool
     ) -> Parts:
         penalties, of_intercepts = linear.penalties_for(shared.linear if shared else None)
         own = {
@@ -190,11 +267,8 @@ class _Describer:
             **_constants(linear, "softmax_complexity most_steps tolerance noise_tolerance with_curvature"),
             "trees": options.trees and _constants(trees, _OF_TREES),
         }
-        reader, is_balanced = readers.of_encoder(encoder) if encoder else None, options.class_weights == "balanced"
+        reader, is_balanced = _reader_of_encoder(encoder) if encoder else None, options.class_weights == "balanced"
         return Parts(reader, shared and shared.model_dump(), own if personalises else None, is_balanced)
-
-
-_OF_TREES = "depths rate least_in_a_leaf penalty most_rounds patience held_out least_rows rows_for_depth bins between"
 
 
 def _constants(module: Any, names: str) -> dict[str, Any]:

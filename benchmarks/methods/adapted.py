@@ -41,16 +41,10 @@ def _needs(options: WrapperOptions, kind: Kind) -> Needs:
     return Needs(models=models, paths=["encoder"], parts={"inner": inner}, privacy=Privacy.LOCAL)
 
 
-def _with_prior(history: Any, options: AdaptedOptions) -> Callable[[Any], Any]:
-    from baselines_icl.personal import with_prior
+def _built_in(history: Any, options: AdaptedOptions | ResidualOptions) -> Callable[[Any], Any]:
+    from baselines_icl.personal import with_prior, with_residual
 
-    return with_prior(history, options)
-
-
-def _with_residual(history: Any, options: ResidualOptions) -> Callable[[Any], Any]:
-    from baselines_icl.residual import with_residual
-
-    return with_residual(history, options)
+    return with_prior(history, options) if isinstance(options, AdaptedOptions) else with_residual(history, options)
 
 
 def _describe(options: WrapperOptions) -> str:
@@ -58,12 +52,11 @@ def _describe(options: WrapperOptions) -> str:
     return f"{inner}, adjusted to the user's own labels"
 
 
-_SUMMARY = "Another method's label scores, adjusted with the user's own labels"
-ADAPTED = replace(personalising("adapted", _SUMMARY, _with_prior, AdaptedOptions), describe=_describe)
+_PRIOR = "Another method's label scores, adjusted with the user's own labels"
+_RESIDUAL = "Another method, corrected by each user's own regression"
+ADAPTED = replace(personalising("adapted", _PRIOR, _built_in, AdaptedOptions), describe=_describe)
 RESIDUAL = replace(
-    personalising(
-        "residual", "Another method, corrected by each user's own regression", _with_residual, ResidualOptions
-    ),
+    personalising("residual", _RESIDUAL, _built_in, ResidualOptions),
     describe=_describe,
     check=lambda options, kind: check_class_weights(options.class_weights, kind),
     data_defaults=class_weights,

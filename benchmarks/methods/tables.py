@@ -22,23 +22,15 @@ from table_models.options import LinearOptions, TableOptions
 if TYPE_CHECKING:
     from baselines_fl.trained_model import Watch
     from baselines_fl.trained_table_model import TrainedTableModel
-    from foundation_models.encoders.encoder import Encoder
-
-
-def _encoder(given: Assignment) -> Encoder | None:
-    return given.encoder(given.options.encoder) if given.options.encoder else None
 
 
 def _alone(given: Assignment) -> Outcome:
-    from table_models.predicting import predict
+    from baselines_icl import estimators
+    from table_models import predicting
 
-    return predict(given.access, given.context, _encoder(given), given.options)
-
-
-def _by_estimator(given: Assignment) -> Outcome:
-    from baselines_icl.estimators import predict
-
-    return predict(given.access, given.context, _encoder(given), given.options)
+    options = given.options
+    predict: Any = estimators.predict if isinstance(options, EstimatorOptions) else predicting.predict
+    return predict(given.access, given.context, given.encoder(options.encoder) if options.encoder else None, options)
 
 
 def _fit_together(given: Assignment, watch: Watch) -> TrainedTableModel:
@@ -125,7 +117,6 @@ LOCAL_ESTIMATOR = replace(
     LOCAL_LINEAR,
     name="local-estimator",
     summary="Any estimator with scikit-learn's interface, which each user fits alone",
-    run=_by_estimator,
     options=EstimatorOptions,
     check=_check_estimator,
     describe=lambda options: f"each user's own {options.estimator.rpartition(':')[2]}",

@@ -5,7 +5,7 @@ By default all take the model of `fedavg` or `fedavg-frozen`, so that they can b
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -29,6 +29,7 @@ from benchmarks.declarations import Assignment, DataSummary, Listed, Method, Nee
 from benchmarks.kind_defaults import SMOL_LM
 from leaf_data.kinds import CLASSIFICATION, TABLES, TABLES_AND_NUMBERS, Kind
 from silo_core.errors import MethodError
+from silo_core.metrics.metrics import METRICS
 from silo_core.options import Options, is_on
 from silo_core.outcome import Outcome
 from silo_core.plugins import is_import_path
@@ -50,10 +51,8 @@ _FOR_THE_RESIDUAL = ("max_examples", "class_weights")
 
 def as_listed(listed: Listed, given: Mapping[str, Any], usual: Sequence[str], *, frozen: bool) -> dict[str, Any]:
     """Return the task's defaults for `fedavg-frozen` or `fedavg`. The user's `frozen` overrides the method's own."""
-    if is_on(given.get("frozen", frozen)):
-        name, options = "fedavg-frozen", FrozenOptions.model_fields
-    else:
-        name, options = "fedavg", FedAvgOptions.model_fields
+    name, group = ("fedavg-frozen", FrozenOptions) if is_on(given.get("frozen", frozen)) else ("fedavg", FedAvgOptions)
+    options = group.model_fields
     defaults = {option: field.default for option, field in options.items() if field.default is not None}
     del defaults["lora_freeze_a"]  # it follows from epsilon
     if given.get("unit") == "record":
@@ -93,7 +92,7 @@ def for_training(options: TrainingOptions, data: DataSummary) -> dict[str, Any]:
 
 def _federated_defaults(options: FedAvgOptions, data: DataSummary) -> dict[str, Any]:
     """Return the defaults of federated averaging. For sites, DP protects a record if the other options allow that."""
-    defaults = _with_secure_cohort(for_training, options, data)
+    defaults = for_training(options, data) | _secure_cohort(options)
     if data.has_sites and options.private and "unit" not in data.given:
         whole = options if "round_examples" in data.given else options.model_copy(update={"round_examples": "all"})
         defaults["unit"] = "record" if checks.can_protect_records(whole, data.federation.kind) else "user"
@@ -104,12 +103,8 @@ def _federated_defaults(options: FedAvgOptions, data: DataSummary) -> dict[str, 
 
 def class_weights(options: Options, data: DataSummary) -> dict[str, Any]:
     """Return balanced class weights as a default, if the metric counts every class the same."""
-    from silo_core.metrics.metrics import METRICS
-
-    kind = data.federation.kind
-    if kind.target != "class":
-        return {}
-    return {"class_weights": "balanced"} if METRICS[data.metric].by_class else {}
+    is_by_class = data.federation.kind.target == "class" and METRICS[data.metric].by_class
+    return {"class_weights": "balanced"} if is_by_class else {}
 
 
 def _prompted(options: TrainingOptions, data: DataSummary) -> dict[str, Any]:
@@ -167,8 +162,7 @@ def _fit_ridge(given: Assignment, watch: Watch) -> TrainedModel:
 
 def _predict_by_ridge(given: Assignment) -> Outcome:
     """Predict with the shared head, which each user corrects first if the option `personalise` says so."""
-    from baselines_icl.personal import adapt
-    from baselines_icl.residual import with_residual
+    from baselines_icl.personal import adapt, with_residual
 
     def shared(access: Access | None) -> Outcome:
         return given.model.predict(access or given.access, given.context)
@@ -245,7 +239,7 @@ def _ridge_needs(options: RidgeOptions, kind: Kind) -> Needs:
 
 
 def _ridge_defaults(options: RidgeOptions, data: DataSummary) -> dict[str, Any]:
-    return _with_secure_cohort(class_weights, options, data) | summing_defaults(data)
+    return class_weights(options, data) | _secure_cohort(options) | summing_defaults(data)
 
 
 def summing_defaults(data: DataSummary) -> dict[str, Any]:
@@ -254,9 +248,9 @@ def summing_defaults(data: DataSummary) -> dict[str, Any]:
     return alone | ({"unit": "record"} if data.has_sites else {})
 
 
-def _with_secure_cohort(usual: Callable[..., dict[str, Any]], options: Any, data: DataSummary) -> dict[str, Any]:
-    """Return the `usual` defaults, and with secure aggregation a cohort whose sum hides its members."""
-    return usual(options, data) | ({"cohort": max(options.cohort, SECURE_COHORT)} if options.secure else {})
+def _secure_cohort(options: Any) -> dict[str, Any]:
+    """Return, with secure aggregation, a cohort whose sum hides its members."""
+    return {"cohort": max(options.cohort, SECURE_COHORT)} if options.secure else {}
 
 
 FEDAVG = Method(

@@ -8,13 +8,12 @@ import time
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Protocol
 
 import numpy as np
 
 from benchmarks.runner.execution import write_report
-from benchmarks.sites.link.messages import Envelope, Stop
-from benchmarks.sites.masks import INTEGER
+from benchmarks.sites.link.messages import INTEGER, Envelope, Stop
+from benchmarks.sites.link.superlink import SuperLink
 from benchmarks.sites.study import Study
 from reports.analysis.comparison import Comparison
 from reports.store import run_folder
@@ -30,34 +29,13 @@ _POLL_SECONDS, _PARTING_SECONDS, _REJOINING_SECONDS = 0.02, 10, 120
 _TIMED_EXCHANGES, _NOTICE_SECONDS = 8, 60
 
 
-class Server(Protocol):
-    """The way to the sites, as `SuperLink` gives it."""
-
-    def send(self, name: str, envelope: Envelope) -> None:
-        """Send a site this message."""
-
-    def receive(self, name: str) -> Envelope | None:
-        """Return the site's reply if it has arrived."""
-
-    def is_online(self, name: str) -> bool:
-        """Return whether the site is connected."""
-
-    def has_fetched(self, name: str) -> bool:
-        """Return whether the site has fetched the last message."""
-
-
-def has_ended(out: Path, fingerprint: str) -> bool:
-    """Return whether the folder has the results of the study with this fingerprint. Refuse one that has others."""
+def coordinate(study: Study, folder: Path, server: SuperLink, out: Path, wait: float) -> Comparison:
+    """Serve the study in `folder` until it ends, and write its run folder. A site may be away for `wait` seconds."""
+    names, fingerprint, seconds = list(study.keys), study.fingerprint(folder), min(wait, _REJOINING_SECONDS)
     stored = run_folder.stored_results(out)
     if stored and (stored.data.fingerprint != fingerprint or not stored.real_sites or stored.real_sites.own):
         raise InputError(f"{out} holds another run. Name a new folder with --out.")
-    return bool(stored)
-
-
-def coordinate(study: Study, folder: Path, server: Server, out: Path, wait: float) -> Comparison:
-    """Serve the study in `folder` until it ends, and write its run folder. A site may be away for `wait` seconds."""
-    names, fingerprint, seconds = list(study.keys), study.fingerprint(folder), min(wait, _REJOINING_SECONDS)
-    if not has_ended(out, fingerprint):
+    if not stored:
         run_folder.write_totals(out, _serve(names, fingerprint, server, wait))
         seconds = _PARTING_SECONDS
     # A site that was killed at the very end has yet to hear that the study is done.
@@ -67,9 +45,8 @@ def coordinate(study: Study, folder: Path, server: Server, out: Path, wait: floa
     return write_report(StoredRun(out))
 
 
-def _serve(names: list[str], fingerprint: str, server: Server, wait: float) -> Results:
-    forecast = _Forecast()
-    message = Envelope(kind="ask")
+def _serve(names: list[str], fingerprint: str, server: SuperLink, wait: float) -> Results:
+    forecast, message = _Forecast(), Envelope(kind="ask")
     try:
         while True:
             replies = _exchange(server, names, message, wait)
@@ -79,19 +56,17 @@ def _serve(names: list[str], fingerprint: str, server: Server, wait: float) -> R
                     raise Stop("step", names)
                 message = Envelope(kind="ask", number=first.number)
             elif all(reply.kind == "result" for reply in replies.values()):
-                results = _results(first.body, fingerprint, names)
-                break
+                notice(f"The study took {first.number + 1:,} exchanges.")
+                return _results(first.body, fingerprint, names)
             else:
                 message = Envelope(kind="answer", number=first.number, body=_answer(replies))
                 forecast.note(first)
     except Stop as stop:
         _part(server, names, stop.envelope, _PARTING_SECONDS)
         raise stop.error() from None
-    notice(f"The study took {first.number + 1:,} exchanges.")
-    return results
 
 
-def _exchange(server: Server, names: list[str], message: Envelope, wait: float) -> dict[str, Envelope]:
+def _exchange(server: SuperLink, names: list[str], message: Envelope, wait: float) -> dict[str, Envelope]:
     """Send every site the message, and return their replies."""
     replies, away_since, missed = dict[str, Envelope](), dict[str, float](), set[str]()
     for name in names:
@@ -107,9 +82,8 @@ def _exchange(server: Server, names: list[str], message: Envelope, wait: float) 
             missed.update(away)
             notice(f"Waiting for {listed(list(away), 'and')} to join, for up to {wait:g} s.")
         if (away_since := away) and time.monotonic() > min(away.values()) + wait:
-            raise MethodError(
-                f"{listed(list(away), 'and')} did not join in {wait:g} s. The same commands resume the study"
-            )
+            absent = listed(list(away), "and")
+            raise MethodError(f"{absent} did not join in {wait:g} s. The same commands resume the study")
         time.sleep(_POLL_SECONDS)
     return {name: replies[name] for name in names}
 
@@ -132,13 +106,11 @@ def _results(body: bytes, fingerprint: str, names: list[str]) -> Results:
     except ValueError:
         raise Stop("step", names) from None
     if results.data.fingerprint != fingerprint:
-        raise InputError(
-            "The sites have run other settings than those in the coordinator's study.toml. Restore that file."
-        )
+        raise InputError("The sites have run other settings than those in the coordinator's study.toml. Restore it.")
     return results
 
 
-def _part(server: Server, names: list[str], message: Envelope, seconds: float) -> list[str]:
+def _part(server: SuperLink, names: list[str], message: Envelope, seconds: float) -> list[str]:
     """Send the last message, and return the sites that have not fetched it in so many seconds."""
     end = time.monotonic() + seconds
     for name in names:
@@ -164,7 +136,5 @@ class _Forecast:
         self._left, self._times = reply.left, [*self._times, now]
         if len(self._times) > _TIMED_EXCHANGES and now >= self._next_notice:
             each, self._next_notice = float(np.median(np.diff(self._times))), now + _NOTICE_SECONDS
-            notice(
-                f"The training has {reply.left:,} more exchanges, of {each:.2g} s each: about "
-                f"{in_time(each * reply.left)}."
-            )
+            total = in_time(each * reply.left)
+            notice(f"The training has {reply.left:,} more exchanges, of {each:.2g} s each: about {total}.")

@@ -11,30 +11,17 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 from filelock import FileLock, Timeout
 
 from benchmarks.sites.link.messages import Envelope, Stop
+from benchmarks.sites.link.supernode import SuperNode
 from silo_core.errors import InputError
 from silo_core.storage.files import private_folder, write_bytes
 
 LOG, STATE = "sent.jsonl", "state"
 _PARTING_SECONDS = 10
-
-
-class Connection(Protocol):
-    """The way to the coordinator, as `SuperNode` gives it."""
-
-    @property
-    def owes_a_reply(self) -> bool:
-        """Whether the coordinator waits for the reply to a message that has arrived."""
-
-    def receive(self, seconds: float | None = None) -> Envelope | None:
-        """Wait for the coordinator's next message."""
-
-    def reply(self, envelope: Envelope) -> None:
-        """Reply to the last message."""
 
 
 def secret_of(folder: Path) -> bytes:
@@ -48,7 +35,7 @@ def secret_of(folder: Path) -> bytes:
 class Journal(ExitStack):
     """The exchanges of the site in `folder`. `basis` is a hash of all that decides what it sends."""
 
-    def __init__(self, folder: Path, names: list[str], basis: str, connection: Connection) -> None:
+    def __init__(self, folder: Path, names: list[str], basis: str, connection: SuperNode) -> None:
         super().__init__()
         self._state, self._log, self._names, self._connection = folder / STATE, folder / LOG, names, connection
         try:
@@ -58,9 +45,8 @@ class Journal(ExitStack):
         if not (file := self._state / "basis").exists() or file.read_text() != basis:
             if self._log.exists() and '"kind": "sum"' in self._log.read_text(encoding="utf-8"):
                 self.close()
-                cause = (
-                    "with other data, other flags or another Silobench" if file.exists() else f"and {STATE}/ is gone"
-                )
+                changed = "with other data, other flags or another Silobench"
+                cause = changed if file.exists() else f"and {STATE}/ is gone"
                 raise InputError(
                     f"{folder} has sent sums of this study {cause}. Sending them anew would reveal more, and spend "
                     "ε again. Restore what it had, or start a new study."

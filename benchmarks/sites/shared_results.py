@@ -1,7 +1,6 @@
 """The `results.json` of a study, which is all that the coordinator learns.
 
-It is built from the study's settings and from totals over all sites. No note, warning or other text of a site enters
-it.
+It is built from the study's settings and totals over all sites. No note, warning or other text of a site enters it.
 """
 
 import itertools
@@ -157,9 +156,7 @@ def _moments(
 def _completed(result: MethodResult, moments: Moments, examples: int) -> MethodResult:
     """Return the result with its scores."""
     if result.name not in moments.methods:
-        raise InputError(
-            f"{result.name} is scored on fewer than {LEAST_COUNT} examples. Raise the study's test budgets."
-        )
+        raise InputError(f"{result.name} is scored on under {LEAST_COUNT} examples. Raise the study's test budgets.")
     means = moments.methods[result.name]
     size = means.size
     costs = result.costs | {"inference_flops": result.costs["inference_flops"] * size.examples / size.users}

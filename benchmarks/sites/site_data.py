@@ -126,11 +126,9 @@ class SiteFile:
         if own.federation.classes:
             settings, own = _with_classes(settings, own, is_private)
         else:
-            own = replace(
-                own, spread=_spread(numbers_of(data.federation.train_labels(data.federation.population)), sites)
-            )
-        # Each fold and each further seed spends epsilon again. That matters unless sums without noise are shared
-        # anyway.
+            labels = data.federation.train_labels(data.federation.population)
+            own = replace(own, spread=_spread(numbers_of(labels), sites))
+        # Each fold and further seed spends epsilon again. That matters unless sums without noise are shared anyway.
         if is_private:
             settings = replace(settings, run=settings.run.model_copy(update={"refits": 0}))
         folds = 1 if is_private else own.folds
@@ -168,9 +166,8 @@ def require_alike(cause: str, values: Mapping[str, Any], details: str = "") -> N
 def _with_totals(data: TaskData, sites: OtherSites) -> SiteData:
     """Return the data with the size of all sites' together, and with its share of the limits on what is scored."""
     own = [*data.size, len(data.sampler.eligible), data.sampler.examples, bool(data.language)]
-    users, examples, eligible, tests, foreign = sites.total(
-        "the numbers of users and examples, and the language", own
-    ).round()
+    totals = sites.total("the numbers of users and examples, and the language", own)
+    users, examples, eligible, tests, foreign = totals.round()
     shares = {"users": own[2] / eligible, "test_budget": own[3] / tests, "slow_test_budget": own[3] / tests}
     limits = {name: scaled(getattr(data.options, name), share) for name, share in shares.items()}
     values = {field.name: getattr(data, field.name) for field in fields(data)}

@@ -1,7 +1,4 @@
-"""The settings with which a site runs its study, and what no study may ask of a site.
-
-A site checks that itself, since its folder comes from the coordinator.
-"""
+"""A study's settings, and what they may not ask of a site. The site checks that, since the coordinator wrote them."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -37,9 +34,7 @@ def settings_of(study: Study, kind: Kind, file: Path, own: Mapping[str, Any]) ->
     if refused := sorted(study.settings.keys() & NOT_OF_A_STUDY):
         raise InputError(f"A study of real sites does not take --{refused[0].replace('_', '-')}.")
     if kind.inputs == "image" or not (kind.has_classes or kind.target == "number"):
-        raise InputError(
-            f"Real sites predict classes, ratings or numbers from texts and tables. This is a {kind} task."
-        )
+        raise InputError(f"Real sites predict classes, ratings or numbers from texts and tables, not a {kind} task.")
     template = custom.for_labels(shipped(KINDS[kind].template), study.classes).model_dump() if study.classes else ""
     task = Task(study.name, "A study of real sites", kind, file, template)
     usual = [name for name in KINDS[kind].methods if name not in _NOT_BY_DEFAULT]

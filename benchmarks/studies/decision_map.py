@@ -1,7 +1,5 @@
 """The study `map`: the decision on subsamples of one data set, by their users and the examples that each has."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from typing import Any
 
@@ -27,10 +25,8 @@ def _steps(loaded: LoadedStep) -> list[Step]:
     """Return a step on the data as it is, and one for each number of training examples."""
     federation = loaded.federation
     if federation.kind not in CLASSIFICATION:
-        raise InputError(
-            "The map needs classes, ratings or several labels of texts or images, and this is a "
-            f"{federation.kind} task."
-        )
+        needed = "classes, ratings or several labels of texts or images"
+        raise InputError(f"The map needs {needed}, and this is a {federation.kind} task.")
     if len(federation.population) < 2:
         raise InputError("The map needs two users or more with training examples.")
     data = {**loaded.step.data, "metric": loaded.metric}

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from silo_core.metrics.metrics import Floats, Metric, Ratios, quotients
+from silo_core.metrics.metrics import Accepted, Floats, Metric, Ratios, quotients
 from silo_core.other_sites import OtherSites
 
 
@@ -33,11 +33,7 @@ def score_of(sums: Floats, metric: Metric) -> float:
 
 
 def pooled_score(
-    metric: Metric,
-    predictions: Sequence[str],
-    accepted: Sequence[Sequence[str]],
-    classes: Sequence[str],
-    others: OtherSites,
+    metric: Metric, predictions: Sequence[str], accepted: Accepted, classes: Sequence[str], others: OtherSites
 ) -> float:
     """Return `Metric.of` for the examples of all sites together."""
     if others.count == 1:

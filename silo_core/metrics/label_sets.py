@@ -40,11 +40,7 @@ class LabelSetF1(Metric):
     """F1 for sets of labels. With `class_ratio` it is macro-F1, and otherwise micro-F1."""
 
     classes: tuple[str, ...]
-
-    @property
-    def is_pooled(self) -> bool:
-        """True."""
-        return True
+    is_pooled: bool = True
 
     def ratios(self, labels: Sequence[str], predictions: Sequence[str], marks: Floats, groups: Groups) -> Ratios:
         """Return twice the true positives over the true and predicted labels, for each group and column.
@@ -64,11 +60,10 @@ class LabelSetF1(Metric):
         owners, places, is_true, is_predicted = np.array(cells, np.intp).T
         pairs, entries = np.unique(owners * width + places, return_inverse=True)
         hits, counts = 2 * np.bincount(entries, is_true * is_predicted), np.bincount(entries, is_true + is_predicted)
-        own = quotients(
-            np.bincount(pairs // width, quotients(hits, counts)), np.bincount(pairs // width, counts > 0), 1
-        )
+        rows = pairs // width
+        own = quotients(np.bincount(rows, quotients(hits, counts)), np.bincount(rows, counts > 0), 1)
         examples = np.bincount(entries, is_true).astype(float)
-        return Ratios(pairs // width, pairs % width, hits.astype(float), counts.astype(float), examples, own)
+        return Ratios(rows, pairs % width, hits.astype(float), counts.astype(float), examples, own)
 
 
 def on_labels(classes: Sequence[str]) -> dict[str, Metric]:

@@ -16,6 +16,8 @@ from silo_core.metrics import answers
 
 Floats = NDArray[np.float64]
 Groups = NDArray[np.intp]
+Accepted = Sequence[Sequence[str]]
+"""The accepted answers of each example. The first is its label."""
 
 
 def quotients(above: np.ndarray, below: np.ndarray, if_zero: float = 0.0) -> Floats:
@@ -59,7 +61,7 @@ def _is_right(prediction: str, accepted: Sequence[str]) -> float:
 
 @dataclass(frozen=True)
 class Metric:
-    """A way to score predictions. Unless a subclass says otherwise, scores lie between 0 and 1 and higher is better."""
+    """A way to score predictions."""
 
     name: str
     title: str
@@ -68,6 +70,14 @@ class Metric:
     """The function that scores one example, given its prediction and its accepted answers."""
     class_ratio: Literal["recall", "f1"] | None = None
     """The ratio that is averaged over the classes. With None, there is one ratio."""
+    sign: int = 1
+    """1 if a higher score is better, and -1 if a lower one is."""
+    limits: tuple[float, float] = (0.0, 1.0)
+    """The lowest and the highest possible score."""
+    span: float = 1.0
+    """The difference in score that counts as 100 points, for a margin."""
+    is_pooled: bool = False
+    """Whether methods are compared on all examples together, since one user's score would mean little with few."""
 
     @property
     def by_class(self) -> bool:
@@ -75,42 +85,19 @@ class Metric:
         return self.class_ratio is not None
 
     @property
-    def is_pooled(self) -> bool:
-        """Whether methods are compared on all examples together, and not by the mean over users.
-
-        That is so for every metric that is not a mean over examples, since it means little for a user with few.
-        """
-        return self.by_class
-
-    @property
-    def sign(self) -> int:
-        """1 if a higher score is better, and -1 if a lower one is."""
-        return 1
-
-    @property
-    def limits(self) -> tuple[float, float]:
-        """The lowest and the highest possible score."""
-        return 0.0, 1.0
-
-    @property
-    def span(self) -> float:
-        """The difference in score that counts as 100 points, for a margin."""
-        return 1.0
-
-    @property
     def is_share(self) -> bool:
         """Whether a score is a share, which reports show as a percentage."""
-        return True
+        return self.sign > 0 and self.limits == (0, 1)
 
-    def marks(self, predictions: Sequence[str], accepted: Sequence[Sequence[str]]) -> Floats:
+    def marks(self, predictions: Sequence[str], accepted: Accepted) -> Floats:
         """Return the score of each example."""
         return np.array(list(map(self.mark, predictions, accepted)), np.float64)
 
-    def of(self, predictions: Sequence[str], accepted: Sequence[Sequence[str]]) -> float:
-        """Return the metric over all of these examples. An example's label is its first accepted answer."""
+    def of(self, predictions: Sequence[str], accepted: Accepted) -> float:
+        """Return the metric over all of these examples."""
         return float(self.as_one_group(predictions, accepted).pooled().mean())
 
-    def as_one_group(self, predictions: Sequence[str], accepted: Sequence[Sequence[str]]) -> Ratios:
+    def as_one_group(self, predictions: Sequence[str], accepted: Accepted) -> Ratios:
         """Return the ratios of all these examples together."""
         labels, one_group = [own[0] for own in accepted], np.zeros(len(accepted), np.intp)
         return self.ratios(labels, predictions, self.marks(predictions, accepted), one_group)
@@ -140,30 +127,16 @@ class Metric:
         )
 
 
-class Error(Metric):
-    """A metric that is a distance from the true labels, and no share."""
-
-    @property
-    def sign(self) -> int:
-        """-1, since a lower error is better."""
-        return -1
-
-    @property
-    def is_share(self) -> bool:
-        """False."""
-        return False
-
-
 METRICS = {
     metric.name: metric
     for metric in [
         Metric("accuracy", "accuracy"),
-        Metric("balanced-accuracy", "balanced accuracy", class_ratio="recall"),
-        Metric("macro-f1", "macro-F1", class_ratio="f1"),
+        Metric("balanced-accuracy", "balanced accuracy", class_ratio="recall", is_pooled=True),
+        Metric("macro-f1", "macro-F1", class_ratio="f1", is_pooled=True),
         Metric("f1", "F1", answers.f1),
         Metric("exact-match", "exact match", answers.exact_match),
         Metric("phone-match", "right number", answers.same_value(answers.phone_value)),
         Metric("price-match", "right price", answers.same_value(answers.price_value)),
     ]
 }
-"""The metrics that need not know the task's classes. `Kind.metric` gives any metric."""
+"""The metrics that need not know the task's classes. `Targets.metric` gives any metric."""

@@ -2,11 +2,11 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
-from silo_core.metrics.metrics import Error, Floats, Metric
+from silo_core.metrics.metrics import Floats, Metric
 
 
 def numbers_of(labels: Sequence[str]) -> Floats:
@@ -25,31 +25,14 @@ def spread_of(numbers: Floats) -> float:
     return float(next(filter(None, spreads), 1.0))
 
 
-@dataclass(frozen=True, kw_only=True)
-class NumberError(Error):
-    """The mean distance between the predicted and the true number, to the power 1 or 2."""
-
-    spread: float
-    power: int
-
-    @property
-    def limits(self) -> tuple[float, float]:
-        """0, and no upper limit."""
-        return 0.0, math.inf
-
-    @property
-    def span(self) -> float:
-        """The error of a prediction that is off by the targets' spread."""
-        return self.spread**self.power
-
-    def marks(self, predictions: Sequence[str], accepted: Sequence[Sequence[str]]) -> Floats:
-        """Return the error of each example."""
-        return np.asarray(abs(numbers_of(predictions) - numbers_of([own[0] for own in accepted])) ** self.power)
-
-
 def with_spread(spread: float) -> dict[str, Metric]:
-    """Return the metrics for targets with this spread, by name."""
+    """Return the metrics for targets with this spread, by name. Being off by the spread counts as 100 points."""
     return {
-        "mae": NumberError("mae", "absolute error", spread=spread, power=1),
-        "mse": NumberError("mse", "squared error", spread=spread, power=2),
+        name: Metric(name, title, partial(_error, power), sign=-1, limits=(0.0, math.inf), span=spread**power)
+        for name, title, power in [("mae", "absolute error", 1), ("mse", "squared error", 2)]
     }
+
+
+def _error(power: int, prediction: str, accepted: Sequence[str]) -> float:
+    distance = abs(float(prediction) - float(accepted[0]))
+    return distance * distance if power == 2 else distance

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from silo_core.metrics.metrics import Error, Floats, Groups, Metric, Ratios, quotients
+from silo_core.metrics.metrics import Accepted, Floats, Groups, Metric, Ratios, quotients
 
 _NUMBER = re.compile(r"[-+]?([0-9]+[.,]?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?")
 
@@ -29,10 +29,7 @@ def written(number: float) -> str:
 
 @dataclass(frozen=True)
 class Scale:
-    """The classes of an ordinal task, from the lowest to the highest.
-
-    If all are numbers, each stands for its value. Otherwise each stands for its position.
-    """
+    """An ordinal task's classes, from the lowest. Each stands for its value if all are numbers, else its position."""
 
     classes: tuple[str, ...]
 
@@ -65,22 +62,12 @@ class Scale:
 
 
 @dataclass(frozen=True, kw_only=True)
-class AbsoluteError(Error):
+class AbsoluteError(Metric):
     """The mean distance between the predicted and the true rating, in the ratings' own unit."""
 
     scale: Scale
 
-    @property
-    def limits(self) -> tuple[float, float]:
-        """0, and more than any error. A rounded rating may lie a little outside the classes."""
-        return 0.0, 2 * self.span
-
-    @property
-    def span(self) -> float:
-        """The distance from the lowest class to the highest."""
-        return float(np.ptp(self.scale.levels))
-
-    def marks(self, predictions: Sequence[str], accepted: Sequence[Sequence[str]]) -> Floats:
+    def marks(self, predictions: Sequence[str], accepted: Accepted) -> Floats:
         """Return the error of each example."""
         true, predicted = self.scale.pairs([own[0] for own in accepted], predictions)
         return np.abs(true - predicted)
@@ -88,24 +75,9 @@ class AbsoluteError(Error):
 
 @dataclass(frozen=True, kw_only=True)
 class QuadraticKappa(Metric):
-    """1 minus the squared error, over the squared error that shuffled predictions would have."""
+    """1 minus the squared error, over the squared error that shuffled predictions would have. A constant scores 0."""
 
     scale: Scale
-
-    @property
-    def is_pooled(self) -> bool:
-        """True."""
-        return True
-
-    @property
-    def limits(self) -> tuple[float, float]:
-        """-1 and 1. Any constant answer scores 0."""
-        return -1.0, 1.0
-
-    @property
-    def is_share(self) -> bool:
-        """False."""
-        return False
 
     def ratios(self, labels: Sequence[str], predictions: Sequence[str], marks: Floats, groups: Groups) -> Ratios:
         """Return one ratio for each group, whose sums give the kappa of all examples.
@@ -127,7 +99,8 @@ class QuadraticKappa(Metric):
 def on_scale(classes: Sequence[str]) -> dict[str, Metric]:
     """Return the ordinal metrics for these classes, by name."""
     scale = Scale(tuple(classes))
-    return {
-        "mae": AbsoluteError("mae", "absolute error", scale=scale),
-        "quadratic-kappa": QuadraticKappa("quadratic-kappa", "quadratic kappa", scale=scale),
-    }
+    span = float(np.ptp(scale.levels))
+    # A rounded rating may lie a little outside the classes, and so be off by more than the span.
+    error = AbsoluteError("mae", "absolute error", sign=-1, limits=(0.0, 2 * span), span=span, scale=scale)
+    kappa = QuadraticKappa("quadratic-kappa", "quadratic kappa", limits=(-1.0, 1.0), is_pooled=True, scale=scale)
+    return {metric.name: metric for metric in (error, kappa)}

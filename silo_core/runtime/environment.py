@@ -63,10 +63,7 @@ def tidy() -> None:
 
 @contextmanager
 def patched(owner: object, name: str, value: object) -> Iterator[None]:
-    """Set `owner.name` to `value` inside the block, and restore it afterwards.
-
-    The attribute must exist, so a library that renames it causes an error instead of a patch that does nothing.
-    """
+    """Set `owner.name` to `value` inside the block. It must exist, so that a library that renames it is noticed."""
     original = getattr(owner, name)
     setattr(owner, name, value)
     try:

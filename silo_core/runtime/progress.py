@@ -101,11 +101,8 @@ def progress(
 
     interval = 0.2 if sys.stderr.isatty() else 15.0  # a log file should get a line now and then, not several a second
     units = {"unit": unit, "unit_scale": True} if unit == "B" else {"unit": f" {unit}"}
-    timing = {
-        "mininterval": interval,
-        "maxinterval": max(interval, 10.0),
-        "delay": 2 if (total, unit) == (1, "users") else delay,
-    }
+    delay = 2 if (total, unit) == (1, "users") else delay
+    timing = {"mininterval": interval, "maxinterval": max(interval, 10.0), "delay": delay}
     since: list[tuple[Stopwatch, int]] = []
 
     def advance_in_trial(count: int) -> None:

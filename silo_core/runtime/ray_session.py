@@ -66,10 +66,7 @@ def needs(context: Context) -> dict[str, float]:
 
 @contextmanager
 def joined(context: Context) -> Iterator[int]:
-    """Start or join Ray for the block, and yield how many workers fit.
-
-    Every process started here ends with the block.
-    """
+    """Start or join Ray for the block, and yield how many workers fit. Every process started here ends with it."""
     address = context.ray_address
     with confined(address):
         import ray

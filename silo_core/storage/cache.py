@@ -1,7 +1,4 @@
-"""Folders in the cache: those that are built once and named by a hash of what made them, and temporary ones.
-
-Temporary folders that a killed process leaves behind are removed later.
-"""
+"""Folders in the cache: those that are built once and named by a hash of what made them, and temporary ones."""
 
 import errno
 import hashlib
@@ -30,28 +27,13 @@ PARTS = {
     "scratch": "temporary files of running commands",
 }
 """The sub-folders of the cache, and what each holds."""
-_PREDICTING_PACKAGES = (
-    "baselines_fl",
-    "baselines_icl",
-    "table_models",
-    "benchmarks.data",
-    "benchmarks.declarations",
-    "benchmarks.methods",
-    "benchmarks.runner",
-    "foundation_models",
-    "inference_guard",
-    "leaf_data",
-    "prompts",
-    "silo_core",
-)
+_PREDICTING_PACKAGES = """baselines_fl baselines_icl table_models benchmarks.data benchmarks.declarations
+benchmarks.methods benchmarks.runner foundation_models inference_guard leaf_data prompts silo_core""".split()
 """The packages that can change a prediction. Those that only choose options or read results are left out."""
 
 
 def cache_folder(name: str) -> Path:
-    """Return a sub-folder of the cache, creating it if needed.
-
-    Only its owner can read it, since it holds users' data.
-    """
+    """Return a sub-folder of the cache, creating it if needed. It holds users' data, so only its owner can read it."""
     folder = cache_root() / name
     try:
         cache_root().mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -63,9 +45,8 @@ def cache_folder(name: str) -> Path:
     except OSError as error:
         if is_out_of_room(error):
             raise
-        raise InputError(
-            f"Cannot write the cache {cache_root()}: {error.strerror}. Set SILOBENCH_CACHE to another folder."
-        ) from error
+        remedy = "Set SILOBENCH_CACHE to another folder"
+        raise InputError(f"Cannot write the cache {cache_root()}: {error.strerror}. {remedy}.") from error
     return folder
 
 
@@ -88,10 +69,7 @@ def code_version(*names: str) -> str:
 
 
 def cached_folder(name: str, key: object, build: Callable[[Path], None]) -> Path:
-    """Return the folder for `key` in the cache's sub-folder `name`.
-
-    `build` fills it if it is missing, unfinished or damaged.
-    """
+    """Return the folder for `key` in the sub-folder `name`. `build` fills it if it is missing, partial or damaged."""
     from filelock import FileLock
 
     folder = cache_folder(name) / digest(key)
@@ -137,10 +115,7 @@ def scratch() -> Iterator[Path]:
 
 @contextmanager
 def sweeping() -> Iterator[int]:
-    """Remove abandoned temporary folders, and yield how many are still in use.
-
-    No new one is created during the block.
-    """
+    """Remove the temporary folders of killed processes, and yield how many are in use. None is made in the block."""
     from filelock import FileLock, Timeout
 
     parent, busy = cache_folder("scratch"), 0

@@ -23,10 +23,7 @@ _LOW_SPACE_BYTES = 16 * 2**20
 
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
-    """Yield a temporary path to write to, which replaces `path` if the block ends without an error.
-
-    Only the owner can read the file.
-    """
+    """Yield a path to write to, which only the owner can read. It replaces `path` if the block has no error."""
     path.parent.mkdir(parents=True, exist_ok=True)
     temporary = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}{PARTIAL}")
     try:

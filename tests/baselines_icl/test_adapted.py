@@ -9,8 +9,7 @@ from sklearn.linear_model import Ridge
 
 import benchmarks
 from baselines_icl.options import AdaptedOptions
-from baselines_icl.personal import with_votes
-from baselines_icl.residual import regression
+from baselines_icl.personal import regression, with_votes
 from foundation_models.language.local import LocalModel
 from tests.support import tweets
 

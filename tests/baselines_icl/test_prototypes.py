@@ -1,6 +1,6 @@
 import numpy as np
 
-from baselines_icl.personal import similarities
+from baselines_icl.similarity import similarities
 
 AXES = np.eye(2, dtype=np.float32)
 

@@ -6,7 +6,7 @@ import pytest
 from scipy.special import softmax
 
 import benchmarks
-from baselines_icl.residual import regression
+from baselines_icl.personal import regression
 from tests.support import tweets
 
 

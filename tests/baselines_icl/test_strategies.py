@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import benchmarks
-from baselines_icl.prompting.labelling import calibrated
+from baselines_icl.prompting.prediction import calibrated
 from baselines_icl.prompting.prompter import decompose, groups
 from foundation_models.language.interface import exclusive
 from foundation_models.language.local import LocalModel, PromptTokenizer

@@ -15,10 +15,9 @@ import pandas as pd
 import pytest
 
 import silobench
-from benchmarks.sites.link import credentials
 from benchmarks.sites.link.superlink import SuperLink
 from benchmarks.sites.link.supernode import SuperNode
-from benchmarks.sites.study import Study, host_and_port
+from benchmarks.sites.study import Study, host_and_port, write_node_key
 from silo_core.errors import InputError, MethodError
 from tests.support import sites
 from tests.support.command_line import output_of
@@ -204,7 +203,7 @@ def test_a_connection_that_fails_names_its_cause(listening, monkeypatch, cli):
     assert "not for the host of" in error_of("study/a", listening.replace("127.0.0.1", "localhost"))
     sites.init("--classes", "x,y", folder="other", address=listening)
     assert "not the coordinator of this study" in error_of("other/a", listening)
-    credentials.write_node_key(Path("study/b"))
+    write_node_key(Path("study/b"))
     assert "does not accept the key" in error_of("study/b", listening)
     status, _, errors = cli("sites", "run", "other")
     assert status == 2 and "Cannot listen" in errors

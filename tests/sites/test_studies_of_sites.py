@@ -11,7 +11,8 @@ import pytest
 
 import silobench
 from benchmarks.sites.journal import secret_of
-from benchmarks.sites.masks import INTEGER, UNIT, Masks, fingerprint
+from benchmarks.sites.link.messages import INTEGER
+from benchmarks.sites.secure_sums import UNIT, Masks, fingerprint
 from silo_core.errors import InputError, MethodError
 from tests.support import sites
 from tests.support.command_line import output_of

@@ -4,11 +4,14 @@ import json
 from collections.abc import Collection, Sequence
 from typing import Literal
 
+import numpy as np
 from flwr.app import ConfigRecord, Message, RecordDict
 from pydantic import BaseModel
 
 from silo_core.errors import InputError, MethodError, listed
 
+INTEGER = np.dtype("<u8")
+"""The numbers in the body of a `sum`."""
 _RECORD = "silobench"
 _CAUSES = {
     "study": "The study's settings at {} differ from the others'. Hand out the folders of one `sites init` again.",

@@ -34,8 +34,8 @@ from flwr.superlink.main import create_app
 from flwr.superlink.routers.fleet.node_auth import authenticate_node
 from starlette.types import Receive, Scope, Send
 
-from benchmarks.sites.link.credentials import CERTIFICATE, SERVER_KEY
 from benchmarks.sites.link.messages import Envelope
+from benchmarks.sites.study import CERTIFICATE, SERVER_KEY
 from silo_core.errors import InputError, MethodError
 
 _POLL_SECONDS = 0.02
@@ -63,9 +63,7 @@ class SuperLink(ExitStack):
         self._app.state.enable_supernode_auth = True
         self._state = state = self._app.state.linkstate_factory.state()
         public = {name: public_key_to_bytes(cast(Any, load_ssh_public_key(key.encode()))) for name, key in keys.items()}
-        self._nodes = {
-            name: state.create_node(NOOP_FLWR_AID, NOOP_ACCOUNT_NAME, key, 0) for name, key in public.items()
-        }
+        self._nodes = {name: state.create_node(NOOP_FLWR_AID, NOOP_ACCOUNT_NAME, public[name], 0) for name in keys}
         self._by_header = {b64encode(key).decode(): self._nodes[name] for name, key in public.items()}
         self._activate, state.activate_node = state.activate_node, self._log_in
         self._waiting: dict[str, Envelope] = {}

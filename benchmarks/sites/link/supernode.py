@@ -25,11 +25,7 @@ from flwr.proto.node_pb2 import Node
 from flwr.supercore.constant import TaskType
 from flwr.supercore.heartbeat import HeartbeatSender
 from flwr.supercore.inflatable import inflatable_protobuf_utils as calls
-from flwr.supercore.inflatable.inflatable_utils import (
-    ObjectPullError,
-    ObjectPushError,
-    pull_and_inflate_object_from_tree,
-)
+from flwr.supercore.inflatable import inflatable_utils as objects
 from flwr.supercore.interceptors import RuntimeTokenHttpInterceptor, SuperExecAuthHttpInterceptor
 from flwr.supercore.primitives.asymmetric import public_key_to_bytes
 from flwr.supercore.runtime import RuntimeHttpClient
@@ -38,8 +34,8 @@ from flwr.supernode.fleet_http_client import FleetHttpClient
 from flwr.supernode.node_auth_http_interceptor import NodeAuthHttpInterceptor
 from flwr.supernode.runtime.run_clientapp import push_message, push_task_output
 
-from benchmarks.sites.link.credentials import AUTHORITY, NODE_KEY, read_node_key
 from benchmarks.sites.link.messages import Envelope
+from benchmarks.sites.study import AUTHORITY, NODE_KEY, read_node_key
 from silo_core.errors import InputError, MethodError, first_line
 from silo_core.runtime.environment import NO_TELEMETRY
 from silo_core.runtime.progress import notice
@@ -90,7 +86,7 @@ class SuperNode(ExitStack):
                 if seconds:
                     break
                 self._connect()
-            with suppress(httpx.HTTPError, ObjectPullError):  # the SuperNode is starting or ending
+            with suppress(httpx.HTTPError, objects.ObjectPullError):  # the SuperNode is starting or ending
                 if message := self._fetch():
                     if envelope := Envelope.of(message):
                         return envelope
@@ -107,7 +103,7 @@ class SuperNode(ExitStack):
         assert self._unanswered
         (message, client), self._unanswered = self._unanswered, None
         context = Context(TaskIdentity.run_id, TaskIdentity.node_id, {}, RecordDict(), {})
-        with self._of_message, suppress(httpx.HTTPError, ObjectPushError):
+        with self._of_message, suppress(httpx.HTTPError, objects.ObjectPushError):
             push_message(client, Message(content, reply_to=message), context)
             push_task_output(client, None, SubStatus.COMPLETED, "")
 
@@ -132,7 +128,7 @@ class SuperNode(ExitStack):
         self._of_message.callback(heartbeat.stop)
         while not (trees := client.PullMessages(requests.PullAppMessagesRequest()).message_object_trees):
             time.sleep(_POLL_SECONDS)
-        message = pull_and_inflate_object_from_tree(
+        message = objects.pull_and_inflate_object_from_tree(
             trees[0],
             calls.make_pull_object_fn_protobuf(client.PullObject, node, run),
             calls.make_confirm_message_received_fn_protobuf(client.ConfirmMessageReceived, node, run),
@@ -195,10 +191,8 @@ class SuperNode(ExitStack):
             login = NodeAuthHttpInterceptor(key, key.public_key())
             with FleetHttpClient.from_server_address(address, False, authority.read_bytes(), [login]) as fleet:
                 own = public_key_to_bytes(key.public_key())
-                node = fleet.ActivateNode(
-                    ActivateNodeRequest(public_key=own, heartbeat_interval=HEARTBEAT_DEFAULT_INTERVAL)
-                )
-                fleet.DeactivateNode(DeactivateNodeRequest(node_id=node.node_id))
+                request = ActivateNodeRequest(public_key=own, heartbeat_interval=HEARTBEAT_DEFAULT_INTERVAL)
+                fleet.DeactivateNode(DeactivateNodeRequest(node_id=fleet.ActivateNode(request).node_id))
         except httpx.HTTPStatusError as error:
             raise InputError(
                 f"The coordinator at {address} does not accept the key {self._folder / NODE_KEY}. Copy this site's "
@@ -213,9 +207,7 @@ class SuperNode(ExitStack):
             if isinstance(cause, socket.gaierror):
                 return f"The host of the address {address} is not known. Check its spelling."
             if isinstance(cause, ssl.SSLError) and cause.reason == "WRONG_VERSION_NUMBER":
-                raise InputError(
-                    f"The server at {address} has no TLS, so it is no coordinator. Check the address."
-                ) from error
+                raise InputError(f"{address} has no TLS, so it is no coordinator. Check the address.") from error
             return (
                 f"Nothing answers at {address} ({first_line(error)}): `sites run` is not running there, the address is "
                 "wrong, or a firewall blocks it."
@@ -239,7 +231,5 @@ def _about_the_certificate(error: ssl.SSLCertVerificationError, address: str) ->
         return f"The study's certificate is not for the host of {address}. Use the host that `sites init` was given."
     if error.verify_code in _OUT_OF_DATE:
         return "The study's certificate is not valid today. This machine's clock is wrong, or the study is a year old."
-    return (
-        f"The server at {address} is not the coordinator of this study. Check the address, and that both "
-        "folders are of one `sites init`."
-    )
+    advice = "Check the address, and that both folders are of one `sites init`."
+    return f"The server at {address} is not the coordinator of this study. {advice}"

@@ -37,7 +37,7 @@ def _main(grid: Grid, context: Context) -> None:
     settings = resolve(None, config=config)
     FLOWER_GRID.set(grid)
     planned = plan(settings, out, offline=False, allow_remote=False)
-    (comparison,) = run_all([replace(planned, engine="flower", ray_address=None)], use_cache=True)
+    comparison = run_all([replace(planned, engine="flower", ray_address=None)], use_cache=True)
     run = comparison.runs[0]
     print(f"{plain.text(comparison)}\n\nReport: {run.folder / 'report.html'}")
     if run.failures:

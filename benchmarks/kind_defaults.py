@@ -16,8 +16,6 @@ RIDGE_VARIANTS: dict[str, dict[str, Any]] = {
 }
 WHOLE_MODELS = ("fedavg", "personalised")
 """The federated methods for tasks without classes: the shared model, and that after fine-tuning on each device."""
-_FOR_RATINGS_AND_LABEL_SETS = ("majority", "user-majority", "zero-shot", "adapted", "fedavg-frozen", *RIDGE_METHODS)
-_LINEAR_METHODS = ("local-linear", "fed-linear", "fed-linear-personal", "fed-linear-dp")
 _LINEAR_VARIANTS: dict[str, dict[str, Any]] = {
     "fed-linear-personal": {"method": "fed-linear", "personalise": True},
     "fed-linear-dp": {"method": "fed-linear", "epsilon": 4},
@@ -48,77 +46,34 @@ class KindDefaults:
     """Options by the name of their method."""
 
 
+_CONSTANT = ("majority", "user-majority")
+_ON_EMBEDDINGS = (*_CONSTANT, "similarity", "prototypes")
+_FOR_TEXT_CLASSES = (*_ON_EMBEDDINGS, "zero-shot", "few-shot", "fedavg-frozen", "adapted", *RIDGE_METHODS)
+_FOR_RATINGS_AND_LABEL_SETS = (*_CONSTANT, "zero-shot", "adapted", "fedavg-frozen", *RIDGE_METHODS)
+_FOR_WRITING = (*_CONSTANT, "zero-shot", "few-shot", *WHOLE_MODELS)
+_FOR_NUMBERS = (*_CONSTANT, "local-linear", "fed-linear", "fed-linear-personal", "fed-linear-dp")
+_FOR_TABLES = (*_FOR_NUMBERS, "local-trees", "fed-trees", "fed-trees-personal")
+
+_MLP = {"model": "mlp", "hidden": 64, "rounds": 100, "round_examples": 256, "learning_rate": 0.1}
+_WORD_LSTM = {"rounds": 1000, "learning_rate": 5.0, "cohort": 20, "round_examples": 8, "hidden": 128, "words": 5000}
+_ANSWER_CNN = {"model": "cnn", "rounds": 400, "cohort": 8, "round_examples": 8, "learning_rate": 0.4, "max_tokens": 256}
+_OF_NEXT_WORDS = {**prompting(max_tokens=32, answer_tokens=6), "fedavg": _WORD_LSTM | {"max_tokens": 32}}
+_OF_IMAGES = {
+    "similarity": {"model": CLIP},
+    **on_encoder(**_RESNET),
+    **RIDGE_VARIANTS,
+    "adapted": {"wraps": "prototypes", "encoder": _RESNET["model"]},
+    "residual": {"encoder": _RESNET["model"]},
+    "fedavg": {"model": "cnn", "rounds": 200, "cohort": 10, "batch_size": 20, "learning_rate": 0.2},
+}
+
 KINDS = {
-    Kind.TEXT_CLASS: KindDefaults(
-        "text-class",
-        (
-            "majority",
-            "user-majority",
-            "similarity",
-            "prototypes",
-            "zero-shot",
-            "few-shot",
-            "fedavg-frozen",
-            "adapted",
-            *RIDGE_METHODS,
-        ),
-        RIDGE_VARIANTS,
-    ),
+    Kind.TEXT_CLASS: KindDefaults("text-class", _FOR_TEXT_CLASSES, RIDGE_VARIANTS),
     Kind.TEXT_ORDINAL: KindDefaults("text-ordinal", _FOR_RATINGS_AND_LABEL_SETS, RIDGE_VARIANTS),
     Kind.TEXT_MULTI_LABEL: KindDefaults("text-multi-label", _FOR_RATINGS_AND_LABEL_SETS, RIDGE_VARIANTS),
-    Kind.TEXT_NUMBER: KindDefaults("answer", ("majority", "user-majority", *_LINEAR_METHODS), _LINEAR_VARIANTS),
-    **dict.fromkeys(
-        TABLES,
-        KindDefaults(
-            "text-class",
-            ("majority", "user-majority", *_LINEAR_METHODS, "local-trees", "fed-trees", "fed-trees-personal"),
-            {
-                **_LINEAR_VARIANTS,
-                "fedavg": {"model": "mlp", "hidden": 64, "rounds": 100, "round_examples": 256, "learning_rate": 0.1},
-            },
-        ),
-    ),
-    Kind.IMAGE_CLASS: KindDefaults(
-        "image-class",
-        ("majority", "user-majority", "similarity", "prototypes", "fedavg-frozen", *RIDGE_METHODS),
-        {
-            "similarity": {"model": CLIP},
-            **on_encoder(**_RESNET),
-            **RIDGE_VARIANTS,
-            "adapted": {"wraps": "prototypes", "encoder": _RESNET["model"]},
-            "residual": {"encoder": _RESNET["model"]},
-            "fedavg": {"model": "cnn", "rounds": 200, "cohort": 10, "batch_size": 20, "learning_rate": 0.2},
-        },
-    ),
-    Kind.NEXT_WORD: KindDefaults(
-        "next-word",
-        ("majority", "user-majority", "zero-shot", "few-shot", *WHOLE_MODELS),
-        {
-            **prompting(max_tokens=32, answer_tokens=6),
-            "fedavg": {
-                "rounds": 1000,
-                "learning_rate": 5.0,
-                "cohort": 20,
-                "round_examples": 8,
-                "hidden": 128,
-                "words": 5000,
-                "max_tokens": 32,
-            },
-        },
-    ),
-    Kind.TEXT_ANSWER: KindDefaults(
-        "answer",
-        ("majority", "user-majority", "zero-shot", "few-shot", *WHOLE_MODELS),
-        {
-            **prompting(max_tokens=256),
-            "fedavg": {
-                "model": "cnn",
-                "rounds": 400,
-                "cohort": 8,
-                "round_examples": 8,
-                "learning_rate": 0.4,
-                "max_tokens": 256,
-            },
-        },
-    ),
+    Kind.TEXT_NUMBER: KindDefaults("answer", _FOR_NUMBERS, _LINEAR_VARIANTS),
+    **dict.fromkeys(TABLES, KindDefaults("text-class", _FOR_TABLES, _LINEAR_VARIANTS | {"fedavg": _MLP})),
+    Kind.IMAGE_CLASS: KindDefaults("image-class", (*_ON_EMBEDDINGS, "fedavg-frozen", *RIDGE_METHODS), _OF_IMAGES),
+    Kind.NEXT_WORD: KindDefaults("next-word", _FOR_WRITING, _OF_NEXT_WORDS),
+    Kind.TEXT_ANSWER: KindDefaults("answer", _FOR_WRITING, {**prompting(max_tokens=256), "fedavg": _ANSWER_CNN}),
 }

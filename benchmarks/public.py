@@ -31,29 +31,24 @@ if TYPE_CHECKING:  # for editors and type checkers, which cannot follow `__getat
     from silo_core.options import Options as Options
     from silo_core.outcome import Outcome as Outcome
 
-_MODULE_OF = {
-    "run": "benchmarks.api",
-    "decide": "benchmarks.api",
-    "personalising": "benchmarks.methods.adapted",
-    "WrapperOptions": "baselines_icl.options",
-    "OwnData": "leaf_data.personalising",
-    "Run": "benchmarks.results.run",
-    "Guard": "inference_guard.scan.guard",
-    "Model": "benchmarks.results.model",
-    "Turn": "baselines_fl.client.trainer",
-    "Learner": "baselines_fl.models.learner",
-    "InputError": "silo_core.errors",
-    "Method": "benchmarks.declarations",
-    "Assignment": "benchmarks.declarations",
-    "Needs": "benchmarks.declarations",
-    "Part": "benchmarks.declarations",
-    "Task": "benchmarks.declarations",
-    "Preset": "benchmarks.declarations",
-    "Kind": "leaf_data.kinds",
-    "UpdateStep": "baselines_fl.steps.step",
-    "Options": "silo_core.options",
-    "Outcome": "silo_core.outcome",
+_NAMES = {
+    "baselines_fl.client.trainer": "Turn",
+    "baselines_fl.models.learner": "Learner",
+    "baselines_fl.steps.step": "UpdateStep",
+    "baselines_icl.options": "WrapperOptions",
+    "benchmarks.api": "run decide",
+    "benchmarks.declarations": "Assignment Method Needs Part Preset Task",
+    "benchmarks.methods.adapted": "personalising",
+    "benchmarks.results.model": "Model",
+    "benchmarks.results.run": "Run",
+    "inference_guard.scan.guard": "Guard",
+    "leaf_data.kinds": "Kind",
+    "leaf_data.personalising": "OwnData",
+    "silo_core.errors": "InputError",
+    "silo_core.options": "Options",
+    "silo_core.outcome": "Outcome",
 }
+_MODULE_OF = {name: module for module, names in _NAMES.items() for name in names.split()}
 if not TYPE_CHECKING:  # a type checker would read a computed `__all__` as empty
     __all__ = sorted(_MODULE_OF)
 

@@ -9,44 +9,29 @@ from collections.abc import Sequence
 from contextlib import nullcontext
 from pathlib import Path
 
-from benchmarks.cli.commands import (
-    cache,
-    check,
-    costs,
-    data,
-    decide,
-    export,
-    fetch,
-    listing,
-    predict,
-    report,
-    run,
-    sites,
-    study,
-)
-from benchmarks.cli.commands.privacy import audit, guard
-from benchmarks.cli.parsing import Parser
+from benchmarks.cli.commands import audit, guard, listing, results, running, sites
+from benchmarks.cli.parsing import Parser, one_of
 from silo_core.errors import InputError, MethodError
 from silo_core.runtime.progress import notice
 from silo_core.storage.cache import cache_root, scratch
 from silo_core.storage.files import is_out_of_room
 
 _COMMANDS = {
-    "run": run,
-    "decide": decide,
-    "predict": predict,
-    "export": export,
-    "sites": sites,
-    "list": listing,
-    "fetch": fetch,
-    "data": data,
-    "report": report,
-    "check": check,
-    "study": study,
-    "costs": costs,
-    "audit": audit,
-    "guard": guard,
-    "cache": cache,
+    "run": running.run,
+    "decide": running.decide,
+    "predict": results.predict,
+    "export": results.export,
+    "sites": sites.sites,
+    "list": listing.list_all,
+    "fetch": running.fetch,
+    "data": running.data,
+    "report": results.report,
+    "check": results.check,
+    "study": running.study,
+    "costs": results.costs,
+    "audit": audit.audit,
+    "guard": guard.guard,
+    "cache": listing.cache,
 }
 _USING_THE_CACHE = {"run", "decide", "fetch", "data", "study", "audit", "sites", "export"}
 
@@ -60,16 +45,14 @@ def main(arguments: Sequence[str] | None = None) -> int:
         epilog="Exit status: 0 success; 1 `check` found a change, or `guard --fail-on` found a risk; "
         "2 bad usage or input; 3 a method failed.",
     )
-    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
-    for name, command in _COMMANDS.items():
-        command.declare(commands.add_parser(name, help=command.__doc__, description=command.__doc__))
+    one_of("command", **_COMMANDS)(parser)
     if hasattr(sys.stdout, "reconfigure"):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         parsed = parser.parse_args(arguments)
         # A scratch folder tells `cache clear` that the cache is in use.
         with scratch() if parsed.command in _USING_THE_CACHE else nullcontext():
-            status: int = _COMMANDS[parsed.command].main(parsed)
+            status: int = parsed.main(parsed) or 0
         sys.stdout.flush()
     except InputError as error:
         notice(f"Error: {error}")
@@ -98,9 +81,7 @@ def _remedy(error: Exception, file: Path) -> str:
     """Return advice for a failed read or write, or an empty text if there is none."""
     if is_out_of_room(error):
         return "Make room on the disk, then run the same command again to resume."
-    advice = []
-    if getattr(error, "errno", None) == errno.EIO:
-        advice.append("Check the disk, its connection and your quota.")
+    advice = ["Check the disk, its connection and your quota."] if getattr(error, "errno", None) == errno.EIO else []
     if file.is_relative_to(cache_root()):
         advice.append("The file is in the cache. Set SILOBENCH_CACHE to use another cache folder.")
     return " ".join(advice)

@@ -7,8 +7,11 @@ name, so `five.method=few-shot` runs `few-shot` as `five`. That is a variant.
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from itertools import product
 from pathlib import Path
 from typing import Any
+
+import tomli_w
 
 from benchmarks import catalog
 from benchmarks.config.run_options import RunOptions
@@ -34,9 +37,7 @@ class Config:
     run: dict[str, Any] = field(default_factory=dict)
     """The values for `RunOptions`, which stand at the top level of the file."""
     data: dict[str, Any] = field(default_factory=dict)
-    """The values for `DataOptions`."""
     methods: dict[str, dict[str, Any]] = field(default_factory=dict)
-    """The options of each method, by its name in the run."""
     fingerprint: str | None = None
     """A hash of the data and its split, when the file was written by a run."""
     class_order: list[str] = field(default_factory=list)
@@ -67,10 +68,11 @@ def read_config(path: Path) -> Config:
     if fingerprint:  # a run wrote the file
         task, data, methods = (_after_a_move(part, path.parent.resolve()) for part in (task, data, methods))
         methods = {name: _without_idle_secrecy(options) for name, options in methods.items()}
-    _locate_paths(data, ["data", "classes"], path.parent)
-    for name, options in methods.items():
-        if not is_import_path(options.get("method", name)):  # in a user's own method, these options may mean anything
-            _locate_paths(options, ["template", "without"], path.parent)
+    # In a user's own method, these options may mean anything.
+    built_in = [options for name, options in methods.items() if not is_import_path(options.get("method", name))]
+    for options, name in [(data, "data"), (data, "classes"), *product(built_in, ["template", "without"])]:
+        if isinstance(value := options.get(name), str) and value != DEMO and (path.parent / value).exists():
+            options[name] = str(path.parent / value)
     if task and task not in catalog.tasks() and (path.parent / task).exists():
         task = str((path.parent / task).absolute())
     return Config(task, values, data, methods, fingerprint, list(map(str, class_order)))
@@ -101,18 +103,8 @@ def _after_a_move(value: Any, run_folder: Path) -> Any:
     return next((str(place) for place in places if os.path.exists(place)), value)  # noqa: PTH110
 
 
-def _locate_paths(options: dict[str, Any], names: list[str], folder: Path) -> None:
-    """Put `folder` before the value of each of these options, if the value names something in that folder."""
-    for name in names:
-        value = options.get(name)
-        if isinstance(value, str) and value != DEMO and (folder / value).exists():
-            options[name] = str(folder / value)
-
-
 def write_config(config: Config, path: Path) -> None:
     """Write the settings as a file that `read_config` reads."""
-    import tomli_w
-
     content = {"format": _FORMAT, "task": config.task, **config.run, "fingerprint": config.fingerprint}
     content |= {"class_order": config.class_order or None, "data": _for_toml(config.data)}
     methods = {name: _for_toml(options) for name, options in config.methods.items()}

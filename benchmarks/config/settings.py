@@ -14,10 +14,9 @@ from benchmarks import catalog
 from benchmarks.config import config_file
 from benchmarks.config.config_file import Config, Table, method_table, read_config, split
 from benchmarks.config.run_options import RunOptions
-from benchmarks.config.task_choice import choose_task
 from benchmarks.declarations import Method, Needs, Preset, Task
 from benchmarks.kind_defaults import KINDS
-from leaf_data.options import DataOptions
+from leaf_data.options import READING, DataOptions
 from silo_core.errors import InputError, quoted, unknown
 from silo_core.options import Options
 from silo_core.plugins import imported, is_import_path
@@ -54,7 +53,7 @@ class AskedSweep:
         return cls(method, option, dict(zip(names, values, strict=True)))
 
 
-def apply(sweeps: Sequence[AskedSweep], names: Sequence[str], tables: dict[str, Table]) -> list[str]:
+def _with_sweeps(sweeps: Sequence[AskedSweep], names: Sequence[str], tables: dict[str, Table]) -> list[str]:
     """Add each variant's table to `tables`, and return the run's methods with the variants in their method's place."""
     variants: dict[str, list[str]] = {}
     for sweep in sweeps:
@@ -88,14 +87,13 @@ class Settings:
     given_data: Mapping[str, Any]
     variants: list[Variant]
     fingerprint: str | None
-    """The fingerprint of the data that the configuration file was first run on, if it has one."""
+    """Like `class_order`, it is that of a configuration file which a run wrote. See `Config`."""
     tables: Mapping[str, Mapping[str, Any]]
     """The options that were given under each name, also for an inner method that is not itself in the run."""
     asked_for: Collection[str]
     """The methods that the user named or set options for. The others come from the preset."""
     sweeps: Sequence[AskedSweep]
     class_order: Sequence[str]
-    """As in `Config`."""
 
     @property
     def preset(self) -> Preset:
@@ -124,10 +122,8 @@ class Settings:
         defaults = listed(method.name)
         if method.task_defaults:
             defaults = method.task_defaults(listed, variant.given, self.preset.methods)
-        if (
-            self.run.preset == "paper"
-            and getattr(method.options.model_fields.get("precision"), "default", None) == "auto"
-        ):
+        precision = method.options.model_fields.get("precision")
+        if self.run.preset == "paper" and precision and precision.default == "auto":
             defaults = defaults | {"precision": "float32"}
         options = method.options.parse({**defaults, **(from_data or {}), **variant.given}, variant.name)
         try:
@@ -176,34 +172,32 @@ def resolve(
     given: Mapping[str, Any] | None = None,
     offline: bool = False,
 ) -> Settings:
-    """Return the settings of a run, after every check that needs no data.
-
-    `given` has the run and data options.
-    """
+    """Return the settings of a run, after every check that needs no data. `given` has the run and data options."""
     file = Config() if config is None else read_config(Path(config))
     given, known = _as_given(given or {}), [*RunOptions.model_fields, *DataOptions.model_fields]
     if others := sorted(given.keys() - set(known)):
         raise unknown("setting", others[0], known)
-    run = RunOptions.parse(file.run | _among(given, RunOptions), "the run")
-    given_data = file.data | _among(given, DataOptions)
+    given_run = file.run | {name: given[name] for name in given if name in RunOptions.model_fields}
+    given_data = file.data | {name: given[name] for name in given if name in DataOptions.model_fields}
+    run = RunOptions.parse(given_run, "the run")
     if task is None and file.fingerprint and "data" in given and file.task not in catalog.tasks():
         task = given_data.pop("data")  # a run's own files are its task, so --data says where those are now
     if run.ray_address and run.engine != "ray":
         raise InputError("--ray-address needs --engine ray.")
     options = dict(options or {})
     if methods is not None:  # a misspelt method is refused before a user's own files are read
-        methods = [_under_own_name(name, options) for name in _names(methods)]
+        methods = _names(methods, options)
         for name in set(methods) - catalog.variant_names():
             _method(name, {**file.methods.get(name, {}), **options.get(name, {})})
-    if methods is not None and "sweep" not in given:  # the list of methods replaces the file's, with its sweeps
-        run = run.model_copy(update={"sweep": None})
+        if "sweep" not in given:  # the list of methods replaces the file's, with its sweeps
+            run = run.model_copy(update={"sweep": None})
     swept, reading = list(map(AskedSweep.parse, run.sweep or ())), DataOptions.parse(given_data, "the data")
-    chosen, reference = choose_task(file.task if task is None else task, reading, offline)
+    chosen, reference = _task(file.task if task is None else task, reading, offline)
     preset = chosen.quick if run.preset == "quick" else chosen.paper
-    names = methods or [_under_own_name(name, options) for name in _names(list(file.methods) or preset.methods)]
+    names = methods or _names(list(file.methods) or preset.methods, options)
     flags = {name: _as_given(table) for name, table in options.items()}
     tables = config_file.merged({**KINDS[chosen.kind].options, **preset.options}, file.methods, flags)
-    names = apply(swept, names, tables)
+    names = _with_sweeps(swept, names, tables)
     variants = [_variant(name, tables.get(name, {}), chosen) for name in names]
     asked_for = {*(methods or file.methods), *options, *(name for sweep in swept for name in sweep.variants)}
     settings = Settings(
@@ -219,35 +213,43 @@ def resolve(
     return settings
 
 
-def _names(methods: Sequence[str]) -> list[str]:
-    """Return the names in a list or a comma-separated string, each once."""
+def with_each_seed(given: dict[str, Any], seeds: Iterable[int] | str | None) -> list[dict[str, Any]]:
+    """Return the run and data options once for each of the seeds, or as they are without any."""
+    if seeds is None:
+        return [given]
+    if given.get("seed") is not None:
+        raise InputError("Give --seed or --seeds, not both.")
+    listed = seeds.split(",") if isinstance(seeds, str) else list(seeds) if isinstance(seeds, Iterable) else []
+    if not listed:
+        raise InputError(f"seeds must list the seeds, as in seeds=[0, 1, 2]. It is {quoted(seeds)}.")
+    return [given | {"seed": seed} for seed in dict.fromkeys(str(seed).strip() for seed in listed)]
+
+
+def _names(methods: Sequence[str], options: dict[str, Mapping[str, Any]]) -> list[str]:
+    """Return the name in the run of each method in a list or a comma-separated string."""
     names = [name.strip() for name in (methods.split(",") if isinstance(methods, str) else methods)]
     if not any(names):
         raise InputError("The list of methods is empty. `silobench list` shows them.")
-    return list(dict.fromkeys(filter(None, names)))
+    return [_under_own_name(name, options) if is_import_path(name) else name for name in dict.fromkeys(names) if name]
 
 
-def _under_own_name(name: str, options: dict[str, Mapping[str, Any]]) -> str:
-    """Return a method's name in the run.
-
-    For an import path that is the name that the method declares, and the path is added to `options` as its `method`.
-    """
-    if not is_import_path(name):
-        return name
-    if hasattr(imported(name), "fit") and not isinstance(imported(name), Method):  # an estimator
-        own, table = re.split("[:.]", name)[-1], {"method": "local-estimator", "estimator": name}
+def _under_own_name(path: str, options: dict[str, Mapping[str, Any]]) -> str:
+    """Return the name of the method or estimator with this import path, and add the path to `options` under it."""
+    if hasattr(imported(path), "fit") and not isinstance(imported(path), Method):
+        own, table = re.split("[:.]", path)[-1], {"method": "local-estimator", "estimator": path}
     else:
-        own, table = _imported_method(name).name, {"method": name}
+        own, table = _imported(path, Method, catalog.methods()).name, {"method": path}
     options[own] = {**options.get(own, {}), **table}
     return own
 
 
-def _imported_method(path: str) -> Method:
-    if not isinstance(method := imported(path), Method):
-        raise InputError(f"{path} is not a silobench.Method.")
-    if method.name in catalog.methods():
-        raise InputError(f"{path} is called {method.name}, as one of Silobench's methods is. Give it another name.")
-    return method
+def _imported(path: str, kind: type, built_in: Collection[str]) -> Any:
+    """Return a user's own method or task, whose name must differ from the `built_in` ones."""
+    if not isinstance(found := imported(path), kind):
+        raise InputError(f"{path} is not a silobench.{kind.__name__}.")
+    if (name := vars(found)["name"]) in built_in:
+        raise InputError(f"{path} is called {name}, as a built-in {kind.__name__.lower()} is. Give it another name.")
+    return found
 
 
 def _method(name: str, given: Mapping[str, Any]) -> Method:
@@ -257,7 +259,7 @@ def _method(name: str, given: Mapping[str, Any]) -> Method:
         raise unknown("method", source, catalog.methods())
     if not (NAME.fullmatch(name) or name == source):
         raise InputError(f"{quoted(name)} cannot name a method. Use up to 60 letters, digits, - and _.")
-    return _imported_method(source) if is_import_path(source) else catalog.methods()[source]
+    return _imported(source, Method, catalog.methods()) if is_import_path(source) else catalog.methods()[source]
 
 
 def _variant(name: str, given: Mapping[str, Any], task: Task) -> Variant:
@@ -269,14 +271,46 @@ def _variant(name: str, given: Mapping[str, Any], task: Task) -> Variant:
     return Variant(name, method, options, source)
 
 
-def _among(values: Mapping[str, Any], group: type[Options]) -> dict[str, Any]:
-    return {name: value for name, value in values.items() if name in group.model_fields}
-
-
 def _as_given(values: Mapping[str, Any]) -> dict[str, Any]:
     """Return the values with paths as text, and without those that are None, which means "not given"."""
-    return {
-        name: os.fspath(value) if isinstance(value, os.PathLike) else value
-        for name, value in values.items()
-        if value is not None
-    }
+    as_text = {name: os.fspath(value) if isinstance(value, os.PathLike) else value for name, value in values.items()}
+    return {name: value for name, value in as_text.items() if value is not None}
+
+
+def _task(named: Task | str | Path | None, options: DataOptions, offline: bool) -> tuple[Task, str]:
+    """Return the task, and how `run.toml` is to name it. A task's name comes before a path of the same spelling."""
+    if isinstance(named, Task):
+        return named, str(named.source)
+    if not isinstance(named, str | os.PathLike):
+        tasks = ", ".join(catalog.tasks())
+        raise InputError(f"Name a task, a file or a task's import path, or give --config. Tasks: {tasks}.")
+    name, is_file = os.fspath(named), not isinstance(named, str) or os.path.exists(named)  # noqa: PTH110
+    task = catalog.tasks().get(named) if isinstance(named, str) else None
+    if not (task or is_file) and re.fullmatch(r"[\w-]*", name):
+        raise unknown("task", name, catalog.tasks())
+    if is_import_path(name) and not is_file and not (task := _imported(name, Task, catalog.tasks())).is_own_data:
+        raise InputError(f"The source of {name} must be a function that yields rows, or a pathlib.Path.")
+    if (task is None or task.is_own_data) and options.data is not None:
+        raise InputError(f"{name} is the data, so --data has no use. Leave one out.")
+    if task is None:
+        return _task_of_files(name, options, offline)
+    refused = {"kind"} if task.takes_columns or task.is_own_data else READING
+    if given := sorted(refused & options.model_dump(exclude_none=True).keys()):
+        raise InputError(f"--{given[0].replace('_', '-')} is for your own data, as in `run FILE`, not for {name}.")
+    return task, name
+
+
+def _task_of_files(name: str, options: DataOptions, offline: bool) -> tuple[Task, str]:
+    """Return a user's own files, or data on the hub, as `_task` does.
+
+    Only their content tells whether they hold texts or images, and that decides which methods and options are valid.
+    So they are parsed into the cache here, where the data stage finds them.
+    """
+    from leaf_data.datasets.sources import existing
+    from leaf_data.loading import load_own_corpus
+    from leaf_data.readers.own_data import hub_data
+
+    title, place = hub_data.fetch(name, offline=offline) if name.startswith("hf://") else (None, name)
+    path = existing(str(place))
+    task = Task(title or path.name, "Your own data", load_own_corpus(path, options).kind, path)
+    return task, name if title else str(path)

@@ -54,18 +54,15 @@ def render(facts: dict[str, Any]) -> str:
         "train examples": f"{facts['train_examples']:,}, {facts['train_examples_per_user']:,.1f} for each user",
         "test examples": f"{facts['test_examples']:,}",
         "a user's examples": f"{sizes['min']:,} to {sizes['max']:,}, median {sizes['median']:,g}",
+        "columns": facts["columns"] and columns_in_words(facts["columns"]),
+        "encoding": facts["encoding"],
     }
-    if facts["columns"]:
-        lines["columns"] = columns_in_words(facts["columns"])
-    if facts["encoding"]:
-        lines["encoding"] = facts["encoding"]
     if held_out := facts.get("held_out_users"):
         lines["held-out users"] = f"{held_out:,}"
     if entropy := facts.get("label_entropy"):
-        lines["label skew"] = (
-            f"entropy {entropy['overall']:.2f} bits overall, {entropy['user_mean']:.2f} in a user's training labels"
-        )
-    output = [f"{name:<19}{value}" for name, value in lines.items()]
+        overall, own = entropy["overall"], entropy["user_mean"]
+        lines["label skew"] = f"entropy {overall:.2f} bits overall, {own:.2f} in a user's training labels"
+    output = [f"{name:<19}{value}" for name, value in lines.items() if value]
     if facts["classes"]:
         width = max(map(len, facts["classes"]))
         output.append("classes")
@@ -80,13 +77,10 @@ def export(settings: Settings, out: Path, *, offline: bool) -> str:
     data = task_data.load(settings, offline=offline)
     federation = data.federation
     if federation.kind.inputs == "table":
-        raise InputError(
-            "LEAF's format has no features. A run's predictions.parquet lists its test rows; see --id-column."
-        )
+        raise InputError("LEAF's format has no features. predictions.parquet lists a run's test rows; see --id-column.")
     if settings.fingerprint not in {None, federation.fingerprint}:
         raise InputError("The data or its split is not the one of that run. Name the run's data with --data.")
     sample = data.sample()
-    scored = sample.users
     private_folder(out)
     with tempfile.TemporaryDirectory(PARTIAL, ".", out) as draft:
         facts = {"synthetic": data.demo, "template": data.template.model_dump()}
@@ -97,5 +91,5 @@ def export(settings: Settings, out: Path, *, offline: bool) -> str:
     users = "synthetic users" if data.demo else "users"
     return (
         f"{out}: {len(federation):,} {users} with {federation.train_sizes.sum():,} train and "
-        f"{federation.test_sizes.sum():,} test examples; {len(scored):,} users are scored."
+        f"{federation.test_sizes.sum():,} test examples; {len(sample.users):,} users are scored."
     )

@@ -17,12 +17,9 @@ _MOST_DOUBLINGS = 24
 def planned(data: TaskData) -> list[tuple[int, int]]:
     """Return the scale and the number of folds of each look that `run` may take. Demo data decides nothing."""
     largest = 1 if data.demo and not data.is_generated else 2 ** (data.options.looks - 1)
-    sizes = [(1, 1)]
+    sizes, total = [(1, 1)], data.sampler.examples
     while (scale := sizes[-1][0]) < largest:
-        own = (
-            data.sampler.sample(scale).examples < data.sampler.examples,
-            _limits_slow_methods(data, scale, data.sampler.examples),
-        )
+        own = data.sampler.sample(scale).examples < total, _limits_slow_methods(data, scale, total)
         has_more, limits_slow = data.others.total("whether a limit leaves test examples out", own)
         if has_more:
             sizes.append((2 * scale, 1))

@@ -37,18 +37,24 @@ from silo_core.storage.files import write_text
 
 _ROWS = "rows.jsonl"
 _ROWS_OF_A_SITE, _TEXTS_OF_A_SITE = 20, 100
-SMALL_DATA = 20_000
+_SMALL_DATA = 20_000
 """Data with up to so many examples can be cross-validated."""
+_STRATIFIED = "Users were drawn in strata by their number of examples, and scores are weighted to all users."
 
 
 @dataclass(frozen=True)
 class TaskData:
     """A task's data, split into users with training and test examples."""
 
-    name: str
-    """The name of the data's file. Its folders are left out, since a run folder may be shared with others."""
+    path: Path | None
+    """The file or folder that was read. None for demo data."""
+    encodings: list[str]
     demo: bool
     """Whether the data is synthetic."""
+    is_generated: bool
+    """Whether the task has only synthetic data, so that this stands in for no other."""
+    is_own: bool
+    """Whether it is the user's own data, and no public benchmark."""
     notes: list[str]
     """What a reader of the results should know about the data."""
     options: DataOptions
@@ -56,19 +62,11 @@ class TaskData:
     template: Template
     columns: dict[str, str]
     """For a user's own table, the column that was read as the user, the text, the label and so on."""
-    encodings: list[str]
-    """The text encodings in which the files were read."""
-    path: Path | None
-    """The file or folder that was read. None for demo data."""
     declared_classes: list[str] | None
     """If the class list was read from users' rows, those of its classes that --classes names. Else None."""
-    is_generated: bool
-    """Whether the task has only synthetic data, so that this stands in for no other."""
     fold: Callable[[int], Federation]
     """Gives the federation of a fold of cross-validation."""
     features: Features | None
-    is_own: bool
-    """Whether it is the user's own data, and no public benchmark."""
     others: OtherSites = ALONE
     """If it is the data of one real site, the way to the totals over all of them."""
 
@@ -102,7 +100,7 @@ class TaskData:
     def folds(self) -> int:
         """The number of folds in which the data can be cross-validated, or 1 if it is large or its split is no draw."""
         options, table = self.options, self.federation.examples.table
-        if options.validation or options.train_examples or options.min_test_examples > 1 or self.size[1] > SMALL_DATA:
+        if options.validation or options.train_examples or options.min_test_examples > 1 or self.size[1] > _SMALL_DATA:
             return 1
         fraction = options.holdout_users or (None if "time" in table.column_names else options.test_fraction)
         return math.ceil(1 / fraction - 1e-9) if fraction else 1
@@ -127,10 +125,8 @@ class TaskData:
     def facts(self, samples: Sequence[Sample]) -> DataFacts:
         """Return what `results.json` stores about the data, when these samples of it are scored."""
         view, notes, seen, similar = samples[0].federation, list(self.notes), None, 0
-        scored, examples = (
-            np.unique(np.concatenate([one.users for one in samples])),
-            sum(one.examples for one in samples),
-        )
+        scored = np.unique(np.concatenate([one.users for one in samples]))
+        examples = sum(one.examples for one in samples)
         if view.dropped:
             notes.append(f"Rows dropped: {describe_dropped(view.dropped)}.")
         if not self.demo:
@@ -139,12 +135,10 @@ class TaskData:
         if examples < self.federation.test_sizes[scored].sum():
             notes.append(f"Each user is scored on at most {view.test_sizes[scored].max()} of their test examples.")
         if samples[0].weights is not None:
-            notes.append(
-                "Users were drawn in strata by their number of examples, and scores are weighted to all users."
-            )
+            notes.append(_STRATIFIED)
         represented = self.sampler.represented if len(samples) == 1 else len(view)
         return DataFacts(
-            source=self.name,
+            source=self.path.name if self.path else "synthetic demo",  # no folders, since a run may be shared
             demo=self.demo,
             is_generated=self.is_generated,
             fingerprint=view.fingerprint,
@@ -184,11 +178,9 @@ class TaskData:
         """Return which users may be scored, as words that complete "users who ..."."""
         least = self.options.min_test_examples
         enough = "have a test example" if least == 1 else f"have {least:,} or more test examples"
-        if not self.federation.held_out.any():
+        if not (held_out := self.federation.held_out.sum()):
             return enough
-        return "take no part in training" + (
-            "" if self.sampler.represented == self.federation.held_out.sum() else f" and {enough}"
-        )
+        return "take no part in training" + ("" if self.sampler.represented == held_out else f" and {enough}")
 
 
 def find(settings: Settings, *, offline: bool, demo_allowed: bool, announce_demo: bool = True) -> Path | None:
@@ -199,10 +191,8 @@ def find(settings: Settings, *, offline: bool, demo_allowed: bool, announce_demo
     if callable(source):
         return _rows_as_file(settings.task.name, source)
     demo_allowed &= settings.run.preset == "quick" and settings.fingerprint is None
-    named = settings.data_options().data
-    return locate(
-        _source(settings.task), named, offline=offline, demo_allowed=demo_allowed, announce_demo=announce_demo
-    )
+    reader, named = _source(settings.task), settings.data_options().data
+    return locate(reader, named, offline=offline, demo_allowed=demo_allowed, announce_demo=announce_demo)
 
 
 def _rows_as_file(name: str, rows: Callable[[], Iterable[Mapping[str, Any]]]) -> Path:
@@ -210,9 +200,8 @@ def _rows_as_file(name: str, rows: Callable[[], Iterable[Mapping[str, Any]]]) ->
     try:
         text = "".join(json.dumps(dict(row), default=str) + "\n" for row in rows())
     except Exception as error:  # the user's code
-        raise InputError(
-            f"The source of the task {name} failed: {type(error).__name__}: {first_line(error)}."
-        ) from error
+        reason = f"{type(error).__name__}: {first_line(error)}"
+        raise InputError(f"The source of the task {name} failed: {reason}.") from error
     return cached_folder("corpora", ["rows", text], lambda folder: write_text(folder / _ROWS, text)) / _ROWS
 
 
@@ -227,8 +216,7 @@ def load(settings: Settings, *, offline: bool, demo_allowed: bool = True, site: 
     if not (path and task.is_own_data):
         corpus = load_corpus(_source(task), task.kind, path, reading)
     elif settings.task_reference == str(task.source) or settings.task_reference.startswith("hf://"):
-        # `run FILE`: the kind was detected from the files
-        corpus = load_own_corpus(path, reading)
+        corpus = load_own_corpus(path, reading)  # `run FILE`: the kind was detected from the files
     else:
         corpus = load_own_corpus(path, reading.model_copy(update={"kind": task.kind.target}))
     if corpus.kind != task.kind:
@@ -240,10 +228,8 @@ def load(settings: Settings, *, offline: bool, demo_allowed: bool = True, site: 
         partitions = "--partition iid:N or dirichlet:N:ALPHA"
         if not corpus.columns:
             raise InputError(f"{path} has no user column. To make users, give {partitions}.")
-        raise InputError(
-            f"{path} has no user column among {listed(corpus.columns, 'and')}. "
-            f"Name it with --user-column, or make users with {partitions}."
-        )
+        remedy = f"Name it with --user-column, or make users with {partitions}."
+        raise InputError(f"{path} has no user column among {listed(corpus.columns, 'and')}. {remedy}")
     template = template_of(settings, corpus, options)
     fold = partial(load_federation, corpus, list(template.classes), options, site=site)
     federation = fold(0)
@@ -255,26 +241,11 @@ def load(settings: Settings, *, offline: bool, demo_allowed: bool = True, site: 
         notes.append("The files' own split has groups on both sides, so --group-column replaces it.")
     if corpus.synthetic:
         notes = ["The data is synthetic." if path else f"The data is synthetic. {_source(task).how_to_get()}"]
-    name = path.name if path else "synthetic demo"
     columns = {role: own for role, own in corpus.read_columns.items() if role != "time" or options.test_fraction}
     declared = declared_classes(settings, corpus, options, federation.classes)
-    is_generated = path is None and _source(task).home is None
-    return TaskData(
-        name,
-        corpus.synthetic,
-        notes,
-        options,
-        federation,
-        template,
-        columns,
-        corpus.encodings,
-        path,
-        declared,
-        is_generated,
-        fold,
-        Features(**corpus.features) if corpus.features else None,
-        task.is_own_data,
-    )
+    features = Features(**corpus.features) if corpus.features else None
+    origin = path, corpus.encodings, corpus.synthetic, path is None and _source(task).home is None, task.is_own_data
+    return TaskData(*origin, notes, options, federation, template, columns, declared, fold, features)
 
 
 def of_run(run: StoredRun, given: Mapping[str, Any], *, offline: bool) -> tuple[Settings, TaskData]:

@@ -46,10 +46,8 @@ def _of_task(task: Task, corpus: Corpus) -> Template:
     template = shipped("mrqa" if has_passages else KINDS[task.kind].template)
     if not isinstance(task.template, str):
         wording = read_toml(task.template) if isinstance(task.template, Path) else dict(task.template)
-        template = Template.parse(template.model_dump() | wording, f"the template of {task.name}")
-    elif task.template:
-        template = shipped(task.template)
-    return template
+        return Template.parse(template.model_dump() | wording, f"the template of {task.name}")
+    return shipped(task.template) if task.template else template
 
 
 def _classes(settings: Settings, corpus: Corpus, options: DataOptions) -> list[str]:
@@ -104,11 +102,8 @@ def declared_classes(settings: Settings, corpus: Corpus, options: DataOptions, c
 
 def wording_notes(template: Template, corpus: Corpus) -> list[str]:
     """Return a note if no class is described in words, as when the labels are numbers."""
-    if (
-        corpus.kind.inputs == "table"
-        or not template.classes
-        or any(character.isalpha() for character in "".join(template.classes.values()))
-    ):
+    has_words = any(character.isalpha() for character in "".join(template.classes.values()))
+    if corpus.kind.inputs == "table" or not template.classes or has_words:
         return []
     if corpus.kind.target == "ordinal":
         if template.instruction != shipped(KINDS[corpus.kind].template).instruction:

@@ -22,6 +22,7 @@ from reports.store import run as stored
 from reports.store.results import MethodResult
 from reports.store.run import StoredRun
 from silo_core.errors import InputError, unknown
+from silo_core.runtime.progress import notice
 
 
 class RunData:
@@ -43,15 +44,9 @@ class RunData:
             texts = [cell if isinstance(cell, str) else "(an image)" for cell in cells]
         if features := self._data.features:
             rows = self.rows()
-            cells = (
-                rows[[name for name in rows if key(str(name)) in map(key, features.names)]].astype(object).fillna("")
-            )
-            listed = (
-                "; ".join(
-                    f"{name}: {cell:g}" if isinstance(cell, float) else f"{name}: {cell}" for name, cell in row.items()
-                )
-                for row in cells.to_dict("records")
-            )
+            names = [name for name in rows if key(str(name)) in map(key, features.names)]
+            cells = rows[names].astype(object).fillna("").to_dict("records")
+            listed = ("; ".join(f"{name}: {_shown(cell)}" for name, cell in row.items()) for row in cells)
             texts = [f"{text}\n{own}".strip() for text, own in zip(texts, listed, strict=True)]
         passages = tests.column("context")
         texts = [f"{text}\nContext: {more}" if more else text for text, more in zip(texts, passages, strict=True)]
@@ -68,8 +63,8 @@ class RunData:
             known = [name for name in names if name in tests.table.column_names]
             return pd.DataFrame({name: tests.column(name) for name in known}, tests.ids)
         if self._frame is not None:  # the rows of a Parquet file are numbered from 1
-            rows = self._frame.iloc[[place - 1 for place in places]]
-            return rows.reset_index(allow_duplicates=True).pipe(_without_repeated_columns).set_axis(tests.ids)
+            rows = self._frame.iloc[[place - 1 for place in places]].reset_index(allow_duplicates=True)
+            return rows.loc[:, ~rows.columns.duplicated(keep="last")].set_axis(tests.ids)  # an index may be a column
         found: dict[int, SourceRow | None] = dict.fromkeys(places)
 
         def keep(row: SourceRow) -> None:
@@ -81,9 +76,8 @@ class RunData:
         return whole_tables.as_frame([row for place in places if (row := found[place])], as_text).set_axis(tests.ids)
 
 
-def _without_repeated_columns(rows: pd.DataFrame) -> pd.DataFrame:
-    """Drop a level of the index that is a column too."""
-    return rows.loc[:, ~rows.columns.duplicated(keep="last")]
+def _shown(cell: Any) -> str:
+    return f"{cell:g}" if isinstance(cell, float) else str(cell)
 
 
 def beside(rows: pd.DataFrame, source: pd.DataFrame) -> pd.DataFrame:
@@ -200,3 +194,18 @@ class Run(stored.StoredRun):
     def _repr_html_(self) -> str:
         """Return the decision and the table, which Jupyter shows."""
         return plain.html(self._comparison)
+
+
+def saved_method(folder: Path) -> Path:
+    """Return the folder itself, or for a run folder that of its winner."""
+    if not ((folder / stored.RESULTS).exists() or any(folder.glob(f"*/{stored.RESULTS}"))):
+        return folder
+    run = Run(folder)
+    if (real := stored.results_of(run).real_sites) and not real.own:
+        raise InputError(f"The models of {folder} are at its sites. Each has them in run/ of its own folder.")
+    winner, is_decided = run.winner, run.decision and run.decision["decision"] != "undecided"
+    reason = "the run's winner" if is_decided else "the best local method: nothing is decided"
+    notice(f"Using {winner.name}, {reason}.")
+    if not winner.exists():
+        raise InputError(f"{winner.name} is not saved in {folder}. Run it again, with --config {folder / 'run.toml'}.")
+    return winner

@@ -6,14 +6,36 @@ from typing import Any
 
 import numpy as np
 
+from benchmarks.config.settings import Settings
 from benchmarks.runner.fitted import Fitted
-from benchmarks.runner.plan import Plan, is_slow
+from benchmarks.runner.plan import Plan, is_slow, plan
 from leaf_data.federation.sample import Sample
+from reports.store.results import Look
+from reports.tables import aligned
+from reports.units import in_time
+from reports.wording.summary import summarise
 from silo_core.errors import MethodError, first_line
 from silo_core.runtime import progress
 from silo_core.runtime.progress import notice
 
 _FIRST_EXAMPLES, _GROWTH, _ENOUGH_SECONDS = 4, 4, 1.0
+
+
+def as_text(seeds: list[Settings], offline: bool, allow_remote: bool, use_cache: bool) -> tuple[str, bool]:
+    """Return the table of the estimates, and whether a method failed."""
+    planned = plan(seeds[0], None, offline=offline, allow_remote=allow_remote)
+    summary, estimates = summarise(planned.results), estimate(planned, use_cache)
+    times = [seconds for seconds in estimates.values() if not isinstance(seconds, str)]
+    total = f"total for {len(seeds)} seeds" if len(seeds) > 1 else "total", len(seeds) * sum(times)
+    rows = [
+        [name, f"fails: {seconds}" if isinstance(seconds, str) else in_time(round(float(f"{seconds:.2g}")))]
+        for name, seconds in [*estimates.items(), total]
+    ]
+    lines = [summary.title, summary.scope, "", *aligned(["method", "estimated time"], rows), ""]
+    lines.append("Scaled up from a few examples. Nothing was stored.")
+    if planned.results.look.planned > 1:
+        lines.append("This is the first look. If it leaves the verdict open, the best methods are scored on more.")
+    return "\n".join([*lines, "", *summary.notes]), len(times) < len(estimates)
 
 
 def estimate(plan: Plan, use_cache: bool = True) -> dict[str, float | str]:
@@ -42,7 +64,7 @@ def _seconds(plan: Plan, fitted: Fitted, embedded: dict[object, frozenset[str]])
 
     That part grows until it takes a second. In a trial, fitting and embedding cut their own loops short.
     """
-    whole, method = plan.sample_for(fitted.planned, fitted.folders), fitted.planned
+    whole, method = plan.samples_for(fitted.planned, fitted.folders, Look())[0], fitted.planned
     context = plan.context(method.name, use_cache=False)
     with_loading, size = progress.Stopwatch(counts_untimed=True), _FIRST_EXAMPLES
     for one in [fitted, *fitted.parts.values()]:

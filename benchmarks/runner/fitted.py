@@ -6,11 +6,10 @@ loads it.
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from benchmarks.declarations import Assignment
-from benchmarks.runner.planned_method import PlannedMethod
+from benchmarks.runner.plan import Folders, PlannedMethod
 from leaf_data.access import Access
 from leaf_data.examples import Examples
 from silo_core.context import Context
@@ -34,13 +33,9 @@ class Fitted:
     key, is not fitted again.
     """
 
-    def __init__(
-        self, planned: PlannedMethod, folders: Mapping[str, Path], earlier: Mapping[str, "Fitted"] | None = None
-    ) -> None:
-        self.planned, self.folders, known = planned, folders, dict(earlier or {})
-        self.parts = {
-            name: known.setdefault(part.key, Fitted(part, folders, known)) for name, part in planned.parts.items()
-        }
+    def __init__(self, planned: PlannedMethod, folders: Folders, earlier: Mapping[str, "Fitted"] | None = None) -> None:
+        self.planned, self.folders, known, parts = planned, folders, dict(earlier or {}), planned.parts.items()
+        self.parts = {name: known.setdefault(part.key, Fitted(part, folders, known)) for name, part in parts}
         self.model: TrainedModel | TrainedTableModel | None = None
         self.sums: list[Tensor] = []
         """The results of `Assignment.federated_sum`, which users' own methods call. `fed-ridge` has a model instead."""
@@ -104,9 +99,7 @@ class Fitted:
             options = SumOptions.parse(given, "federated_sum")
             options.check_combination()
             if options.private and options.clip is None:
-                raise InputError(
-                    "federated_sum with epsilon needs clip, the largest norm that a user's statistic may have."
-                )
+                raise InputError("federated_sum with epsilon needs clip, the largest norm of a user's statistic.")
             with Sites(access, options, context) as sites:
                 total, record = sites.sum(statistic)
             self.sums.append(total)

@@ -6,28 +6,19 @@ other folds, and those models are never saved. Costs and learning curves stay th
 
 from collections.abc import Collection, Mapping
 from dataclasses import replace
-from itertools import chain
 from typing import Any
 
-import numpy as np
-import pandas as pd
-
 from benchmarks.runner import saving, scoring
-from benchmarks.runner.execution import Execution, failure_of
+from benchmarks.runner.execution import Execution, attempt_at, delete_checkpoints, failure_of
 from benchmarks.runner.fitted import Fitted
-from benchmarks.runner.plan import Plan
-from benchmarks.runner.planned_method import PlannedMethod
-from benchmarks.runner.resumption import attempt_at, delete_checkpoints
-from benchmarks.runner.sharding import SUMMED_DETAILS
+from benchmarks.runner.plan import Plan, PlannedMethod
+from benchmarks.runner.sharding import joined
 from foundation_models.loading import free_large_models
-from leaf_data.federation.sample import Sample
 from reports.store import run_folder
 from reports.store.results import Look, MethodResult
 from reports.store.run import SETTINGS, StoredRun, results_of, scored_model
 from silo_core.errors import MethodError
-from silo_core.outcome import Outcome
 
-_COUNTS = (*SUMMED_DETAILS, "unreadable_inputs")
 _OF_THE_FIRST_SAMPLE = {"shared_score", "shared_user_mean", "users_worse", "users_better"}
 """Details that a loaded model may not give again, and that would then contradict the new scores."""
 
@@ -42,9 +33,8 @@ def take(plan: Plan, look: Look, names: Collection[str], use_cache: bool) -> Non
             facts.scored_fingerprint = folder.results.data.scored_fingerprint
             folder.begin(look, facts, scoring.describe_users(samples))
         behind = [result for result in folder.results.methods if result.name in names and result.look < look.number]
-        plan = replace(
-            plan, methods={result.name: plan.methods[result.name] for result in behind}, results=folder.results
-        )
+        methods = {result.name: plan.methods[result.name] for result in behind}
+        plan = replace(plan, methods=methods, results=folder.results)
         models, executions = plan.fetch_models(), [Execution(plan, folder, use_cache) for _ in range(look.folds)]
         try:
             for result in behind:
@@ -56,11 +46,14 @@ def take(plan: Plan, look: Look, names: Collection[str], use_cache: bool) -> Non
                         raise found
                     renewed, scored = _scored_again(plan, look, result, by_fold, executions)
                 except Exception as error:  # one method's fault must not cost the others' results
-                    folder.fail(
-                        failure_of(by_fold[0], error).model_copy(update={"privacy": result.privacy}), keeps_result=True
-                    )
+                    failure = failure_of(by_fold[0], error).model_copy(update={"privacy": result.privacy})
+                    folder.fail(failure, keeps_result=True)
                     continue
-                renewed.costs = _costs(result, run.predictions.query("method == @result.name"), scored.predictions)
+                renewed.costs = dict(result.costs)
+                if "inference_flops" in result.costs:  # the FLOPs of a user's predictions grow with their number
+                    tables = run.predictions.query("method == @result.name"), scored.predictions
+                    old, new = (len(rows) / rows["user"].nunique() for rows in tables)
+                    renewed.costs["inference_flops"] = result.costs["inference_flops"] * new / old
                 folder.renew(renewed, scored.predictions)
                 delete_checkpoints(plan.folder, result.name)
         finally:
@@ -75,9 +68,9 @@ def _scored_again(
     name, first, outcomes = result.name, by_fold[0], []
     _require_unchanged(plan, first.planned, result.details)
     samples = plan.samples_for(first.planned, first.folders, look)
-    with attempt_at(plan.folder, name, f"{result.signature}-look-{look.number}") as attempt:
+    with attempt_at(plan.folder, name, f"{result.signature}-look-{look.number}") as (checkpoints, clock):
         for fold, (sample, fitted, execution) in enumerate(zip(samples, by_fold, executions, strict=False)):
-            context = execution.context(name, attempt.folder / f"fold-{fold}")
+            context = execution.context(name, checkpoints / f"fold-{fold}")
             if fold:
                 context = replace(context, name=f"{name}: fold {fold + 1}")
                 fitted.fit(plan.access(sample), context)
@@ -88,8 +81,12 @@ def _scored_again(
                     fitted.model.label_prior = result.details.get("label_prior")
                 for model in saving.changed_models(fitted, saved):
                     raise MethodError(f"{model} is not the version that the run used. Restore it, or repeat the run")
-            outcomes.append(_with_reading(execution.predict(fitted, sample, context), fitted, sample))
-        seconds = round(result.seconds + attempt.seconds, 3)
+            outcome = execution.predict(fitted, sample, context)
+            # A loaded model does not count by itself how many inputs were cut or unreadable.
+            models = [one.model for one in saving.used(fitted) if one.model]
+            counts = models[0].reading(sample.federation.test(sample.users).inputs()) if models else {}
+            outcomes.append(replace(outcome, details=counts | outcome.details))
+        seconds = round(result.seconds + clock(), 3)
 
     outcome, data = joined(outcomes), plan.results.data
     scored = scoring.score(name, outcome, samples, plan.results.scoring, bool(data.seen_test_examples))
@@ -109,38 +106,3 @@ def _require_unchanged(plan: Plan, method: PlannedMethod, details: Mapping[str, 
             )
     for key, part in method.parts.items():
         _require_unchanged(plan, part, details.get("parts", {}).get(key, {}))
-
-
-def _with_reading(outcome: Outcome, fitted: Fitted, sample: Sample) -> Outcome:
-    """Return the outcome with how many inputs were cut or unreadable, which a loaded model does not count by itself."""
-    models = [one.model for one in saving.used(fitted) if one.model]
-    counts = models[0].reading(sample.federation.test(sample.users).inputs()) if models else {}
-    return replace(outcome, details=counts | outcome.details)
-
-
-def joined(outcomes: list[Outcome]) -> Outcome:
-    """Return the folds' predictions as one outcome. Its details are those that count the test inputs."""
-
-    def chained(name: str) -> Any:
-        parts = [getattr(outcome, name) for outcome in outcomes]
-        return None if any(part is None for part in parts) else list(chain(*parts))
-
-    scores = chained("label_scores")
-    return Outcome(
-        chained("predictions"),
-        scores and np.array(scores),
-        prompts=chained("prompts"),
-        before=chained("before"),
-        details={
-            name: sum(one.details.get(name, 0) for one in outcomes) for name in _COUNTS if name in outcomes[0].details
-        },
-        cached=any(outcome.cached for outcome in outcomes),
-    )
-
-
-def _costs(result: MethodResult, before: pd.DataFrame, after: pd.DataFrame) -> dict[str, float]:
-    """Return the result's costs. The FLOPs of a user's predictions grow with their number."""
-    if "inference_flops" not in result.costs:
-        return result.costs
-    old, new = (len(rows) / rows["user"].nunique() for rows in (before, after))
-    return result.costs | {"inference_flops": result.costs["inference_flops"] * new / old}

@@ -9,7 +9,7 @@ data lacked them, so that neither its weights nor its settings show that they we
 """
 
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -21,10 +21,8 @@ from pydantic import BaseModel
 from benchmarks import catalog
 from benchmarks.data.task_data import choose_metric
 from benchmarks.declarations import Method, Needs
-from benchmarks.runner import planned_method
 from benchmarks.runner.fitted import Fitted
-from benchmarks.runner.plan import Plan
-from benchmarks.runner.planned_method import PlannedMethod, plan_method
+from benchmarks.runner.plan import Plan, PlannedMethod, gather, plan_method
 from foundation_models.hub import revision
 from leaf_data.access import Access
 from leaf_data.federation.derived import Orders, orders_in, with_classes
@@ -89,38 +87,14 @@ def used(fitted: Fitted) -> list[Fitted]:
     return [fitted, *(inner for part in fitted.parts.values() if part.is_final for inner in used(part))]
 
 
-def can_be_saved(fitted: Fitted) -> bool:
-    """Return whether it can predict without other users' data and without another machine."""
-    if _has_sums(fitted) and fitted.ledger.level in {Privacy.POOLED, Privacy.REMOTE}:
-        return False
-    return all(one.model or one.sums or one.ledger.is_itself_local for one in used(fitted))
-
-
-def _has_sums(fitted: Fitted) -> bool:
-    return any(one.sums for one in used(fitted))
-
-
 def uses_history(fitted: Fitted) -> bool:
     """Return whether a user's labelled examples may change its predictions."""
-    return any(
-        one.model.personal or one.planned.needs.saved_options if one.model else one.planned.needs.history
-        for one in used(fitted)
-    )
-
-
-def save(fitted: Fitted, folder: Path, task: dict[str, Any], orders: Orders) -> None:
-    """Write a method into `folder`. `task` has the fields of `SavedMethod` that are about the data.
-
-    With secret noise nothing of single users is written, since that would tell who took part.
-    """
-    ledger = fitted.ledger
-    with_personal = ledger.has_seeded_noise or not ledger.releases
-    _save(fitted, folder, task, with_personal, is_part=False)
-    if with_personal and orders:
-        write_text(folder / PERSONAL / _ORDERS, json.dumps({"orders": orders}))
+    parts = [(one.model, one.planned.needs) for one in used(fitted)]
+    return any(model.personal or needs.saved_options if model else needs.history for model, needs in parts)
 
 
 def _save(fitted: Fitted, folder: Path, task: dict[str, Any], with_personal: bool, is_part: bool) -> None:
+    """Write a method into `folder`. `task` has the fields of `SavedMethod` that are about the data."""
     method, ledger = fitted.planned, fitted.ledger
     stored = SavedMethod(method=method.source, trained=bool(fitted.model), seeded_noise=ledger.has_seeded_noise, **task)
     if ledger.spent and not ledger.has_seeded_noise:
@@ -196,30 +170,28 @@ def _planned(
     method = imported(stored.method) if is_import_path(stored.method) else catalog.methods().get(stored.method)
     if not isinstance(method, Method) or stored.trained != bool(method.fit):
         raise InputError(f"{folder} is of the method {stored.method}, which this Silobench lacks. Upgrade it.")
-    options = method.options.parse(stored.options, str(folder))
+    options = method.options.parse(stored.options, name := str(folder))
     if stored.trained:  # `model.json` has all else that it needs
         needs = Needs(saved_options=list(stored.options))
-        return PlannedMethod(
-            str(folder), stored.method, method, options, needs, Template(), {"folder": str(folder)}, {}
-        )
+        return PlannedMethod(name, stored.method, method, options, needs, Template(), {"folder": name}, {})
     needs = method.needs(options, stored.kind)
     require_trust(needs.code, trust_code, f"Loading {folder}")
     if needs.remote_hosts:
         raise InputError(f"{folder} would send users' texts to {needs.remote_hosts[0]}. No run saves such a method.")
-    models = planned_method.gather({stored.method: list(needs.models)}, stored.kind, offline=offline)[stored.method]
+    models = gather({stored.method: list(needs.models)}, stored.kind, offline=offline)[stored.method]
     if isinstance(models, MethodError):
         raise InputError(f"{folder} builds on a public model, and {models}.") from models
     folders |= models
     inner = {name: folder / _PARTS / name for name in needs.parts if name in stored.parts}
     parts = {name: _planned(own, SavedMethod.read(own), folders, offline, trust_code) for name, own in inner.items()}
-    return PlannedMethod(str(folder), stored.method, method, options, needs, stored.template or Template(), {}, parts)
+    return PlannedMethod(name, stored.method, method, options, needs, stored.template or Template(), {}, parts)
 
 
 @dataclass
 class SavePlan:
     """What is saved of a method, and what its result says about that."""
 
-    savers: dict[str, Callable[[Path], None]] = field(default_factory=dict)
+    savers: Mapping[str, Callable[[Path], None]] = field(default_factory=dict)
     """The functions that write a method's folder, by the run's sub-folder that it goes into."""
     remarks: list[str] = field(default_factory=list)
     details: dict[str, list[str]] = field(default_factory=dict)
@@ -239,11 +211,14 @@ class Releasing:
     def save_plan(self, fitted: Fitted) -> SavePlan:
         """Return what to save of a method that has been scored. With classes that are not public, fit it again."""
         classes, ledger = self.plan.data.federation.classes, fitted.ledger
-        if not can_be_saved(fitted):
+        has_sums = any(one.sums for one in used(fitted))
+        # A saved method must predict without other users' data, and without another machine.
+        stands_alone = all(one.model or one.sums or one.ledger.is_itself_local for one in used(fitted))
+        if not stands_alone or (has_sums and ledger.level in {Privacy.POOLED, Privacy.REMOTE}):
             return SavePlan()
-        save = self._saver(fitted, classes, self._orders(fitted))
+        save = partial(self._write, fitted, classes, self._orders(fitted))
         # What a user's own method sums may be anything, so nothing says that it is safe to give to others.
-        if _has_sums(fitted) or self.plan.refit_of or (ledger.has_seeded_noise and not self.plan.releases_seeded_noise):
+        if has_sums or self.plan.refit_of or (ledger.has_seeded_noise and not self.plan.releases_seeded_noise):
             return SavePlan({UNRELEASED: save})
         public = [name for name in classes if ledger.public_classes is None or name in ledger.public_classes]
         if public == classes:
@@ -251,10 +226,9 @@ class Releasing:
         share = f"{len(public)} of the {len(classes)} classes"
         reason = "too few users have the others to name them under DP (--classes declares classes as public)"
         if (again := self._refit(fitted, public)) is None:
-            return SavePlan(
-                {UNRELEASED: save}, [f"no model is saved: it would have {share}, as {reason}"], {"saved_classes": []}
-            )
-        savers = {UNRELEASED: save, MODELS: self._saver(again, public, {})}
+            remark = f"no model is saved: it would have {share}, as {reason}"
+            return SavePlan({UNRELEASED: save}, [remark], {"saved_classes": []})
+        savers = {UNRELEASED: save, MODELS: partial(self._write, again, public, {})}
         return SavePlan(savers, [f"its saved model has {share}: {reason}"], {"saved_classes": public})
 
     def _refit(self, scored: Fitted, classes: list[str]) -> Fitted | None:
@@ -279,18 +253,21 @@ class Releasing:
 
     def _orders(self, fitted: Fitted) -> Orders:
         """Return what the saved method needs to read the scored users' histories as the run did."""
-        is_sorted = self.plan.data.features and not hasattr(fitted.planned.options, "max_examples")
+        data = self.plan.data
+        is_sorted = data.features and not hasattr(fitted.planned.options, "max_examples")
         if not uses_history(fitted) or fitted.planned.method.constant_answer or is_sorted:
             return {}
         caps = [getattr(one.planned.options, "max_examples", "all") for one in used(fitted)]
         most = min((cap for cap in caps if isinstance(cap, int)), default=None)
         if most not in self._orders_by_cap:
-            self._orders_by_cap[most] = orders_in(
-                self.plan.data.federation, self.plan.widest_sample.users, most or "all"
-            )
+            self._orders_by_cap[most] = orders_in(data.federation, self.plan.widest_sample.users, most or "all")
         return self._orders_by_cap[most]
 
-    def _saver(self, fitted: Fitted, classes: list[str], orders: Orders) -> Callable[[Path], None]:
+    def _write(self, fitted: Fitted, classes: list[str], orders: Orders, folder: Path) -> None:
+        """Save a method. With secret noise nothing of single users is written, since that would tell who took part."""
         data, seed = self.plan.data, self.plan.settings.run.seed
         task = {"kind": data.federation.kind, "classes": classes, "seed": seed, "columns": data.columns}
-        return partial(save, fitted, task=task | {"synthetic": data.demo, "features": data.features}, orders=orders)
+        with_personal = fitted.ledger.has_seeded_noise or not fitted.ledger.releases
+        _save(fitted, folder, task | {"synthetic": data.demo, "features": data.features}, with_personal, is_part=False)
+        if with_personal and orders:
+            write_text(folder / PERSONAL / _ORDERS, json.dumps({"orders": orders}))

@@ -10,13 +10,11 @@ import pandas as pd
 import pyarrow as pa
 
 from leaf_data.examples import Examples
-from leaf_data.federation.federation import Federation
 from leaf_data.federation.measures import label_entropies, seen_in_training, shared_groups, training_labels
 from leaf_data.federation.sample import Sample
 from leaf_data.kinds import VALUE_METRICS
 from reports.statistics.scores import Estimate
 from reports.store.results import CurvePoint
-from silo_core.costs import UserCosts
 from silo_core.errors import MethodError
 from silo_core.metrics.metrics import METRICS, Metric
 from silo_core.metrics.ratings import number_in
@@ -40,7 +38,6 @@ class Scores:
     """Values for the fields of a `MethodResult`: the scores and the mean costs."""
     details: dict[str, Any]
     """Further scores, which are added to the result's details."""
-    user_costs: UserCosts
     estimate: Estimate
 
 
@@ -67,7 +64,37 @@ class Curve:
         points = [CurvePoint(round=int(number), score=score) for number, score in self._scores.items()]
         if outcome.details.get("attacking_updates"):  # under attack, that is an expected result
             return points, []
-        return points, _learning_warnings(outcome, epsilon, scored.estimate, self._federation, self._test, self._metric)
+        return points, self._warnings(outcome, epsilon, scored.estimate)
+
+    def _warnings(self, outcome: Outcome, epsilon: float | None, estimate: Estimate) -> list[str]:
+        """Return a warning if always answering with the commonest training label would have done as well.
+
+        Under DP the test is stricter, since noise alone can lift a score. It also warns if the score's interval
+        reaches that of the commonest label, or if a metric such as balanced accuracy gains little and accuracy nothing.
+        """
+        federation, test, metric = self._federation, self._test, self._metric
+        counts = training_labels(federation)
+        commonest = [counts.most_common(1)[0][0] if counts else ""] * len(test)
+        if federation.kind.target in ("ordinal", "number"):  # the best constant is the median
+            commonest = [federation.targets.usual(list(counts.elements()))] * len(test)
+        score, floor = metric.sign * estimate.score.value, metric.sign * metric.of(commonest, test.answers)
+        if epsilon is None:
+            advice = "it ended no better than the commonest label, so try more rounds or another learning_rate"
+            return [advice] if score <= floor else []
+        lowest = min(metric.sign * end for end in estimate.score.interval() or [estimate.score.value])
+        accuracy = METRICS["accuracy"].of(outcome.predictions, test.answers)
+        floor_accuracy = METRICS["accuracy"].of(commonest, test.answers)
+        # A model may give up accuracy for rare classes, but then the metric must show a useful gain.
+        gains_little = metric.by_class and accuracy <= floor_accuracy and score - floor < _USEFUL_GAIN * (1 - floor)
+        if lowest > floor and not gains_little:
+            return []
+        users = outcome.details.get("train_users", len(federation.population))
+        cohort = round(users * outcome.details.get("sampling_rate", 1))
+        remedy = f"more users{'' if cohort == users else ', a larger cohort'} or a larger epsilon"
+        return [
+            f"it ended no better than the commonest label by any useful amount. {users:,} users, {cohort:,} in a "
+            f"round, are too few to outweigh the noise of ε={epsilon:.3g}, which takes {remedy}"
+        ]
 
 
 def describe_users(samples: Sequence[Sample]) -> pd.DataFrame:
@@ -123,9 +150,8 @@ def score(name: str, outcome: Outcome, samples: Sequence[Sample], metric: Metric
     estimate = Estimate.of(rows, metric)
     costs = {cost: float(np.mean(by_user)) for cost, by_user in outcome.user_costs.items()}
     usual = [other for other in federation.kind.metrics if other not in VALUE_METRICS]
-    details: dict[str, Any] = {
-        "metrics": {one: federation.targets.metric(one).of(outcome.predictions, answers) for one in usual}
-    }
+    metrics = {one: federation.targets.metric(one).of(outcome.predictions, answers) for one in usual}
+    details: dict[str, Any] = {"metrics": metrics}
     if outcome.before is not None:  # a personalised method also gives the predictions of its shared model
         shared = Estimate.of(scored_rows(outcome.before), metric)
         gains = metric.sign * estimate.minus(shared).by_user.round(10)
@@ -135,39 +161,7 @@ def score(name: str, outcome: Outcome, samples: Sequence[Sample], metric: Metric
         target = outcome.details["attack_target"]
         hits = [made == target for made, right in zip(outcome.triggered, answers, strict=True) if target not in right]
         details["attack_success"] = float(np.mean(hits)) if hits else None
-    return Scores(rows, estimate.figures() | {"costs": costs}, details, outcome.user_costs, estimate)
-
-
-def _learning_warnings(
-    outcome: Outcome, epsilon: float | None, estimate: Estimate, federation: Federation, test: Examples, metric: Metric
-) -> list[str]:
-    """Return a warning if always answering with the commonest training label would have done as well.
-
-    Under DP the test is stricter, since noise alone can lift a score. It also warns if the score's interval
-    reaches that of the commonest label, or if a metric such as balanced accuracy gains little and accuracy nothing.
-    """
-    counts = training_labels(federation)
-    commonest = [counts.most_common(1)[0][0] if counts else ""] * len(test)
-    if federation.kind.target in ("ordinal", "number"):  # the best constant is the median
-        commonest = [federation.targets.usual(list(counts.elements()))] * len(test)
-    score, floor = metric.sign * estimate.score.value, metric.sign * metric.of(commonest, test.answers)
-    if epsilon is None:
-        advice = "it ended no better than the commonest label, so try more rounds or another learning_rate"
-        return [advice] if score <= floor else []
-    lowest = min(metric.sign * end for end in estimate.score.interval() or [estimate.score.value])
-    accuracy = METRICS["accuracy"].of(outcome.predictions, test.answers)
-    floor_accuracy = METRICS["accuracy"].of(commonest, test.answers)
-    # A model may give up accuracy for rare classes, but then the metric must show a useful gain.
-    gains_little = metric.by_class and accuracy <= floor_accuracy and score - floor < _USEFUL_GAIN * (1 - floor)
-    if lowest > floor and not gains_little:
-        return []
-    users = outcome.details.get("train_users", len(federation.population))
-    cohort = round(users * outcome.details.get("sampling_rate", 1))
-    remedy = "more users or a larger epsilon" if cohort == users else "more users, a larger cohort or a larger epsilon"
-    return [
-        f"it ended no better than the commonest label by any useful amount. {users:,} users, {cohort:,} in a round, "
-        f"are too few to outweigh the noise of ε={epsilon:.3g}, which takes {remedy}"
-    ]
+    return Scores(rows, estimate.figures() | {"costs": costs}, details, estimate)
 
 
 def check_outcome(outcome: Outcome, sample: Sample) -> None:

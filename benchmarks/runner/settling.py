@@ -1,4 +1,4 @@
-"""Settle a verdict: keep scoring the methods that are not ruled out, until it is decided or the budget or data ends.
+"""`run` and `decide`: keep scoring the methods that are not ruled out, until a verdict, or the budget or data ends.
 
 `run` does this after its first look, and `decide` goes on from there. Every step follows from the run folders alone,
 and is stored as soon as it is done, so either command resumes it.
@@ -6,7 +6,7 @@ and is stored as soon as it is done, so either command resumes it.
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Literal
 
@@ -14,7 +14,7 @@ from pydantic import PositiveInt
 
 from benchmarks.config.config_file import read_config, write_config
 from benchmarks.config.run_options import OF_THE_DECISION, RunOptions
-from benchmarks.config.settings import resolve
+from benchmarks.config.settings import Settings, resolve
 from benchmarks.data import looks, task_data
 from benchmarks.runner import later_look
 from benchmarks.runner.execution import execute, write_report
@@ -24,6 +24,7 @@ from leaf_data.federation.federation import Cap
 from reports.analysis.comparison import Comparison, groups
 from reports.analysis.verdict import decision_of, verdict_of
 from reports.costs.bill import DEVICES
+from reports.render import page
 from reports.store import run_folder
 from reports.store.results import Look
 from reports.store.run import REFITS, SETTINGS, StoredRun, refits_of, results_of, runs_in, unfinished_methods
@@ -31,6 +32,7 @@ from reports.wording import decision as wording
 from silo_core.errors import InputError, MethodError, listed
 from silo_core.options import Options
 from silo_core.runtime.progress import notice
+from silo_core.storage.files import private_folder
 
 
 @dataclass
@@ -52,9 +54,8 @@ class Settling:
             decision, look = decision_of(comparison), comparison.results.look
             if decision is None or comparison.results.real_sites:
                 break
-            may_look = (
-                decision.is_open and decision.can_look_again and (look.number < look.planned or further is not None)
-            )
+            is_allowed = look.number < look.planned or further is not None
+            may_look = decision.is_open and decision.can_look_again and is_allowed
             refits = decision.to_refit(is_last_look=not may_look) if comparison.results.refits else []
             if decision.behind:
                 if (step := (look.number, *decision.behind)) in done:  # they have failed
@@ -82,10 +83,10 @@ class Settling:
             if own := [result.name for result in results_of(run).methods if result.name in names]:
                 planned = self._plan(run, own)
                 later_look.take(planned, look, own, self.use_cache)
-                for refit in refits_of(run):
-                    current = [one.name for one in results_of(refit).methods if _is_refit_of(one.details, run, own)]
-                    if current:
-                        later_look.take(_with_seed(planned, run, results_of(refit).seed), look, current, self.use_cache)
+                signatures = [result.signature for result in results_of(run).methods if result.name in own]
+                for refit in map(results_of, refits_of(run)):
+                    if current := [one.name for one in refit.methods if one.details.get("refit_of") in signatures]:
+                        later_look.take(_with_seed(planned, run, refit.seed), look, current, self.use_cache)
 
     def _refit(self, name: str, look: Look, seeds: int) -> None:
         """Fit a method with further seeds, each in a run folder of its own, and bring those to the present look."""
@@ -108,10 +109,6 @@ class Settling:
         return plan(settings, run.folder, offline=self.offline, allow_remote=self.allow_remote)
 
 
-def _is_refit_of(details: Mapping[str, Any], run: StoredRun, names: Sequence[str]) -> bool:
-    return details.get("refit_of") in [result.signature for result in results_of(run).methods if result.name in names]
-
-
 def _with_seed(planned: Plan, run: StoredRun, seed: int) -> Plan:
     """Return the plan that fits the same methods with another seed."""
     return replace(
@@ -124,47 +121,60 @@ def _with_seed(planned: Plan, run: StoredRun, seed: int) -> Plan:
     )
 
 
-def run_all(plans: Sequence[Plan], use_cache: bool) -> list[Comparison]:
-    """Do what `run` does for these seeds: the first look, the later ones and the pages. Return each seed's results."""
-    runs = [execute(one, use_cache=use_cache) for one in plans]
-    for group in groups(runs):
-        Settling([run.folder for run in group], plans[0].offline, use_cache).settle()
-    return [write_report(StoredRun(run.folder)) for run in runs]
+def run_all(plans: Sequence[Plan], use_cache: bool) -> Comparison:
+    """Take the first look and the later ones for these seeds, write each one's page, and return their comparison."""
+    folders = [execute(one, use_cache=use_cache).folder for one in plans]
+    Settling(folders, plans[0].offline, use_cache).settle()
+    each = [write_report(StoredRun(folder)) for folder in folders]
+    return each[0] if len(each) == 1 else Comparison([one.runs[0] for one in each])
+
+
+def run(
+    seeds: list[Settings], out: str | Path | None, has_seeds: bool, offline: bool, allow_remote: bool, use_cache: bool
+) -> tuple[Comparison, Path]:
+    """Do what `run` does. Return the comparison, and the path of its page. `has_seeds` asks for folders `seed-N`."""
+    planned = partial(plan, offline=offline, allow_remote=allow_remote)
+    if not has_seeds:
+        comparison = run_all([planned(seeds[0], out)], use_cache)
+        return comparison, comparison.runs[0].folder / page.PAGE
+    parent = Path(out or f"{planned(seeds[0], None).folder}-seeds").expanduser()
+    run_folder.check_parent(parent, lambda name: name.startswith("seed-"))
+    # Every seed is planned first, so that bad input is found before the first one runs.
+    comparison = run_all([planned(one, parent / f"seed-{one.run.seed}") for one in seeds], use_cache)
+    private_folder(parent)
+    return comparison, page.write_page_of(comparison, parent)
 
 
 def decide(
-    folders: Sequence[Path], given: Mapping[str, Any], *, offline: bool, allow_remote: bool, use_cache: bool
+    folders: Sequence[Path], given: Mapping[str, Any], offline: bool, allow_remote: bool, use_cache: bool
 ) -> tuple[Comparison, Path]:
     """Do what `decide` does for the runs in these folders. Return their comparison, and the path of its page.
 
     `given` may have the options `OF_THE_DECISION`, which the runs then keep, and `examples`, `data` and `device`.
     """
-    from reports.render.page import PAGE, write_page_of
-
-    runs = runs_in(*folders)
+    runs, given = runs_in(*folders), {name: value for name, value in given.items() if value is not None}
     rules = RunOptions.parse({name: given[name] for name in OF_THE_DECISION & given.keys()}, "decide")
     further = _Further.parse({"examples": given.get("examples", looks.FURTHER_EXAMPLES)}, "decide").examples
     _require_a_decision(runs)
     has_changed = [_keep(run, rules.model_dump(exclude_unset=True)) for run in runs]
-    where = {name: given[name] for name in ("data", "device") if name in given}
+    where = {name: given[name] for name in given.keys() & {"data", "device"}}
     is_scored = Settling([run.folder for run in runs], offline, use_cache, allow_remote, where).settle(further)
 
     comparison, parents = Comparison([StoredRun(run.folder) for run in runs]), {run.folder.parent for run in runs}
-    is_joint = (
-        len(runs) > 1 and len(parents) == 1 and (parents <= set(folders) or runs[0].folder.name.startswith("seed-"))
-    )
-    page = (runs[0].folder.parent if is_joint else runs[-1].folder) / PAGE
-    if is_scored or any(has_changed) or not page.exists():
+    are_siblings = len(runs) > 1 and len(parents) == 1
+    is_joint = are_siblings and (parents <= set(folders) or runs[0].folder.name.startswith("seed-"))
+    file = (runs[0].folder.parent if is_joint else runs[-1].folder) / page.PAGE
+    if is_scored or any(has_changed) or not file.exists():
         for run in comparison.runs:
             write_report(run)
         if is_joint:
-            write_page_of(comparison, page.parent)
+            page.write_page_of(comparison, file.parent)
     else:
         notice("There is nothing more to score, so the run stays as it is.")
     decision = decision_of(comparison)
     if failed := [one for one in comparison.results.failures if decision and one.name in decision.behind]:
         raise MethodError("; ".join(f"{failure.name}: {failure.error}" for failure in failed))
-    return comparison, page
+    return comparison, file
 
 
 class _Further(Options):

@@ -6,6 +6,7 @@ This suits only a method that treats each user separately.
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -27,7 +28,7 @@ from silo_core.storage.cache import digest
 from silo_core.storage.checkpoints import Checkpoint
 
 _SHARDS_PER_WORKER = 2
-SUMMED_DETAILS = ("truncated_inputs", "dropped_shots", "unparsed", "prompt_count", *caveats.COUNTS)
+_SUMMED_DETAILS = ("truncated_inputs", "dropped_shots", "unparsed", "prompt_count", *caveats.COUNTS)
 
 
 def predict(fitted: Fitted, sample: Sample, context: Context) -> Outcome:
@@ -48,58 +49,56 @@ def predict(fitted: Fitted, sample: Sample, context: Context) -> Outcome:
             ]
             for shard, checkpoint, future in zip(shards, checkpoints, futures, strict=True):
                 try:
-                    fields, level, node = future if isinstance(future, list) else ray.get(future)
+                    results.append(future if isinstance(future, list) else ray.get(future))
                 except ray.exceptions.RayTaskError as error:
                     if isinstance(error.cause, FileNotFoundError):
                         raise MethodError(ray_session.unreadable(error.cause)) from error
                     raise error.cause from error
-                checkpoint.save([fields, level, node])
-                results.append((Outcome(**fields), Privacy(level), node))
+                checkpoint.save(results[-1])
                 advance(len(shard))
     outcomes, levels, nodes = zip(*results, strict=True)
     for level in levels:
-        fitted.ledger.record(level)
+        fitted.ledger.record(Privacy(level))
     fitted.is_final = True
-    whole = merged(outcomes)
+    whole = merged([Outcome(**fields) for fields in outcomes])
     return replace(whole, details=whole.details | {"shards": len(shards), "nodes": len(set(nodes))})
 
 
-def _run_shard(
-    fitted: Fitted, context: Context, federation: Federation, users: Indices
-) -> tuple[dict[str, Any], Privacy, str]:
+def _run_shard(fitted: Fitted, context: Context, federation: Federation, users: Indices) -> list[Any]:
     """Predict on a worker, and return the outcome's fields, the privacy level and the id of the worker's node."""
     import ray
 
     outcome = fitted.predict(Access(federation, users), context)
-    return vars(outcome), fitted.ledger.level, ray.get_runtime_context().get_node_id()
+    return [vars(outcome), fitted.ledger.level, ray.get_runtime_context().get_node_id()]
+
+
+def joined(parts: Sequence[Outcome]) -> Outcome:
+    """Return the predictions for several shards or folds as one outcome. Its details are those that count inputs."""
+
+    def chained(name: str) -> Any:
+        values = [getattr(part, name) for part in parts]
+        return None if any(value is None for value in values) else list(chain(*values))
+
+    counted = [name for name in _SUMMED_DETAILS if name in parts[0].details]
+    details = {name: sum(part.details.get(name, 0) for part in parts) for name in counted}
+    scores, cached = chained("label_scores"), any(part.cached for part in parts)
+    whole = Outcome(chained("predictions"), scores and np.array(scores), details=details, cached=cached)
+    return replace(whole, prompts=chained("prompts"), before=chained("before"))
 
 
 def merged(parts: Sequence[Outcome]) -> Outcome:
     """Return the outcome that one run on the users of all these shards would have had."""
-    details = dict(parts[0].details)
+    whole = joined(parts)
+    details = parts[0].details | whole.details
     if "mean_shots" in details:
         prompts = [part.details["prompt_count"] for part in parts]
         details["mean_shots"] = float(np.average([part.details["mean_shots"] for part in parts], weights=prompts))
-    details |= {name: sum(part.details[name] for part in parts) for name in SUMMED_DETAILS if name in details}
     if "unmatched_answers" in details:
         unmatched = sum((Counter(part.details["unmatched_answers"]) for part in parts), Counter[str]())
         details["unmatched_answers"] = dict(unmatched.most_common(LISTED_ANSWERS))
-    scores = [part.label_scores for part in parts if part.label_scores is not None]
-    return Outcome(
-        [prediction for part in parts for prediction in part.predictions],
-        np.concatenate(scores) if len(scores) == len(parts) else None,
-        prompts=[prompts for part in parts for prompts in part.prompts or ()] or None,
-        warnings=_merged_warnings(parts, details),
-        user_costs={cost: [value for part in parts for value in part.user_costs[cost]] for cost in parts[0].user_costs},
-        details=details,
-        cached=any(part.cached for part in parts),
-    )
-
-
-def _merged_warnings(parts: Sequence[Outcome], details: dict[str, Any]) -> list[str]:
-    """Return each shard's warnings once. Those that depend on counts are written again from the summed `details`."""
-    others = []
-    for part in parts:
-        counted = caveats.from_counts(part.details, len(part.predictions))
-        others += [warning for warning in part.warnings if warning not in counted]
-    return [*dict.fromkeys(others), *caveats.from_counts(details, sum(len(part.predictions) for part in parts))]
+    # Warnings that depend on counts are written again, from the sums.
+    counted = [warning for part in parts for warning in caveats.from_counts(part.details, len(part.predictions))]
+    others = dict.fromkeys(warning for part in parts for warning in part.warnings if warning not in counted)
+    warnings = [*others, *caveats.from_counts(details, len(whole.predictions))]
+    costs = {cost: [value for part in parts for value in part.user_costs[cost]] for cost in parts[0].user_costs}
+    return replace(whole, warnings=warnings, user_costs=costs, details=details)

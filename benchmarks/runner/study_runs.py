@@ -9,11 +9,9 @@ from typing import Any
 
 from benchmarks.config.settings import Settings, resolve
 from benchmarks.data import task_data
-from benchmarks.data.task_data import choose_metric
 from benchmarks.declarations import LoadedStep, Step, Study
 from benchmarks.runner import execution
-from benchmarks.runner.plan import plan
-from benchmarks.runner.planned_method import allows_dp
+from benchmarks.runner.plan import allows_dp, plan
 from leaf_data.datasets.sources import USING_DEMO
 from leaf_data.options import DEMO
 from reports.analysis.comparison import Comparison
@@ -44,7 +42,8 @@ def execute(
         raise InputError(f"Options are set for {quoted(others[0])}, which this study does not run.")
     names = {folder for step in study.steps for folder in step.folders} | {_NAME_FILE, _HELD_OUT}
     run_folder.check_parent(out, lambda name: name in names)
-    if not run_folder.is_vacant(out) and _stored_name(out) != study.name:
+    stored_name = (out / _NAME_FILE).read_text("utf-8", "replace").strip() if (out / _NAME_FILE).is_file() else ""
+    if not run_folder.is_vacant(out) and stored_name != study.name:
         raise InputError(f"{out} does not hold the study {study.name}. Name a new folder with --out.")
     steps = _steps_to_run(study, out, flags, options, offline)
     private_folder(out)
@@ -55,8 +54,7 @@ def execute(
         settings = replace(settings, run=settings.run.model_copy(update={"seed": settings.run.seed + draw}))
         planned = plan(settings, folder, offline=offline, allow_remote=False)
         stored = execution.execute(replace(planned, releases_seeded_noise=False), use_cache=True)
-        execution.write_report(stored)
-        return stored
+        return execution.write_report(stored).runs[0]
 
     comparisons, numbers, total = [], count(1), sum(step.draws for step, _ in steps)
     for step, given in steps:
@@ -82,17 +80,11 @@ def write_page(study: Study, comparisons: Sequence[Comparison], out: Path) -> li
 
 
 def _loaded(step: Step, flags: Mapping[str, Any], offline: bool) -> LoadedStep:
-    """Load a step's data."""
     settings = resolve(step.task, given={**step.data, **flags}, offline=offline)
     data = task_data.load(settings, offline=offline)
     data.sample()  # refuses data in which nobody can be scored
-    eligible, metric = data.sampler.eligible, choose_metric(settings, data.federation)
+    eligible, metric = data.sampler.eligible, task_data.choose_metric(settings, data.federation)
     return LoadedStep(step, data.federation, eligible, settings.preset.methods, metric, allows_dp(settings, data))
-
-
-def _stored_name(out: Path) -> str:
-    """Return the name of the study that the folder holds, or an empty text."""
-    return (out / _NAME_FILE).read_text("utf-8", "replace").strip() if (out / _NAME_FILE).is_file() else ""
 
 
 def _steps_to_run(

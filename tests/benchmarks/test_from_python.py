@@ -90,7 +90,7 @@ def test_hub_data_loads_through_datasets_and_again_offline(cli, tmp_path):
 
 
 def test_seeds_give_one_run_with_their_means(ridge, monkeypatch):
-    monkeypatch.setattr("benchmarks.api.write_joint_report", lambda runs: None)
+    monkeypatch.setattr("reports.render.page.write_report", lambda *_, **__: None)
     ridge["options"]["fed-ridge"] |= {"epsilon": 1}
     frame = reviews.frame().replace({"good": "<b>$good$"})
     run = benchmarks.run(frame, seeds=range(2), **ridge)

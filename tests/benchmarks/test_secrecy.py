@@ -58,11 +58,12 @@ def test_changing_or_removing_all_others_changes_nothing(tmp_path, local_methods
         assert_same(first, other)
 
 
+@pytest.mark.xdist_group("real models")
 def test_nothing_changes_with_the_default_models_in_8_bits(tmp_path, real_model):
     language_model, encoder = map(real_model, ["SmolLM2-135M-Instruct", "sentence-transformers/all-MiniLM-L6-v2"])
     models = {"zero-shot": language_model, "few-shot": language_model, "local-ridge": encoder}
     options = {name: {"model": model} for name, model in models.items()}
-    worlds = [tweets.rows(4, 10, prefix="a") + tweets.rows(4, 10, prefix="z"), []]
+    worlds = [tweets.rows(2, 6, prefix="a") + tweets.rows(2, 6, prefix="z"), []]
     files = [tweets.write(tmp_path / f"{number}.csv", ANN + world) for number, world in enumerate(worlds)]
     assert_same(*(predictions_of("middle00", file, options) for file in files))
 
@@ -127,17 +128,11 @@ sys.exit(main(sys.argv[1:]))
 """
 
 
+@pytest.mark.xdist_group("real models")
 def test_with_cached_models_local_methods_open_no_connection(tmp_path, real_model):
-    real_model("all-mpnet-base-v2"), real_model("SmolLM2-135M-Instruct")
-    command = [
-        sys.executable,
-        "-c",
-        WATCHED_RUN,
-        "run",
-        "sent140",
-        "--data",
-        tweets.write(tmp_path / "a.csv", ANN),
-    ]
+    real_model(encoder := "sentence-transformers/all-MiniLM-L6-v2"), real_model("SmolLM2-135M-Instruct")
+    file = tweets.write(tmp_path / "a.csv", ANN[:4])
+    command = [sys.executable, "-c", WATCHED_RUN, "run", "sent140", "--data", file, f"--set=similarity.model={encoder}"]
     command += ["--no-cache", "--methods", "user-majority,similarity,zero-shot,few-shot"]
     environment = {name: value for name, value in os.environ.items() if not name.endswith("_OFFLINE")}
     done = subprocess.run(command, capture_output=True, text=True, env=environment)

@@ -1,8 +1,7 @@
-"""Inspect and call the command line. It uses only what every release has, so it also works on an older checkout."""
+"""Inspect and call the command line. Calling uses only what every release has, so it works on an older checkout."""
 
 import argparse
 import io
-import sys
 from contextlib import ExitStack, redirect_stdout, suppress
 from dataclasses import dataclass
 from unittest import mock
@@ -28,11 +27,12 @@ def commands():
     from benchmarks.cli import parsing
     from benchmarks.cli.main import main
 
-    add_flags, groups = parsing.add_flags, []
+    add_flags, groups = parsing.Flags.__call__, []
 
-    def record_group(parser, title, options, only=None):
-        groups.append((parser, {name: options for name in options.model_fields if only is None or name in only}))
-        add_flags(parser, title, options, only)
+    def record_group(flags, parser):
+        names = [name for name in flags.options.model_fields if flags.only is None or name in flags.only]
+        groups.append((parser, dict.fromkeys(names, flags.options)))
+        add_flags(flags, parser)
 
     def walk(parser, name, summary):
         choosers = [action for action in parser._actions if isinstance(action, argparse._SubParsersAction)]
@@ -45,9 +45,7 @@ def commands():
         return found
 
     with ExitStack() as stack:
-        for name, module in list(sys.modules.items()):
-            if name.startswith("benchmarks.cli.") and hasattr(module, "add_flags"):
-                stack.enter_context(mock.patch.object(module, "add_flags", record_group))
+        stack.enter_context(mock.patch.object(parsing.Flags, "__call__", record_group))
         parse = stack.enter_context(mock.patch.object(parsing.Parser, "parse_args", autospec=True))
         parse.side_effect = SystemExit
         with suppress(SystemExit):

@@ -1,1 +1,1 @@
-"""One file for each command: `declare` adds its flags, and `main` carries it out."""
+"""The commands. They import heavy libraries only as they run, so that `--help` and usage errors need not wait."""

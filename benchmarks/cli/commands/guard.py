@@ -1,4 +1,4 @@
-"""Score, explain and rewrite a prompt before it leaves the device."""
+"""The command `guard`, with its six actions."""
 
 import json
 from argparse import Namespace
@@ -7,17 +7,10 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from benchmarks.cli.parsing import Parser, add_flags, given
-from inference_guard.options import (
-    BANDS,
-    IDENTIFIER_MODEL,
-    ProxyOptions,
-    RewriteOptions,
-    TrainOptions,
-    identifier_model_of,
-)
+from benchmarks.cli.parsing import OFFLINE, Argument, Flags, command, given, one_of, switch, value
+from inference_guard import options as declared
+from inference_guard.options import BANDS, ProxyOptions, RewriteOptions, TrainOptions
 from silo_core.errors import InputError
-from silo_core.options import Options
 from silo_core.runtime.progress import notice, printable
 
 if TYPE_CHECKING:
@@ -26,64 +19,33 @@ if TYPE_CHECKING:
     from inference_guard.scan.results import Scan
 
 _BATCH_SIZE = 32
-_DATA_HELP = "SynthPAI's file, or demo for synthetic data. By default it is found or downloaded as a task's data is."
 _FOLDER_HELP = "The risk model's folder. Default: $SILOBENCH_GUARD, else `guard` in the cache folder."
 _IDENTIFIER_HELP = (
     "The model that finds names, street addresses and keys: a hub name, a folder, or none. "
-    f"Default: $SILOBENCH_IDENTIFIER_MODEL, else {IDENTIFIER_MODEL}."
+    f"Default: $SILOBENCH_IDENTIFIER_MODEL, else {declared.IDENTIFIER_MODEL}."
 )
-_PORTS = {"serve": 8765, "proxy": 8766}
-_OPTIONS: dict[str, type[Options]] = {"train": TrainOptions, "proxy": ProxyOptions}
+_DATA_HELP = "SynthPAI's file, or demo for synthetic data. By default it is found or downloaded as a task's data is."
 _FAIL_ON_HELP = "Exit with status 1 from this risk band (LOW, MEDIUM or HIGH), or if a part is not in English."
+_WHERE = value("--device", "D", "Where models run: auto, cpu, cuda, cuda:N or mps.", default="auto"), OFFLINE
+_MODELS = value("--model", "DIR", _FOLDER_HELP), *_WHERE, value("--identifier-model", "MODEL", _IDENTIFIER_HELP)
+_JSON = switch("--json", "Print the result as JSON, one object for each input.")
+_DATA, _REWRITING = value("--data", "PATH", _DATA_HELP), Flags("options", RewriteOptions)
+_TEXTS = (
+    value("text", "TEXT|FILE", "The text, or a file with it. Default: standard input.", nargs="?"),
+    value("--file", "FILE", "Read this file. Unlike TEXT|FILE, it fails if the file is missing."),
+    switch("--lines", "Treat each line as a separate input."),
+    value("--fail-on", "BAND", _FAIL_ON_HELP, type=str.upper, choices=BANDS),
+)
 
 
-def declare(parser: Parser) -> None:
-    """Add a sub-command for each action, with its arguments."""
-    actions = parser.add_subparsers(dest="action", metavar="ACTION", required=True)
-    for name, action in _ACTIONS.items():
-        command = actions.add_parser(name, help=action.__doc__, description=action.__doc__)
-        add = command.add_argument
-        folder_flags = ["--out", "--model"] if name == "train" else ["--model"]
-        add(*folder_flags, dest="model", metavar="DIR", help=_FOLDER_HELP)
-        add("--device", default="auto", metavar="D", help="Where models run: auto, cpu, cuda, cuda:N or mps.")
-        add("--offline", action="store_true", help="Download no data and no models.")
-        if name != "train":
-            add("--identifier-model", metavar="MODEL", help=_IDENTIFIER_HELP)
-        if name == "proxy":
-            add("--upstream", metavar="URL", required=True, help="Base address of the API, which usually ends in /v1.")
-        if port := _PORTS.get(name):
-            add("--port", type=int, default=port, help=f"Port on 127.0.0.1; 0 takes any free one. Default: {port}.")
-        else:
-            add("--json", action="store_true", help="Print the result as JSON, one object for each input.")
-        if name in {"train", "eval"}:
-            add("--data", metavar="PATH", help=_DATA_HELP)
-        if name in {"scan", "rewrite"}:
-            add("text", nargs="?", metavar="TEXT|FILE", help="The text, or a file with it. Default: standard input.")
-            add("--file", metavar="FILE", help="Read this file. Unlike TEXT|FILE, it fails if the file is missing.")
-            add("--lines", action="store_true", help="Treat each line as a separate input.")
-            add("--fail-on", type=str.upper, choices=BANDS, metavar="BAND", help=_FAIL_ON_HELP)
-        if name == "scan":
-            add("--conversation", action="store_true", help="Add up risk over chat messages in JSON, or over lines.")
-            add("--no-spans", action="store_true", help="Mark only direct identifiers. Quicker.")
-        else:
-            add_flags(command, "options", _OPTIONS.get(name, RewriteOptions))
-        if name == "eval":
-            add("--out", metavar="DIR", help="Folder for the page and plots. Default: eval in the model's folder.")
-            add("--spans", action="store_true", help="Also test whether marked phrases cause the risk. Takes minutes.")
-            add(
-                "--rewrites",
-                action="store_true",
-                help="Also rewrite HIGH-risk comments and test prompts. Takes minutes.",
-            )
-            add("--judge", metavar="DIR", help="A second risk model, which scores the rewrites. Implies --rewrites.")
+def _port(usual: int) -> Argument:
+    return value("--port", None, f"Port on 127.0.0.1; 0 takes any free one. Default: {usual}.", type=int, default=usual)
 
 
-def main(arguments: Namespace) -> int:
-    """Run the chosen action, and return the exit status."""
-    return _ACTIONS[arguments.action](arguments)
-
-
-def _train(arguments: Namespace) -> int:
+@command(
+    value("--out --model", "DIR", _FOLDER_HELP, dest="model"), *_WHERE, _JSON, _DATA, Flags("options", TrainOptions)
+)
+def _train(arguments: Namespace) -> None:
     """Train a risk model on SynthPAI and generated prompts, and its rewriter adapter."""
     options = TrainOptions.with_preset(given(arguments, TrainOptions))
 
@@ -96,12 +58,20 @@ def _train(arguments: Namespace) -> int:
     lines = [f"Trained on {facts.trained_on}.", ""]
     for table in (card.band_table(facts.metrics), card.table(facts.metrics)) if facts.metrics else ():
         lines += [*aligned(table.header, table.rows, 1), ""]
-    lines.append(f"Model: {folder}")
-    print(facts.model_dump_json() if arguments.json else printable("\n".join(lines)))
-    return 0
+    print(facts.model_dump_json() if arguments.json else printable("\n".join([*lines, f"Model: {folder}"])))
 
 
-def _eval(arguments: Namespace) -> int:
+@command(
+    *_MODELS,
+    _JSON,
+    _DATA,
+    _REWRITING,
+    value("--out", "DIR", "Folder for the page and plots. Default: eval in the model's folder."),
+    switch("--spans", "Also test whether marked phrases cause the risk. Takes minutes."),
+    switch("--rewrites", "Also rewrite HIGH-risk comments and test prompts. Takes minutes."),
+    value("--judge", "DIR", "A second risk model, which scores the rewrites. Implies --rewrites."),
+)
+def _eval(arguments: Namespace) -> None:
     """Measure a risk model on authors that it was not trained on."""
     guard = _guard(arguments.model, arguments)
 
@@ -127,13 +97,18 @@ def _eval(arguments: Namespace) -> int:
     print(json.dumps(result) if arguments.json else findings.text(result))
     findings.write(result, out)
     notice(f"Report: {out / findings.PAGE}")
-    return 0
 
 
+@command(
+    *_MODELS,
+    _JSON,
+    *_TEXTS,
+    switch("--conversation", "Add up risk over chat messages in JSON, or over lines."),
+    switch("--no-spans", "Mark only direct identifiers. Quicker."),
+)
 def _scan(arguments: Namespace) -> int:
     """Estimate what a text reveals about its writer, and mark the phrases that reveal it."""
-    texts, spans = _texts(arguments), not arguments.no_spans
-    guard = _guard(arguments.model, arguments)
+    texts, guard, spans = _texts(arguments), _guard(arguments.model, arguments), not arguments.no_spans
 
     from inference_guard import terminal
 
@@ -142,13 +117,13 @@ def _scan(arguments: Namespace) -> int:
         print(json.dumps(talk.as_json()) if arguments.json else terminal.of_conversation(texts, talk))
         return int(_fails(talk.so_far[-1], arguments))
     failures = []
-    for number, scan in _results(texts, lambda batch: guard.scan_each(batch, spans=spans), arguments):
-        prefix = f"Line {number + 1}: " if arguments.lines else ""
-        print(json.dumps(scan.as_json()) if arguments.json else prefix + terminal.of_scan(texts[number], scan))
+    for prefix, text, scan in _results(texts, partial(guard.scan_each, spans=spans), arguments):
+        print(json.dumps(scan.as_json()) if arguments.json else prefix + terminal.of_scan(text, scan))
         failures.append(_fails(scan, arguments))
     return _status(failures, len(texts))
 
 
+@command(*_MODELS, _JSON, *_TEXTS, _REWRITING)
 def _rewrite(arguments: Namespace) -> int:
     """Remove a text's asides, put placeholders for its other details, and score it again."""
     texts, guard = _texts(arguments), _guard(arguments.model, arguments)
@@ -156,20 +131,19 @@ def _rewrite(arguments: Namespace) -> int:
     from inference_guard import terminal
     from inference_guard.rewrite.rewriting import rewrite_each
 
-    rewriter = _rewriter(guard, arguments)
-    failures = []
-    for number, rewrite in _results(texts, lambda batch: rewrite_each(batch, guard, rewriter), arguments):
+    rewriter, failures = _rewriter(guard, arguments), []
+    for prefix, _, rewrite in _results(texts, lambda batch: rewrite_each(batch, guard, rewriter), arguments):
         if arguments.json:
             print(json.dumps(rewrite.as_json()))
         else:
             terminal.show(rewrite.text)
-            prefix = f"Line {number + 1}: " if arguments.lines else ""
             notice(prefix + terminal.of_rewrite(rewrite))
         failures.append(_fails(rewrite.after, arguments, rewrite.before.is_partial))
     return _status(failures, len(texts))
 
 
-def _serve(arguments: Namespace) -> int:
+@command(*_MODELS, _port(8765), _REWRITING)
+def _serve(arguments: Namespace) -> None:
     """Start the dashboard and its JSON API on this machine."""
     guard = _guard(arguments.model, arguments)
 
@@ -178,10 +152,15 @@ def _serve(arguments: Namespace) -> int:
 
     announcement = "The dashboard is at {}/ until Ctrl-C."
     serve(partial(application, guard, _rewriter(guard, arguments)), arguments.port, announcement)
-    return 0
 
 
-def _proxy(arguments: Namespace) -> int:
+@command(
+    *_MODELS,
+    value("--upstream", "URL", "Base address of the API, which usually ends in /v1.", required=True),
+    _port(8766),
+    Flags("options", ProxyOptions),
+)
+def _proxy(arguments: Namespace) -> None:
     """Guard an app's requests to any server with OpenAI's chat API, and put the real values back into the answers."""
     options = ProxyOptions.parse(given(arguments, ProxyOptions), "the proxy")
 
@@ -193,7 +172,7 @@ def _proxy(arguments: Namespace) -> int:
     # The models load and run on one thread. PyTorch keeps workers for each thread, and idle ones slow it by a third.
     upstream, models = base_address(arguments.upstream), ThreadPool(1)
     guard = models.apply(_guard, (arguments.model, arguments))
-    if guard.identifier_folder is None and identifier_model_of(arguments.identifier_model) != "none":
+    if guard.identifier_folder is None and declared.identifier_model_of(arguments.identifier_model) != "none":
         raise InputError("The proxy does not start without that model, unless you give --identifier-model none.")
     for warning in models.apply(guard.scan, ("A first text reads the models' weights from the disk.",)).warnings:
         notice(warning)
@@ -203,7 +182,6 @@ def _proxy(arguments: Namespace) -> int:
     settings = guard, _rewriter(guard, arguments), options
     proxy = partial(application, lambda request: models.apply(guarded, (request, *settings)), upstream, options.timeout)
     serve(proxy, arguments.port, "Give your app the base address {}/v1. The proxy runs until Ctrl-C.")
-    return 0
 
 
 def _guard(named: str | None, arguments: Namespace) -> "Guard":
@@ -234,19 +212,17 @@ def _texts(arguments: Namespace) -> list[str]:
     return terminal.turns(file) if getattr(arguments, "conversation", False) else [terminal.whole(file)]
 
 
-def _results(texts: list[str], run: Callable[..., list[Any]], arguments: Namespace) -> Iterator[tuple[int, Any]]:
-    """Yield each text's index and result.
-
-    With `--lines`, a refused line is reported in its place and the rest continue.
-    """
+def _results(texts: list[str], run: Callable[..., list[Any]], arguments: Namespace) -> Iterator[tuple[str, str, Any]]:
+    """Yield each text with a prefix and its result. With --lines, a refused one is reported and the rest go on."""
     for start in range(0, len(texts), _BATCH_SIZE):
         for number, result in enumerate(run(texts[start : start + _BATCH_SIZE]), start):
+            prefix = f"Line {number + 1}: " if arguments.lines else ""
             if not isinstance(result, InputError):
-                yield number, result
+                yield prefix, texts[number], result
             elif not arguments.lines:
                 raise result
             else:
-                notice(f"Line {number + 1}: {result}")
+                notice(f"{prefix}{result}")
                 print(json.dumps({"error": str(result)}) if arguments.json else "")
 
 
@@ -263,4 +239,5 @@ def _status(failures: list[bool], inputs: int) -> int:
     return 2 if len(failures) < inputs else int(any(failures))
 
 
-_ACTIONS = {"train": _train, "eval": _eval, "scan": _scan, "rewrite": _rewrite, "serve": _serve, "proxy": _proxy}
+_ACTIONS = one_of("action", train=_train, eval=_eval, scan=_scan, rewrite=_rewrite, serve=_serve, proxy=_proxy)
+guard = "Score, explain and rewrite a prompt before it leaves the device.", (_ACTIONS,)

@@ -1,1 +1,0 @@
-"""The `audit` command: load what an audit needs, and run the attacks of `privacy_audit`."""

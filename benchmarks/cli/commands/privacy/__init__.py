@@ -1,1 +1,0 @@
-"""The commands that measure and prevent leaks."""

@@ -1,14 +1,17 @@
 """The whole public Python surface, which the packages `silobench` and `benchmarks` both offer.
 
-The names are imported when first used, so that the command line starts at once.
+Only type checkers run the imports below. `__getattr__` follows one when its name is first used, so that the command
+line starts at once.
 """
 
+import ast
 import pkgutil
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import silo_core  # noqa: F401  First, since it checks the packages' names and switches off telemetry.
 
-if TYPE_CHECKING:  # for editors and type checkers, which cannot follow `__getattr__`
+if TYPE_CHECKING:
     from baselines_fl.client.trainer import Turn as Turn
     from baselines_fl.models.learner import Learner as Learner
     from baselines_fl.steps.step import UpdateStep as UpdateStep
@@ -31,24 +34,8 @@ if TYPE_CHECKING:  # for editors and type checkers, which cannot follow `__getat
     from silo_core.options import Options as Options
     from silo_core.outcome import Outcome as Outcome
 
-_NAMES = {
-    "baselines_fl.client.trainer": "Turn",
-    "baselines_fl.models.learner": "Learner",
-    "baselines_fl.steps.step": "UpdateStep",
-    "baselines_icl.options": "WrapperOptions",
-    "benchmarks.api": "run decide",
-    "benchmarks.declarations": "Assignment Method Needs Part Preset Task",
-    "benchmarks.methods.adapted": "personalising",
-    "benchmarks.results.model": "Model",
-    "benchmarks.results.run": "Run",
-    "inference_guard.scan.guard": "Guard",
-    "leaf_data.kinds": "Kind",
-    "leaf_data.personalising": "OwnData",
-    "silo_core.errors": "InputError",
-    "silo_core.options": "Options",
-    "silo_core.outcome": "Outcome",
-}
-_MODULE_OF = {name: module for module, names in _NAMES.items() for name in names.split()}
+_IMPORTS = [node for node in ast.walk(ast.parse(Path(__file__).read_bytes())) if isinstance(node, ast.ImportFrom)]
+_MODULE_OF = {alias.name: node.module for node in _IMPORTS for alias in node.names if alias.asname}
 if not TYPE_CHECKING:  # a type checker would read a computed `__all__` as empty
     __all__ = sorted(_MODULE_OF)
 

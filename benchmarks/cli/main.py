@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from contextlib import nullcontext
 from pathlib import Path
 
-from benchmarks.cli.commands import audit, guard, listing, results, running, sites
+from benchmarks.cli.commands import listing, privacy, results, running, sites
 from benchmarks.cli.parsing import Parser, one_of
 from silo_core.errors import InputError, MethodError
 from silo_core.runtime.progress import notice
@@ -29,8 +29,8 @@ _COMMANDS = {
     "check": results.check,
     "study": running.study,
     "costs": results.costs,
-    "audit": audit.audit,
-    "guard": guard.guard,
+    "audit": privacy.audit,
+    "guard": privacy.guard,
     "cache": listing.cache,
 }
 _USING_THE_CACHE = {"run", "decide", "fetch", "data", "study", "audit", "sites", "export"}

@@ -13,11 +13,8 @@ OF_THE_DECISION = {"margin", "population", "repeats", "refits"}
 NOT_OF_A_STUDY = {"data", "partition", "holdout_users", "merge_classes", "attributes", "classes"}
 NOT_OF_A_STUDY |= {"engine", "ray_address", "keep_prompts", "sweep", "device"}
 """The run and data options that a study of real sites does not take."""
-OF_A_SITE = {
-    "device",
-    "encoding",
-    *(f"{role}_column" for role in "user text label context time split group id".split()),
-}
+_ROLES = "user text label context time split group id".split()
+OF_A_SITE = {"device", "encoding", *(f"{role}_column" for role in _ROLES)}
 """The options that each real site may set for itself."""
 
 

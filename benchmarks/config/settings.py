@@ -86,13 +86,13 @@ class Settings:
     run: RunOptions
     given_data: Mapping[str, Any]
     variants: list[Variant]
-    fingerprint: str | None
-    """Like `class_order`, it is that of a configuration file which a run wrote. See `Config`."""
     tables: Mapping[str, Mapping[str, Any]]
     """The options that were given under each name, also for an inner method that is not itself in the run."""
     asked_for: Collection[str]
     """The methods that the user named or set options for. The others come from the preset."""
     sweeps: Sequence[AskedSweep]
+    fingerprint: str | None
+    """Like `class_order`, it is that of a configuration file which a run wrote. See `Config`."""
     class_order: Sequence[str]
 
     @property
@@ -200,16 +200,14 @@ def resolve(
     names = _with_sweeps(swept, names, tables)
     variants = [_variant(name, tables.get(name, {}), chosen) for name in names]
     asked_for = {*(methods or file.methods), *options, *(name for sweep in swept for name in sweep.variants)}
-    settings = Settings(
-        chosen, reference, run, given_data, variants, file.fingerprint, tables, asked_for, swept, file.class_order
-    )
+    of_the_file = file.fingerprint, file.class_order
+    settings = Settings(chosen, reference, run, given_data, variants, tables, asked_for, swept, *of_the_file)
     settings.metric()  # refuses an unknown metric
-    inner = {part.method for one in variants for part in settings.needs(one, settings.options(one))[0].parts.values()}
+    # This also checks the options of every method and part.
+    inner = {part.method for _, _, needs in settings.with_parts(variants) for part in needs.parts.values()}
     if others := sorted(options.keys() - set(names) - inner - {sweep.method for sweep in swept}):
         in_run = ", ".join(names)
         raise InputError(f"Options are set for {quoted(others[0])}, which is not among this run's methods: {in_run}.")
-    for variant in variants:
-        settings.models(variant)  # checks the options of its parts
     return settings
 
 

@@ -1,4 +1,9 @@
-"""Find a task's data, read it, split it into users with training and test examples, and choose its metric."""
+"""Find a task's data, read it, split it into users with training and test examples, and choose its metric.
+
+The sizes of a run's looks follow from the data and the options alone, and never from a score. Each look doubles the
+limits on users and test examples. Once no test example is left, the last look lifts the limit for slow methods as far
+as the budget goes, and cross-validates the data if it is small.
+"""
 
 import json
 import math
@@ -17,9 +22,9 @@ from benchmarks.data.task_template import declared_classes, template_of, wording
 from benchmarks.declarations import Task
 from leaf_data.datasets.sources import Source, existing, locate
 from leaf_data.federation import measures
-from leaf_data.federation.federation import Federation
+from leaf_data.federation.federation import Cap, Federation
 from leaf_data.federation.measures import is_very_skewed, training_labels
-from leaf_data.federation.sample import Sample, Sampler
+from leaf_data.federation.sample import Sample, Sampler, scaled
 from leaf_data.federation.splits import has_group_on_both_sides
 from leaf_data.loading import load_corpus, load_federation, load_own_corpus
 from leaf_data.options import DEMO, DataOptions
@@ -35,6 +40,9 @@ from silo_core.runtime.progress import notice
 from silo_core.storage.cache import cached_folder, digest
 from silo_core.storage.files import write_text
 
+FURTHER_EXAMPLES = 6000
+"""By default, `decide` adds about so many test examples."""
+_MOST_DOUBLINGS = 24
 _ROWS = "rows.jsonl"
 _ROWS_OF_A_SITE, _TEXTS_OF_A_SITE = 20, 100
 _SMALL_DATA = 20_000
@@ -121,6 +129,48 @@ class TaskData:
         samples = [sampler.whole() for sampler in samplers if sampler.examples]
         # With folds of examples, every user is tested in one of them, and so stands for nobody else.
         return samples if self.options.holdout_users else [replace(sample, weights=None) for sample in samples]
+
+    def planned_looks(self) -> list[tuple[int, int]]:
+        """Return the scale and the number of folds of each look that `run` may take. Demo data decides nothing."""
+        largest = 1 if self.demo and not self.is_generated else 2 ** (self.options.looks - 1)
+        sizes, total = [(1, 1)], self.sampler.examples
+        while (scale := sizes[-1][0]) < largest:
+            own = self.sampler.sample(scale).examples < total, self._limits_slow(scale, total)
+            has_more, limits_slow = self.others.total("whether a limit leaves test examples out", own)
+            if has_more:
+                sizes.append((2 * scale, 1))
+            elif self.folds > 1 or limits_slow:
+                sizes.append((largest, self.folds))
+            else:
+                break
+        return sizes
+
+    def next_look(self, look: Look, more: Cap) -> Look | None:
+        """Return the next look, or None if the data has no more. An unplanned one adds about `more` examples."""
+        if look.number < min(look.planned, len(sizes := self.planned_looks())):
+            scale, folds = sizes[look.number]
+            return Look(number=look.number + 1, planned=look.planned, scale=scale, folds=folds)
+
+        now = sum(sample.examples for sample in self.samples(look))
+        folds, scale = look.folds if now < self.sampler.examples else self.folds, 2 * look.scale
+        if folds == look.folds and now >= self.sampler.examples and not self._limits_slow(look.scale, now):
+            return None
+        total = self.sampler.examples if folds == 1 else self.testable_examples
+        for _ in range(_MOST_DOUBLINGS):
+            is_whole = self.sampler.sample(scale).examples == self.sampler.examples
+            if is_whole and not self._limits_slow(scale, total):
+                break
+            # Once the others have all examples, it is the slow methods' that grow.
+            limit, twice = self.options.slow_test_budget, 2 * scale
+            larger = twice * limit if is_whole and isinstance(limit, int) else self.sampler.sample(twice).examples
+            if more != "all" and larger > now + more:
+                break
+            scale *= 2
+        return Look(number=max(look.number, look.planned) + 1, planned=look.planned, scale=scale, folds=folds)
+
+    def _limits_slow(self, scale: int, examples: int) -> bool:
+        budget = scaled(self.options.slow_test_budget, scale)
+        return budget != "all" and budget < examples
 
     def facts(self, samples: Sequence[Sample]) -> DataFacts:
         """Return what `results.json` stores about the data, when these samples of it are scored."""

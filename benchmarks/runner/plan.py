@@ -17,7 +17,7 @@ import numpy as np
 from benchmarks.config.config_file import Config, method_table
 from benchmarks.config.run_options import OF_THE_DECISION
 from benchmarks.config.settings import Settings, Variant
-from benchmarks.data import looks, own_texts, task_data
+from benchmarks.data import own_texts, task_data
 from benchmarks.data.task_data import TaskData, choose_metric
 from benchmarks.declarations import DataSummary, Method, Needs
 from foundation_models.encoders.options import obtain_for
@@ -269,7 +269,7 @@ def plan(
     tables = {name: method.table() for name, method in methods.items()}
     values = run.model_dump() | {"metric": metric}, data.options.model_dump(), tables
     config = Config(settings.task_reference, *values, data.federation.fingerprint, list(settings.class_order))
-    name, sizes = settings.task.name, looks.planned(data)
+    name, sizes = settings.task.name, data.planned_looks()
     results = Results(
         task=name,
         seed=run.seed,

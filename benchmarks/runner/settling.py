@@ -15,7 +15,7 @@ from pydantic import PositiveInt
 from benchmarks.config.config_file import read_config, write_config
 from benchmarks.config.run_options import OF_THE_DECISION, RunOptions
 from benchmarks.config.settings import Settings, resolve
-from benchmarks.data import looks, task_data
+from benchmarks.data import task_data
 from benchmarks.runner import later_look
 from benchmarks.runner.execution import execute, write_report
 from benchmarks.runner.plan import Plan, plan
@@ -65,7 +65,7 @@ class Settling:
             elif name := next((name for name in refits if name not in done), None):
                 done.append(name)
                 self._refit(name, look, comparison.results.refits)
-            elif may_look and (later := looks.after(look, self._data, further or looks.FURTHER_EXAMPLES)):
+            elif may_look and (later := self._data.next_look(look, further or task_data.FURTHER_EXAMPLES)):
                 further = further if later.number <= later.planned else None
                 names = [entry.name for side in decision.sides for entry in side]
                 done.append((later.number, *names))
@@ -154,7 +154,7 @@ def decide(
     """
     runs, given = runs_in(*folders), {name: value for name, value in given.items() if value is not None}
     rules = RunOptions.parse({name: given[name] for name in OF_THE_DECISION & given.keys()}, "decide")
-    further = _Further.parse({"examples": given.get("examples", looks.FURTHER_EXAMPLES)}, "decide").examples
+    further = _Further.parse({"examples": given.get("examples", task_data.FURTHER_EXAMPLES)}, "decide").examples
     _require_a_decision(runs)
     has_changed = [_keep(run, rules.model_dump(exclude_unset=True)) for run in runs]
     where = {name: given[name] for name in given.keys() & {"data", "device"}}

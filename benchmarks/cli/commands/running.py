@@ -122,10 +122,12 @@ def study(arguments: Namespace) -> int:
 
     steps, tables = study_runs.execute(chosen, out, flags, method_options(arguments.set), offline=arguments.offline)
     failed = [step for step in steps if step.results.failures]
-    # The map's table sums up the subsamples that follow the run on the whole data.
-    shown = [step for step in steps if not chosen.steps_from_data or step is steps[0] or step in failed]
+    if chosen.steps_from_data:  # its table sums up the run on the whole data and those on subsamples
+        texts = [*map(plain.text, failed), *map(plain.table_text, tables), plain.verdict_text(steps[0])]
+    else:
+        texts = list(map(plain.text, steps))
     figure = [f"Figure: {out / FIGURES / 'study.png'}"] if any(step.entries for step in steps) else []
-    show("\n\n".join([*map(plain.text, shown), *map(plain.table_text, tables)]), "", *figure, f"Report: {out / PAGE}")
+    show(*(f"{text}\n" for text in texts if text), *figure, f"Report: {out / PAGE}")
     return 3 if failed else 0
 
 

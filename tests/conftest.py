@@ -1,6 +1,8 @@
+import gc
 import os
 import shutil
 import socket
+import sys
 from pathlib import Path
 
 import pytest
@@ -20,6 +22,17 @@ def isolated(tmp_path_factory):
         patch.setenv("SILOBENCH_IDENTIFIER_MODEL", "none")  # the default is a download of 2.8 GB
         patch.delenv("SILOBENCH_DEBUG", raising=False)
         yield
+
+
+_MODULES_AT_FREEZE = [0]
+
+
+def pytest_runtest_logfinish():
+    """Keep the objects of imported libraries out of garbage collections, each of which would take 0.3 s longer."""
+    if len(sys.modules) > _MODULES_AT_FREEZE[0] + 100:
+        _MODULES_AT_FREEZE[0] = len(sys.modules)
+        gc.collect()
+        gc.freeze()
 
 
 @pytest.fixture(autouse=True)

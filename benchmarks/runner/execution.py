@@ -78,7 +78,13 @@ def execute(plan: Plan, *, use_cache: bool) -> StoredRun:
 
 def write_report(run: StoredRun) -> Comparison:
     """Write a run's page, and return its comparison."""
-    _write_page(comparison := Comparison([run]))
+    return write_reports(Comparison([run]))
+
+
+def write_reports(comparison: Comparison) -> Comparison:
+    """Write the page of each run in a comparison, and return that comparison."""
+    for run in comparison.runs:
+        _write_page(comparison if len(comparison.runs) == 1 else Comparison([run]))
     return comparison
 
 

@@ -17,7 +17,7 @@ from benchmarks.config.run_options import OF_THE_DECISION, RunOptions
 from benchmarks.config.settings import Settings, resolve
 from benchmarks.data import task_data
 from benchmarks.runner import later_look
-from benchmarks.runner.execution import execute, write_report
+from benchmarks.runner.execution import execute, write_reports
 from benchmarks.runner.plan import Plan, plan
 from foundation_models.loading import free_models
 from leaf_data.federation.federation import Cap
@@ -46,8 +46,8 @@ class Settling:
     given: Mapping[str, Any] = field(default_factory=dict)
     """`data` and `device`, if they are no longer those of `run.toml`."""
 
-    def settle(self, further: Cap | None = None) -> bool:
-        """Take the planned looks, and with `further` one more of about so many examples. Return whether any was due."""
+    def settle(self, further: Cap | None = None) -> tuple[Comparison, bool]:
+        """Take the planned looks, and one of `further` examples. Return the results, and whether any work was due."""
         done: list[object] = []
         while True:
             comparison = Comparison([StoredRun(folder) for folder in self.folders])
@@ -73,7 +73,7 @@ class Settling:
             else:
                 break
         free_models()
-        return bool(done)
+        return comparison, bool(done)
 
     def _look(self, look: Look, names: Sequence[str]) -> None:
         examples = sum(sample.examples for sample in self._data.samples(look))
@@ -124,9 +124,7 @@ def _with_seed(planned: Plan, run: StoredRun, seed: int) -> Plan:
 def run_all(plans: Sequence[Plan], use_cache: bool) -> Comparison:
     """Take the first look and the later ones for these seeds, write each one's page, and return their comparison."""
     folders = [execute(one, use_cache=use_cache).folder for one in plans]
-    Settling(folders, plans[0].offline, use_cache).settle()
-    each = [write_report(StoredRun(folder)) for folder in folders]
-    return each[0] if len(each) == 1 else Comparison([one.runs[0] for one in each])
+    return write_reports(Settling(folders, plans[0].offline, use_cache).settle()[0])
 
 
 def run(
@@ -158,15 +156,15 @@ def decide(
     _require_a_decision(runs)
     has_changed = [_keep(run, rules.model_dump(exclude_unset=True)) for run in runs]
     where = {name: given[name] for name in given.keys() & {"data", "device"}}
-    is_scored = Settling([run.folder for run in runs], offline, use_cache, allow_remote, where).settle(further)
+    settling = Settling([run.folder for run in runs], offline, use_cache, allow_remote, where)
+    comparison, is_scored = settling.settle(further)
 
-    comparison, parents = Comparison([StoredRun(run.folder) for run in runs]), {run.folder.parent for run in runs}
+    parents = {run.folder.parent for run in runs}
     are_siblings = len(runs) > 1 and len(parents) == 1
     is_joint = are_siblings and (parents <= set(folders) or runs[0].folder.name.startswith("seed-"))
     file = (runs[0].folder.parent if is_joint else runs[-1].folder) / page.PAGE
     if is_scored or any(has_changed) or not file.exists():
-        for run in comparison.runs:
-            write_report(run)
+        write_reports(comparison)
         if is_joint:
             page.write_page_of(comparison, file.parent)
     else:

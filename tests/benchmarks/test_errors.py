@@ -1,4 +1,3 @@
-import os
 import subprocess
 import sys
 
@@ -6,6 +5,7 @@ import pytest
 from filelock import FileLock
 
 import benchmarks
+from tests.support.hubs import client_of
 from tests.support.servers import serving
 
 
@@ -66,20 +66,11 @@ def test_two_runs_cannot_write_one_folder(tweet_file, tmp_path):
         benchmarks.run("sent140", data=tweet_file, methods=["majority"], out="out")
 
 
-def test_a_model_that_cannot_be_had_is_reported_first_and_fails_only_its_method(tweet_file):
-    command = [sys.executable, "-m", "benchmarks", "run", "sent140", "--data", tweet_file, "--out", "out"]
-    command += [
-        "--methods",
-        "fedavg,zero-shot",
-        "--set",
-        "fedavg.rounds=2",
-        "--set",
-        "zero-shot.model=no/such",
-    ]
-    with serving(lambda request: (404, b"{}")) as (address, _):
-        done = subprocess.run(command, capture_output=True, text=True, env=os.environ | {"HF_ENDPOINT": address})
-    assert done.returncode == 3 and "Traceback" not in done.stderr
-    assert done.stderr.index("no/such cannot be downloaded") < done.stderr.index("fedavg:")
+def test_a_model_that_cannot_be_had_is_reported_first_and_fails_only_its_method(cli, tweet_file, tmp_path):
+    methods = ["--methods=fedavg,zero-shot", "--set=fedavg.rounds=2", "--set=zero-shot.model=no/such"]
+    with serving(lambda request: (404, b"{}")) as (address, _), client_of(address, tmp_path / "hub"):
+        status, _, notices = cli("run", "sent140", "--data", tweet_file, "--out", "out", *methods)
+    assert status == 3 and notices.startswith("zero-shot cannot run") and "no/such cannot be downloaded" in notices
     run = benchmarks.Run("out")
     assert (run.table["method"].tolist(), list(run.failures)) == (["fedavg"], ["zero-shot"])
 

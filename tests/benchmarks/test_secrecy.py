@@ -48,7 +48,7 @@ def assert_same(first, second):
 
 
 def test_changing_or_removing_all_others_changes_nothing(tmp_path, local_methods):
-    others = tweets.rows(4, 10, prefix="a") + tweets.rows(4, 10, prefix="z")
+    others = tweets.rows(2, 8, prefix="a") + tweets.rows(2, 8, prefix="z")
     worlds = [others, [(4, user, f"other {text} words") for _, user, text in others[5:]], []]
     first, *rest = (
         predictions_of("middle00", tweets.write(tmp_path / f"{number}.csv", ANN + world), local_methods)

@@ -1,6 +1,5 @@
-"""Differences between transformers' architectures: the class that loads one, its text layers, template and padding."""
+"""Differences between transformers' architectures: the class that loads one, its template and its padding."""
 
-import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import datetime
@@ -8,6 +7,7 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
+from foundation_models.weights import read_json
 from silo_core.runtime.environment import patched
 
 TEMPLATE_DATE = datetime(2024, 7, 26)
@@ -24,14 +24,6 @@ def generating_class(config: Any) -> Any:
     if not is_causal_lm and type(config) in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING:
         return transformers.AutoModelForImageTextToText
     return transformers.AutoModelForCausalLM
-
-
-def text_layers(model: Any) -> Any:
-    """Return the part of a model that text passes through: a multimodal model's language model, else all of it."""
-    is_multimodal = model.config.get_text_config() is not model.config
-    if is_multimodal and not model.config.is_encoder_decoder:
-        return model.get_decoder()
-    return model
 
 
 def pad_on_the_right(tokenizer: Any) -> None:
@@ -56,24 +48,5 @@ def fixed_date() -> Iterator[None]:
 
 def is_causal_language_model(folder: Path) -> bool:
     """Return whether the `config.json` in this folder is that of a model which predicts the next token."""
-    try:
-        names = json.loads((folder / "config.json").read_bytes())["architectures"]
-        return any(name.endswith(("CausalLM", "LMHeadModel")) for name in names)
-    except (OSError, ValueError, KeyError, TypeError):
-        return False
-
-
-@contextmanager
-def last_states(model: Any) -> Iterator[list[Any]]:
-    """Yield a list that gets, for each forward pass in the block, the hidden states from which its logits are made.
-
-    Each is a float32 array with a row for each position of the first sequence.
-    """
-    passes: list[Any] = []
-    hook = model.get_output_embeddings().register_forward_pre_hook(
-        lambda layer, inputs: passes.append(inputs[0][0].detach().float().cpu().numpy())
-    )
-    try:
-        yield passes
-    finally:
-        hook.remove()
+    names = read_json(folder / "config.json").get("architectures") or ()
+    return any(name.endswith(("CausalLM", "LMHeadModel")) for name in names)

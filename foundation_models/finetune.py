@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.utils._pytree import tree_map, tree_map_only
 
 from silo_core.errors import MethodError
 from silo_core.runtime.progress import notice, progress
@@ -19,20 +20,6 @@ from silo_core.storage.checkpoints import Checkpoint
 
 _WARM_UP_SHARE = 0.1
 _BATCHES_SORTED_TOGETHER = 16
-
-
-@contextmanager
-def faster_products() -> Iterator[None]:
-    """Allow the CPU to multiply float32 matrices in bfloat16 internally. One without such instructions ignores this.
-
-    PyTorch then calls oneDNN in place of MKL, which is about twice as fast on AMD's CPUs with AVX-512.
-    """
-    settings = torch.backends.mkldnn.matmul  # type: ignore[attr-defined]
-    before, settings.fp32_precision = settings.fp32_precision, "bf16"
-    try:
-        yield
-    finally:
-        settings.fp32_precision = before
 
 
 def epoch_batches(token_ids: Sequence[Sequence[int]], size: int, random: np.random.Generator) -> list[np.ndarray]:
@@ -63,9 +50,21 @@ def fine_tune(
     steps, warm_up = len(batches), _WARM_UP_SHARE * len(batches)
     peak_rates = [group["lr"] for group in optimiser.param_groups]
     parameters = [parameter for group in optimiser.param_groups for parameter in group["params"]]
-    first_step = 0
+    trained, first_step = [parameter for parameter in parameters if parameter.requires_grad], 0
+
+    def state(steps_done: int) -> dict[str, Any]:
+        """Return all that the next step depends on: the trained weights, the optimiser's state and that of dropout."""
+        weights = [parameter.detach() for parameter in trained]
+        tensors = {"weights": weights, "optimiser": optimiser.state_dict()["state"], "random": torch.get_rng_state()}
+        return tree_map(lambda tensor: tensor.cpu().numpy(), tensors) | {"steps_done": steps_done}
+
     if checkpoint and (saved := checkpoint.load()):
-        first_step = _restore(saved, parameters, optimiser)
+        first_step, saved = saved["steps_done"], tree_map_only(np.ndarray, torch.from_numpy, saved)
+        for parameter, values in zip(trained, saved["weights"], strict=True):
+            parameter.data.copy_(values)
+        states = {int(index): own for index, own in saved["optimiser"].items()}
+        optimiser.load_state_dict(optimiser.state_dict() | {"state": states})
+        torch.set_rng_state(saved["random"])
         notice(f"Resuming {name} after step {first_step:,} of {steps:,}.")
     with progress(name, steps, "steps") as advance:
         advance(first_step)
@@ -82,35 +81,8 @@ def fine_tune(
                 torch.nn.utils.clip_grad_norm_(parameters, max_gradient_norm)
             optimiser.step()
             if checkpoint:
-                checkpoint.offer(partial(_state, step + 1, parameters, optimiser), last=step + 1 == steps)
+                checkpoint.offer(partial(state, step + 1), last=step + 1 == steps)
             advance(1)
-
-
-def _state(steps_done: int, parameters: list[Tensor], optimiser: torch.optim.Optimizer) -> dict[str, Any]:
-    """Return all that the next step depends on: the trained weights, the optimiser's state and that of dropout."""
-    return {
-        "steps_done": steps_done,
-        "weights": [parameter.detach().cpu().numpy() for parameter in parameters if parameter.requires_grad],
-        "optimiser": {
-            index: {name: value.cpu().numpy() for name, value in state.items()}
-            for index, state in optimiser.state_dict()["state"].items()
-        },
-        "random": torch.get_rng_state().numpy(),
-    }
-
-
-def _restore(saved: dict[str, Any], parameters: list[Tensor], optimiser: torch.optim.Optimizer) -> int:
-    """Put a result of `_state` back, and return the number of steps that were done."""
-    trained = [parameter for parameter in parameters if parameter.requires_grad]
-    for parameter, values in zip(trained, saved["weights"], strict=True):
-        parameter.data.copy_(torch.from_numpy(values))
-    states = {
-        int(index): {name: torch.from_numpy(values) for name, values in state.items()}
-        for index, state in saved["optimiser"].items()
-    }
-    optimiser.load_state_dict(optimiser.state_dict() | {"state": states})
-    torch.set_rng_state(torch.from_numpy(saved["random"]))
-    return int(saved["steps_done"])
 
 
 @contextmanager

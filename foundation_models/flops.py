@@ -1,11 +1,11 @@
 """Count a model's floating-point operations (FLOPs) as PyTorch does: two for each multiply-add of a matrix product."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
-from foundation_models.architectures import generating_class, text_layers
+from foundation_models.architectures import generating_class
 from silo_core.costs import Shape
 from silo_core.runtime.environment import patched
 
@@ -33,9 +33,10 @@ def shape_of(folder: Path, generates: bool | None) -> Shape:
 def measure(model: Any) -> Shape:
     """Return the `Shape` of a transformers model. A multimodal model's image layers add parameters, but no FLOPs."""
     config, head = model.config.get_text_config(), model.get_output_embeddings()
+    is_multimodal = config is not model.config and not model.config.is_encoder_decoder
     matrices = {
         name: module.weight.numel()
-        for name, module in text_layers(model).named_modules()
+        for name, module in (model.get_decoder() if is_multimodal else model).named_modules()
         if type(module).__name__ in {"Linear", "Conv1D"} and module is not head and "pooler" not in name
     }
     heads, layers = getattr(config, "num_attention_heads", 0), config.num_hidden_layers
@@ -63,14 +64,10 @@ def countable(model: Any, device: Any) -> Iterator[Any]:
     """
     import torch
 
-    if torch.device(device).type in {"cpu", "cuda"}:
-        yield device
-        return
-    model.to("cpu")
-    try:
-        yield "cpu"
-    finally:
-        model.to(device)
+    with ExitStack() as stack:
+        if is_moved := torch.device(device).type not in {"cpu", "cuda"}:
+            stack.callback(model.to("cpu").to, device)
+        yield "cpu" if is_moved else device
 
 
 def counted(work: Callable[[], object]) -> int:
@@ -79,13 +76,9 @@ def counted(work: Callable[[], object]) -> int:
     from torch.nn.attention import SDPBackend, sdpa_kernel
     from torch.utils.flop_counter import FlopCounterMode
 
-    fast_path = torch.backends.mha.get_fastpath_enabled()
-    torch.backends.mha.set_fastpath_enabled(False)
-    try:
+    with sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as counter, ExitStack() as stack:
+        stack.callback(torch.backends.mha.set_fastpath_enabled, torch.backends.mha.get_fastpath_enabled())
+        torch.backends.mha.set_fastpath_enabled(False)
         with patched(torch.backends.mkldnn, "enabled", False), patched(torch.backends.cudnn, "enabled", False):
-            counter = FlopCounterMode(display=False)
-            with sdpa_kernel(SDPBackend.MATH), counter:
-                work()
-    finally:
-        torch.backends.mha.set_fastpath_enabled(fast_path)
+            work()
     return int(counter.get_total_flops())

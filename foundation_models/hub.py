@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from foundation_models.weights import INDEX, STATIC, are_complete, first_module, preferred, with_shards
+from foundation_models.weights import INDEX, STATIC, first_module, preferred, weight_files, with_shards
 from silo_core.errors import MethodError, first_line
 from silo_core.options import is_on
 from silo_core.runtime.progress import notice
@@ -50,17 +50,12 @@ class HubRefused(MethodError):
 
 def full_name(model: str) -> str:
     """Return a model's name on the hub. Well-known models may be given without their publisher."""
-    for pattern, publisher in _PUBLISHERS.items():
-        if "/" not in model and re.fullmatch(pattern, model):
-            return f"{publisher}/{model}"
-    return model
+    known = (f"{publisher}/{model}" for pattern, publisher in _PUBLISHERS.items() if re.fullmatch(pattern, model))
+    return model if "/" in model else next(known, model)
 
 
 def obtain(model: str, *, offline: bool, check: Check = lambda folder: None) -> Path:
-    """Return the folder with a model's files, downloading them if needed.
-
-    `check` runs before weights are downloaded.
-    """
+    """Return the folder with a model's files, downloading them if needed. `check` runs before weights are fetched."""
     folder = Path(model).expanduser()
     if folder.is_dir():
         if not _has(first_module(folder).folder, _WEIGHTS):
@@ -69,21 +64,15 @@ def obtain(model: str, *, offline: bool, check: Check = lambda folder: None) -> 
         return folder.resolve()
     if not re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", model):
         raise MethodError(f"the model {model} is neither a folder nor a name on the Hugging Face hub")
-    name = full_name(model)
-    if cached := _cached(name):
+    if cached := _cached(name := full_name(model)):
         check(cached)
-        return cached
-    _require_online(name, offline)
-    return _download(name, check)
+    return cached or _download(name, None, offline, check)
 
 
 def obtain_commit(folder: Path, commit: str, *, offline: bool) -> Path:
     """Return another commit of the model in this folder of the hub's cache, downloading it if needed."""
     name = folder.parents[1].name.removeprefix("models--").replace("--", "/")
-    if cached := _cached(name, commit):
-        return cached
-    _require_online(f"{name} at {commit}", offline)
-    return _download(name, lambda folder: None, commit)
+    return _cached(name, commit) or _download(name, commit, offline, lambda folder: None)
 
 
 def obtain_config(model: str, *, offline: bool) -> Path:
@@ -92,10 +81,8 @@ def obtain_config(model: str, *, offline: bool) -> Path:
 
     if (folder := Path(model).expanduser()).is_dir():
         return folder
-    name = full_name(model)
-    with _explained(name):
-        cached = try_to_load_from_cache(name, "config.json")
-        if isinstance(cached, str):
+    with _explained(name := full_name(model)):
+        if isinstance(cached := try_to_load_from_cache(name, "config.json"), str):
             return Path(cached).parent
         _require_online(name, offline)
         return Path(hf_hub_download(name, "config.json")).parent
@@ -134,7 +121,9 @@ def _cached(name: str, commit: str | None = None) -> Path | None:
         kind, first = first_module(folder)
         config = {} if kind == STATIC else json.loads((first / "config.json").read_bytes())
         can_read = "pretrained_cfg" in config or _has(first, _TOKENIZERS)  # an image model needs no tokenizer
-        return folder if are_complete(folder) and can_read else None
+        files = weight_files(folder)
+        has_every_layer = {first, *folder.glob("?_Dense")} <= {file.parent for file in files}
+        return folder if can_read and has_every_layer and all(map(Path.exists, files)) else None
     except (OSError, ValueError, KeyError):
         return None
 
@@ -152,14 +141,14 @@ def _require_online(name: str, offline: bool) -> None:
         raise HubUnreachable(f"{missing}. {remedy}")
 
 
-def _download(name: str, check: Check, commit: str | None = None) -> Path:
+def _download(name: str, commit: str | None, offline: bool, check: Check) -> Path:
     from huggingface_hub import HfApi, snapshot_download
 
+    _require_online(f"{name} at {commit}" if commit else name, offline)
     with _explained(name):
         listed = HfApi().model_info(name, revision=commit, timeout=_TIMEOUT_SECONDS).siblings or []
         files = [file.rfilename for file in listed if not file.rfilename.startswith(_OTHER_RUNTIMES)]
-        chosen = preferred(files)
-        if not chosen:
+        if not (chosen := preferred(files)):
             raise MethodError(f"the model {name} has no PyTorch weights. Name one with *.safetensors or *.bin files")
         other_indexes = {file for file in files if file.endswith(INDEX) and file not in chosen}
         small = [file for file in files if file.endswith(_SMALL_FILES) and file not in other_indexes]
@@ -173,29 +162,23 @@ def _download(name: str, check: Check, commit: str | None = None) -> Path:
 @contextmanager
 def _explained(name: str) -> Iterator[None]:
     """Turn an error during a download into a `MethodError` that gives the cause and a remedy."""
+    from huggingface_hub.utils import httpx
+
     try:
         yield
     except Exception as error:  # the hub's client passes on the errors of its HTTP library too
         if isinstance(error, MethodError) or is_out_of_room(error):
             raise
-        raise _explanation(name, error) from error
-
-
-def _explanation(name: str, error: Exception) -> MethodError:
-    from huggingface_hub.utils import httpx
-
-    # The client may wrap an HTTP error in one about its cache.
-    errors = (error, error.__cause__)
-    responses = [getattr(wrapped, "response", None) for wrapped in errors]
-    status = next((response.status_code for response in responses if response is not None), 0)
-    reason = f"the hub answered {status}" if status else first_line(error)
-    cause = f"the model {name} cannot be downloaded ({reason})"
-    if status in {401, 403}:
-        return HubRefused(
-            f"{cause}. Check its name. If it is gated or private, accept its licence on its page on the hub, and put "
-            "your access token in the environment variable HF_TOKEN"
-        )
-    if status == 429 or status >= 500 or any(isinstance(wrapped, httpx.TransportError) for wrapped in errors):
-        return HubUnreachable(f"{cause}. Check the network and try again, or name a folder")
-    error_class = HubRefused if status == 404 else MethodError
-    return error_class(f"{cause}. Check its name, or name a folder")
+        errors = (error, error.__cause__)  # the client may wrap an HTTP error in one about its cache
+        responses = [getattr(wrapped, "response", None) for wrapped in errors]
+        status = next((response.status_code for response in responses if response is not None), 0)
+        reason = f"the hub answered {status}" if status else first_line(error)
+        cause = f"the model {name} cannot be downloaded ({reason})"
+        if status in {401, 403}:
+            raise HubRefused(
+                f"{cause}. Check its name. If it is gated or private, accept its licence on its page on the hub, and "
+                "put your access token in the environment variable HF_TOKEN"
+            ) from error
+        if status == 429 or status >= 500 or any(isinstance(wrapped, httpx.TransportError) for wrapped in errors):
+            raise HubUnreachable(f"{cause}. Check the network and try again, or name a folder") from error
+        raise (HubRefused if status == 404 else MethodError)(f"{cause}. Check its name, or name a folder") from error

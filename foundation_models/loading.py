@@ -3,6 +3,7 @@
 import gc
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
+from itertools import compress
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -28,10 +29,7 @@ def resident(key: Hashable, name: str, folder: Path, load: Callable[[], Model]) 
 
 
 def loaded(name: str, load: Callable[[], Model]) -> Model:
-    """Return `load()`, with its errors turned into `MethodError`.
-
-    The caller keeps this model beside the resident ones.
-    """
+    """Return `load()`, with its errors turned into `MethodError`. The caller keeps it beside the resident models."""
     with loading(name):
         keep_freed()
         model = load()
@@ -79,23 +77,14 @@ def silence_transformers() -> None:
 
 
 def choose_device(named: str) -> str:
-    """Return the device to use. `auto` gives the first that works of CUDA, Apple's MPS and the CPU.
-
-    Any other name is returned if that device works, and is an `InputError` if not.
-    """
-    if named == "auto":
-        return _first_working()
-    if named != "cpu" and (problem := _test_device(named)):
-        raise InputError(f"Cannot use --device {named}: {problem}. Try auto or cpu.")
-    return named
-
-
-def _first_working() -> str:
+    """Return the named device, or raise `InputError`. `auto` is the first that works of CUDA, MPS and the CPU."""
+    if named != "auto":
+        if named != "cpu" and (problem := _test_device(named)):
+            raise InputError(f"Cannot use --device {named}: {problem}. Try auto or cpu.")
+        return named
     import torch
 
-    for device, is_visible in [("cuda", torch.cuda.is_available()), ("mps", torch.backends.mps.is_available())]:
-        if not is_visible:
-            continue
+    for device in compress(("cuda", "mps"), (torch.cuda.is_available(), torch.backends.mps.is_available())):
         if not (problem := _test_device(device)):
             return device
         notice(
@@ -106,10 +95,7 @@ def _first_working() -> str:
 
 
 def _test_device(device: str) -> str | None:
-    """Return why a small computation fails on the device, or None if it works.
-
-    A GPU can be visible although this build of PyTorch has no kernels for it.
-    """
+    """Return why a small computation fails on the device, or None. PyTorch may have no kernels for a visible GPU."""
     import torch
 
     try:

@@ -11,7 +11,7 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Sequence
-from itertools import compress
+from itertools import compress, zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -64,8 +64,7 @@ def load_tokenizer(folder: Path) -> Any:
 
 def unreadable(tokenizer: Any, texts: Sequence[str]) -> list[bool]:
     """Return for each text whether it loses too many of its letters in tokenization."""
-    found = []
-    unknown = tokenizer.unk_token_id
+    found, unknown = [], tokenizer.unk_token_id
     with untimed():
         for start in range(0, len(texts), _BATCH_SIZE):
             samples = [_without_symbols(text[:_SAMPLE_CHARACTERS]) for text in texts[start : start + _BATCH_SIZE]]
@@ -80,10 +79,8 @@ def unreadable(tokenizer: Any, texts: Sequence[str]) -> list[bool]:
 def count_unreadable(tokenizer: Any, texts: Sequence[str], passages: Sequence[str | None] = ()) -> int:
     """Return how many of the texts are unreadable. A question also counts if its passage is unreadable."""
     found = unreadable(tokenizer, texts)
-    if any(passages):
-        in_passages = unreadable(tokenizer, [passage or "" for passage in passages])
-        found = [text or passage for text, passage in zip(found, in_passages, strict=True)]
-    return sum(found)
+    in_passages = unreadable(tokenizer, [passage or "" for passage in passages]) if any(passages) else []
+    return sum(map(any, zip_longest(found, in_passages)))
 
 
 def input_warnings(count: int, inputs: int, option: str = "model", example: str | None = None) -> list[str]:
@@ -107,26 +104,17 @@ def class_warnings(names: Sequence[str], tokens: Sequence[Sequence[int]], is_unr
     """
     uses = Counter(map(tuple, tokens))
     alike = [name for name, own in zip(names, tokens, strict=True) if uses[tuple(own)] > 1]
+    others = [name for name in compress(names, is_unreadable) if name not in alike]
+    faults = {
+        f"tell the classes {_listed(alike)} apart, whose descriptions are the same tokens to it": alike,
+        f"read some class descriptions ({_listed(others)}), whose characters are unknown to its tokenizer": others,
+    }
     remedy = "so describe them in other words in the file of --classes, or name a model that knows their language"
-    warnings = []
-    if alike:
-        warnings.append(
-            f"its model cannot tell the classes {_listed(alike)} apart, whose descriptions are the same tokens to it, "
-            + remedy
-        )
-    if others := [name for name in compress(names, is_unreadable) if name not in alike]:
-        warnings.append(
-            f"its model cannot read some class descriptions ({_listed(others)}), whose characters are unknown to its "
-            f"tokenizer, {remedy}"
-        )
-    return warnings
+    return [f"its model cannot {fault}, {remedy}" for fault, classes in faults.items() if classes]
 
 
 def _without_symbols(text: str) -> str:
-    """Replace all but letters by spaces, since a symbol can make an adjacent word unknown.
-
-    A text with no letter is returned unchanged.
-    """
+    """Replace all but letters by spaces, as a symbol can make an adjacent word unknown. A text of no letters stays."""
     if not any(map(str.isalpha, text)):
         return text
     # Unicode's categories L and M are letters, and the marks that some scripts write vowels with.

@@ -7,7 +7,7 @@ import json
 import re
 from collections.abc import Iterable
 from pathlib import Path, PurePosixPath
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from silo_core.storage.cache import digest
 from silo_core.storage.files import checksum
@@ -39,6 +39,14 @@ class Module(NamedTuple):
     folder: Path
 
 
+def read_json(file: Path) -> dict[str, Any]:
+    """Return one of a model's configurations, or {} if it is missing or damaged. Loading the model reports that."""
+    try:
+        return dict(json.loads(file.read_bytes()))
+    except (OSError, ValueError, TypeError):
+        return {}
+
+
 def first_module(folder: Path) -> Module:
     """Return the part of a model that reads the input. Without a `modules.json`, that is the whole model."""
     try:
@@ -56,10 +64,8 @@ def preferred(names: Iterable[str]) -> list[str]:
             by_folder.setdefault(path.parent, []).append(path)
     chosen = []
     for paths in by_folder.values():
-        for pattern in _FORMATS:
-            if matching := [str(path) for path in paths if re.fullmatch(pattern, path.name)]:
-                chosen += matching
-                break
+        by_format = ([str(path) for path in paths if re.fullmatch(pattern, path.name)] for pattern in _FORMATS)
+        chosen += next(filter(None, by_format), [])
     return chosen
 
 
@@ -76,20 +82,9 @@ def with_shards(folder: Path, names: Iterable[str]) -> list[str]:
 
 
 def weight_files(folder: Path) -> list[Path]:
-    """Return the files that the model in this folder is loaded from.
-
-    After an interrupted download, some may not exist.
-    """
+    """Return the files that the model in this folder is loaded from. An interrupted download may lack some."""
     names = [file.relative_to(folder).as_posix() for file in folder.rglob("*") if file.is_file()]
     return [folder / name for name in with_shards(folder, preferred(names))]
-
-
-def are_complete(folder: Path) -> bool:
-    """Return whether the folder has all of the model's weights: every shard, and those of every further layer."""
-    files = weight_files(folder)
-    folders_with_weights = {file.parent for file in files}
-    needed = {first_module(folder).folder, *folder.glob("?_Dense")}
-    return needed <= folders_with_weights and all(file.exists() for file in files)
 
 
 def weights_checksum(folder: Path) -> str:

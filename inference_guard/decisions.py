@@ -3,6 +3,7 @@
 import json
 from collections.abc import Sequence
 from dataclasses import astuple
+from functools import partial
 from pathlib import Path
 
 from baselines_icl.options import PromptOptions
@@ -41,30 +42,25 @@ class GuardDecisions:
         """Return a ruling on each text. If the guard fails, raise `MethodError`, so that nothing is sent."""
         rulings: list[Ruling] = []
         with progress(f"{self._context.name}: guard", len(texts), "texts") as advance:
-            for start in range(0, len(texts), _BATCH_SIZE):
-                rulings += self._cached_rulings(texts[start : start + _BATCH_SIZE])
-                advance(len(rulings) - start)
+            for batch in (texts[start : start + _BATCH_SIZE] for start in range(0, len(texts), _BATCH_SIZE)):
+                found = map(json.loads, self.result_cache.through(batch, partial(self._rule, batch)))
+                stored = zip(batch, found, strict=True)
+                rulings += [Ruling(old if how == "unchanged" else new, how, *rest) for old, (new, how, *rest) in stored]
+                advance(len(batch))
         return rulings
 
-    def _cached_rulings(self, texts: list[str]) -> list[Ruling]:
-        def compute(indices: list[int]) -> list[bytes]:
-            try:
-                rulings = self._rule([texts[index] for index in indices])
-            except Exception as error:
-                raise MethodError(f"the guard failed, so its prompts were not sent: {first_line(error)}") from error
-            # An unchanged text is not stored.
-            return [json.dumps([None if r.how == "unchanged" else r.text, *astuple(r)[1:]]).encode() for r in rulings]
-
-        stored = zip(texts, map(json.loads, self.result_cache.through(texts, compute)), strict=True)
-        return [Ruling(old if how == "unchanged" else new, how, *rest) for old, (new, how, *rest) in stored]
-
-    def _rule(self, texts: list[str]) -> list[Ruling]:
-        if self._mode == "rewrite":
-            results = rewrite_each(texts, self.guard, self._rewriter, BANDS[self._band])
-        else:
-            scans = zip(texts, self.guard.scan_each(texts, spans=False), strict=True)
-            results = [unchanged(text, scan) for text, scan in scans]
-        return list(map(self._ruling, texts, results))
+    def _rule(self, batch: list[str], indices: list[int]) -> list[bytes]:
+        """Return the rulings on these texts as they are stored, which is without any text that is unchanged."""
+        texts = [batch[index] for index in indices]
+        try:
+            if self._mode == "rewrite":
+                results = rewrite_each(texts, self.guard, self._rewriter, BANDS[self._band])
+            else:
+                results = list(map(unchanged, texts, self.guard.scan_each(texts, spans=False)))
+        except Exception as error:
+            raise MethodError(f"the guard failed, so its prompts were not sent: {first_line(error)}") from error
+        rulings = map(self._ruling, texts, results)
+        return [json.dumps([None if r.how == "unchanged" else r.text, *astuple(r)[1:]]).encode() for r in rulings]
 
     def _ruling(self, text: str, result: Rewrite | Unscorable) -> Ruling:
         """Block a text that cannot be scored whole or is still in the band, unless the mode is only to report."""

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 from scipy.special import expit, logit
-from sklearn.metrics import average_precision_score, f1_score, precision_score, recall_score, roc_auc_score
+from sklearn.metrics import average_precision_score, f1_score, roc_auc_score
 
 from inference_guard.options import ALARM_BANDS, ATTRIBUTES, BANDS
 from reports.statistics.uncertainty import interval, resampled_sums
@@ -48,12 +48,12 @@ def best_threshold(logits: np.ndarray, labels: np.ndarray, temperature: float) -
 def of_attribute(logits: np.ndarray, labels: np.ndarray, temperature: float, threshold: float | None = None) -> Figures:
     """Return all metrics for one attribute. F1 is at a probability of 0.5, and `threshold_f1` at `threshold`."""
     probabilities = expit(logits / temperature)
-    has_both_labels = 0 < labels.sum() < len(labels)
-    return {
+    has_both_labels, at_half = 0 < labels.sum() < len(labels), probabilities >= 0.5
+    figures = {
         "roc_auc": float(roc_auc_score(labels, logits)) if has_both_labels else None,
         "average_precision": float(average_precision_score(labels, logits)) if has_both_labels else None,
-        "macro_f1": float(f1_score(labels, probabilities >= 0.5, average="macro")) if has_both_labels else None,
-        "positive_f1": float(f1_score(labels, probabilities >= 0.5)) if has_both_labels else None,
+        "macro_f1": float(f1_score(labels, at_half, average="macro")) if has_both_labels else None,
+        "positive_f1": float(f1_score(labels, at_half)) if has_both_labels else None,
         "threshold": threshold,
         "threshold_f1": float(f1_score(labels, probabilities >= threshold)) if has_both_labels and threshold else None,
         "brier": float(np.mean((probabilities - labels) ** 2)),
@@ -61,17 +61,11 @@ def of_attribute(logits: np.ndarray, labels: np.ndarray, temperature: float, thr
         "ece_after": calibration_error(probabilities, labels),
         "temperature": float(temperature),
         "positive_share": float(labels.mean()),
-        **_at_bands(probabilities, labels),
     }
-
-
-def _at_bands(probabilities: np.ndarray, labels: np.ndarray) -> Figures:
-    """Return recall and precision when texts in a band or above are flagged, for MEDIUM and for HIGH."""
-    figures: Figures = {}
     for band in ALARM_BANDS:
         flagged = probabilities >= BANDS[band]
-        figures[f"recall_{band.lower()}"] = float(recall_score(labels, flagged)) if labels.any() else None
-        figures[f"precision_{band.lower()}"] = float(precision_score(labels, flagged)) if flagged.any() else None
+        figures[f"recall_{band.lower()}"] = float(flagged[labels].mean()) if labels.any() else None
+        figures[f"precision_{band.lower()}"] = float(labels[flagged].mean()) if flagged.any() else None
     return figures
 
 

@@ -8,7 +8,7 @@ from contextlib import nullcontext
 from pathlib import Path
 
 from inference_guard.rewrite.rewriting import Rewrite
-from inference_guard.scan.results import Conversation, Scan, Span
+from inference_guard.scan.results import Conversation, Scan
 from leaf_data import limits
 from leaf_data.readers.formats import json_text
 from leaf_data.readers.formats.files import DataFile
@@ -25,7 +25,10 @@ def of_scan(text: str, scan: Scan) -> str:
 
 
 def _findings(text: str, scan: Scan) -> str:
-    spans = [f"  {span.start}-{span.end} {_label(span)}: {text[span.start : span.end]!r}" for span in scan.spans]
+    spans = []
+    for span in scan.spans:
+        kind = "" if span.kind == span.attribute else f" ({span.kind.replace('_', ' ')})"
+        spans.append(f"  {span.start}-{span.end} {span.attribute}{kind}: {text[span.start : span.end]!r}")
     scores = "".join(f"  {name} {_risk(probability)}" for name, probability in scan.probabilities.items())
     return printable("\n".join([_headline(scan), scores, *spans, *(f"  ! {warning}" for warning in scan.warnings)]))
 
@@ -47,10 +50,6 @@ def of_rewrite(rewrite: Rewrite) -> str:
 
 def _unchecked(scan: Scan) -> str:
     return f"Not checked: {'; '.join(scan.unchecked)}."
-
-
-def _label(span: Span) -> str:
-    return span.attribute if span.kind == span.attribute else f"{span.attribute} ({span.kind.replace('_', ' ')})"
 
 
 def show(text: str) -> None:

@@ -1,26 +1,19 @@
 """`guard train`: from SynthPAI's comments and generated prompts to a calibrated model and its rewriter, in a folder."""
 
-from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-import numpy as np
 from filelock import FileLock
 
 from foundation_models.hub import HubUnreachable, full_name, obtain, revision
 from foundation_models.loading import choose_device
-from inference_guard import metrics
 from inference_guard.generated import prompts as generated
 from inference_guard.model import card, model_folder, synthpai
-from inference_guard.options import ATTRIBUTES, REWRITE_PAIRS, TrainOptions
+from inference_guard.options import REWRITE_PAIRS, TrainOptions
 from silo_core.errors import InputError
+from silo_core.runtime.environment import patched
 from silo_core.runtime.progress import Stopwatch, notice
 from silo_core.storage.cache import cache_folder, digest, results_version
 from silo_core.storage.checkpoints import Checkpoint
-
-if TYPE_CHECKING:
-    from inference_guard.model.adapter import AdapterTraining
-    from inference_guard.model.scorer import Scorer
 
 
 def train(folder: Path, data: str | None, options: TrainOptions, device: str, *, offline: bool) -> model_folder.Facts:
@@ -29,35 +22,54 @@ def train(folder: Path, data: str | None, options: TrainOptions, device: str, *,
     An interrupted training resumes if the data, the models, the options and the device are the same.
     """
     model_folder.check_vacant(folder)
-    comments, personas = _data(data, options, offline)
+    comments, personas = synthpai.Comments([], "generated"), (set[str](),) * 3
+    if options.preset != "small":
+        comments = synthpai.load(data, offline=offline, demo_allowed=options.preset == "quick")
+        personas = synthpai.split(comments.personas, options.split_seed)
+    elif data or options.used_teachers or not options.statements:
+        raise InputError("The preset small learns from --statements alone, and takes neither --data nor teachers.")
     training, validation, test = map(comments.of, personas)
+
     encoder = _pretrained(options.encoder, "encoder", "another with --encoder", offline)
     teachers = {name: _pretrained(name, "teacher", "--teacher-weight 0", offline) for name in options.used_teachers}
-    device = choose_device(device)
-    adapter = _new_adapter(options, comments.labels in {"synthetic", "generated"}, offline)
+    device, adapter, pairs = choose_device(device), None, options.rewrite_pairs
+    models = [encoder, *teachers.values()]
+    if pairs is None:
+        pairs = REWRITE_PAIRS if options.statements and comments.labels not in {"synthetic", "generated"} else 0
+    if pairs:
+        models.append(_pretrained(options.rewrite_model, "rewriter", "--rewrite-pairs 0", offline))
+        from inference_guard.model.adapter import AdapterTraining
+
+        is_folder = Path(options.rewrite_model).expanduser().is_dir()
+        name = str(models[-1]) if is_folder else full_name(options.rewrite_model)
+        adapter = AdapterTraining(name, models[-1], pairs, options.seed)
+
     amount = f"{len(training):,} comments of " if training else ""
     notice(f"Training on {amount}{synthpai.LABELS[comments.labels]}.")
     if device == "cpu" and options.preset == "paper":
         notice("On the CPU the paper preset can take an hour.")
 
-    from foundation_models.finetune import faster_products
-    from inference_guard.model.fine_tuning import fit
+    from torch.backends import mkldnn
 
-    stopwatch = Stopwatch()
-    models = [encoder, *teachers.values(), *([adapter.base_folder] if adapter else [])]
-    inputs = [comments.fingerprint, generated.fingerprint(), list(map(revision, models))]
-    checkpoints = _checkpoints(folder, digest([inputs, options.model_dump(), device, results_version()]))
-    with faster_products():
-        taught = _teacher_logits(training, list(teachers.values()), device, Checkpoint(checkpoints, "teachers"))
-        scorer = fit(training, taught, encoder, options, device, Checkpoint(checkpoints, "risk model"))
+    from inference_guard.model.fine_tuning import calibrate, fit
+
+    stopwatch, inputs = Stopwatch(), [comments.fingerprint, generated.fingerprint(), list(map(revision, models))]
+    checkpoints = folder / model_folder.CHECKPOINTS / digest([inputs, options.model_dump(), device, results_version()])
+    if checkpoints.parent.exists() and not checkpoints.exists():
+        notice(f"The interrupted training in {folder} had other data, options or code, so this one starts afresh.")
+    checkpoints.mkdir(parents=True, exist_ok=True)
+    # A CPU may then multiply in bfloat16 internally, by oneDNN, which is twice as fast as MKL on AMD's with AVX-512.
+    with patched(mkldnn.matmul, "fp32_precision", "bf16"):  # type: ignore[attr-defined]
+        scorer = fit(training, encoder, list(teachers.values()), options, device, str(checkpoints))
         if adapter:
-            adapter.fit(device, Checkpoint(checkpoints, "rewriter adapter"))
-    thresholds, figures = _calibrated(scorer, validation, test) if test else ({}, {})
+            adapter.fit(device, Checkpoint(str(checkpoints), "rewriter adapter"))
+    thresholds, figures = calibrate(scorer, validation, test) if test else ({}, {})
+
     used = {
         "encoder": _public_name(options.encoder),
         "teachers": list(map(_public_name, teachers)),
         "rewrite_model": _public_name(options.rewrite_model),
-        "rewrite_pairs": adapter.pairs if adapter else 0,
+        "rewrite_pairs": pairs,
     }
     facts = model_folder.Facts(
         training_seconds=round(stopwatch.seconds, 1),
@@ -91,30 +103,6 @@ def first_guard(device: str, *, offline: bool) -> Path:
     return folder
 
 
-def _data(named: str | None, options: TrainOptions, offline: bool) -> tuple[synthpai.Comments, Sequence[set[str]]]:
-    """Return the comments, and the personas for training, calibration and testing."""
-    if options.preset != "small":
-        comments = synthpai.load(named, offline=offline, demo_allowed=options.preset == "quick")
-        return comments, synthpai.split(comments.personas, options.split_seed)
-    if named or options.used_teachers or not options.statements:
-        raise InputError("The preset small learns from --statements alone, and takes neither --data nor teachers.")
-    return synthpai.Comments([], "generated"), [set()] * 3
-
-
-def _calibrated(
-    scorer: "Scorer", validation: list[synthpai.Comment], test: list[synthpai.Comment]
-) -> tuple[dict[str, float], dict[str, metrics.Figures]]:
-    """Set the model's temperatures, and return its thresholds and its metrics on the test comments."""
-    from inference_guard.model.fine_tuning import targets, temperature
-    from inference_guard.model.windows import text_logits
-
-    logits, labels = text_logits([comment.text for comment in validation], scorer).T, targets(validation).T
-    scorer.model.config.temperatures = dict(zip(ATTRIBUTES, map(temperature, logits, labels), strict=True))
-    thresholds = dict(zip(ATTRIBUTES, map(metrics.best_threshold, logits, labels, scorer.temperatures), strict=True))
-    test_logits = text_logits([comment.text for comment in test], scorer)
-    return thresholds, metrics.of_all(test_logits, targets(test), scorer.temperatures, thresholds)
-
-
 def _pretrained(model: str, role: str, otherwise: str, offline: bool) -> Path:
     """Return a pretrained model's folder. If it cannot be had, the error names it and the flag that does without it."""
     try:
@@ -124,43 +112,6 @@ def _pretrained(model: str, role: str, otherwise: str, offline: bool) -> Path:
             f"the guard's {role} {full_name(model)} is not on this machine, and cannot be downloaded now. Train where "
             f"there is internet, without --offline or HF_HUB_OFFLINE, or give {otherwise}"
         ) from error
-
-
-def _new_adapter(options: TrainOptions, is_quick: bool, offline: bool) -> "AdapterTraining | None":
-    """Return the untrained rewriter adapter. Unless `rewrite_pairs` asks for one, some trainings do without."""
-    pairs = options.rewrite_pairs
-    if pairs is None:
-        pairs = REWRITE_PAIRS if options.statements and not is_quick else 0
-    if not pairs:
-        return None
-    base = _pretrained(options.rewrite_model, "rewriter", "--rewrite-pairs 0", offline)
-
-    from inference_guard.model.adapter import AdapterTraining
-
-    is_folder = Path(options.rewrite_model).expanduser().is_dir()
-    return AdapterTraining(str(base) if is_folder else full_name(options.rewrite_model), base, pairs, options.seed)
-
-
-def _checkpoints(folder: Path, key: str) -> str:
-    """Return the folder for the checkpoints of the training that `key` identifies."""
-    own = folder / model_folder.CHECKPOINTS / key
-    if own.parent.exists() and not own.exists():
-        notice(f"The interrupted training in {folder} had other data, options or code, so this one starts afresh.")
-    own.mkdir(parents=True, exist_ok=True)
-    return str(own)
-
-
-def _teacher_logits(
-    comments: list[synthpai.Comment], teachers: list[Path], device: str, checkpoint: Checkpoint
-) -> np.ndarray | None:
-    from inference_guard.model.fine_tuning import targets, teacher_logits
-
-    logits = checkpoint.load()
-    if teachers and logits is None:
-        notice("Fitting the teachers.")
-        logits = teacher_logits([comment.text for comment in comments], targets(comments), teachers, device)
-        checkpoint.save(logits)
-    return logits
 
 
 def _public_name(model: str) -> str:

@@ -1,6 +1,7 @@
 """`precision=auto`: convert a model once, keep it in the cache, and run it in 8 bits if that passes a check.
 
-Nothing is timed, so a busy machine makes the same choice as a quiet one.
+Nothing is timed, so a busy machine makes the same choice as a quiet one. The texts on which a model is calibrated and
+checked are made-up constants, so they reveal nothing.
 """
 
 import json
@@ -17,7 +18,6 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from foundation_models.converted.public_texts import CHECKS
 from foundation_models.hub import revision
 from foundation_models.loading import return_memory
 from silo_core.costs import Shape
@@ -25,6 +25,34 @@ from silo_core.errors import InputError, MethodError, first_line
 from silo_core.runtime.environment import tidy
 from silo_core.runtime.progress import notice
 from silo_core.storage.cache import cached_folder, code_version
+
+CALIBRATION = (
+    "Say whether the message is a complaint, a question or praise.\n\n"
+    "Message: third time this week the 8:15 is cancelled... seriously?? @citybus #fail\nKind: complaint\n\n"
+    "Message: omg best concert EVER :) can't stop smiling, thank u all\nKind: praise\n\n"
+    "Message: Does anybody know how to mount a USB disk under Linux? I get error 32.\nKind: question\n\n"
+    "The council voted 7 to 2 on Monday to repair the bridge, which was built in 1931 and carries about 4,000 cars a "
+    "day. Work is expected to cost $2.5 million. Critics said that the money would be better spent on schools.\n\n"
+    "Q: Why do leaves change colour in autumn?\nA: The tree stops making chlorophyll, so other pigments show.\n\n"
+    "Dear Sam, I'm so sorry to hear about your father. We are thinking of you; call whenever you like. Love, Jo\n\n"
+    "lol no i havent slept yet, exam at 9 and my cat ate my notes http://example.org/a1b2 wish me luck\n\n"
+    "For sale: road bike, 56 cm frame, new tyres. The pitcher threw six innings, and the team still lost. "
+    "She believes that faith and reason need not conflict. The patient was given 20 mg twice daily."
+)
+"""The text on which the sizes of a model's activations are measured."""
+
+CHECKS = (
+    "Review: The soup was cold and the waiter ignored us for an hour.\nThe reviewer felt",
+    "cant wait for the weekend!!! beach with my sisters, then pizza",
+    "Astronomers have found water vapour around a planet 120 light years away, a study reports.",
+    "Question: My password reset link has expired. What should I do?\nAnswer: Ask for a new one.",
+    "Shares fell 4% after the company cut its forecast for the second quarter.",
+    "i really miss my old dog today :( the house is so quiet",
+    "Preheat the oven, then mix the flour, the butter and two eggs in a large bowl.",
+    "Who won the match last night? I fell asleep before the second half.",
+)
+"""Other texts, on which a converted model must agree with PyTorch."""
+
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")
@@ -59,9 +87,8 @@ class Converted:
             # Without VNNI instructions, sums of 8-bit products overflow unless the weights are made unsigned.
             options.add_session_config_entry("session.x64quantprecision", "1")
             options.intra_op_num_threads, options.enable_mem_pattern, options.log_severity_level = 1, False, 4
-            self._sessions[precision] = onnxruntime.InferenceSession(
-                self.file(precision), options, ["CPUExecutionProvider"]
-            )
+            providers = ["CPUExecutionProvider"]
+            self._sessions[precision] = onnxruntime.InferenceSession(self.file(precision), options, providers)
         return lambda **inputs: list(self._sessions[precision].run(None, inputs))
 
 
@@ -122,24 +149,22 @@ class _Refused(Exception):
 
 
 def _convert(name: str, load: Callable[[], Recipe], sessions: dict[str, Any], folder: Path) -> None:
-    from foundation_models.converted import graphs, tracing
+    from foundation_models.converted import graphs
 
-    def write(traced: tracing.Traced, precision: str, outputs: Sequence[str]) -> int:
-        def rounds(layer: tracing.Layer) -> bool:
-            return precision == W8A8 and (recipe.rounds_tables or not layer.is_table)
-
-        return graphs.write(traced, folder / f"{precision}.onnx", outputs, rounds)
+    def write(precision: str) -> int:
+        rounds, file = precision == W8A8, folder / f"{precision}.onnx"
+        return graphs.write(traced, layers, file, wanted[precision], rounds, rounds and recipe.rounds_tables)
 
     notice(f"Converting {name} for ONNX Runtime. That is done once.")
     passed: dict[str, int] = {}
     try:
         recipe = load()
         assert recipe.module
-        traced = tracing.trace(recipe.module, recipe.example, recipe.outputs)
+        traced, layers = graphs.trace(recipe.module, recipe.example, recipe.outputs)
         wanted = {FLOAT32: recipe.outputs} | ({W8A8: recipe.outputs_in_8_bits} if recipe.outputs_in_8_bits else {})
-        written = on_all_cores(lambda precision: write(traced, precision, wanted[precision]), wanted)
+        written = on_all_cores(write, wanted)
         recipe.module = None
-        traced.layers.clear()
+        layers.clear()
         return_memory()
         for precision, size in zip(wanted, written, strict=True):
             _check(Converted(folder, passed | {precision: size}, sessions), recipe)

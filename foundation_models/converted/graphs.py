@@ -1,4 +1,7 @@
-"""Write a traced model as an ONNX file, with its large layers in float32 or with 8-bit weights and activations.
+"""Trace a PyTorch model, and write it as an ONNX file with its large layers in float32 or in 8 bits.
+
+In the trace, each large layer is one placeholder node without weights. The tracing is by TorchScript: the newer
+exporters take most of a minute for a small language model, which is more than a short run gains.
 
 In 8 bits, each token's activations have their own scale, so no text affects how another is rounded. A few channels of a
 transformer's activations are far larger than the rest, and would leave the others no precision. So the activations are
@@ -6,19 +9,30 @@ first centred and scaled by channel (SmoothQuant, Xiao et al. 2023), and then mi
 Ashkboos et al. 2024). The weights get the inverse, which leaves the product unchanged.
 """
 
+import io
 import math
+import warnings
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 import onnx
+import torch
 from onnx import TensorProto, helper, numpy_helper
 from scipy.linalg import hadamard
+from torch import Tensor, nn
+from transformers.pytorch_utils import Conv1D
 
-from foundation_models.converted.tracing import PLACEHOLDER, Layer, Traced
+from silo_core.runtime.environment import patched
 
+_PLACEHOLDER = "silobench"
+"""The domain of the placeholder nodes. Their one attribute is the number of their layer."""
+_EXPORTER: dict[str, Any] = {"opset_version": 20, "dynamo": False, "autograd_inlining": False}
+_LEAST_TOKENS = 5000
 _BLOCK = 64
 """How many channels one rotation mixes."""
 _ZERO = np.uint8(128)
@@ -26,6 +40,55 @@ _ZERO = np.uint8(128)
 _LARGE_BYTES = 4096
 _RUNTIME = "com.microsoft"
 """The domain of ONNX Runtime's own operators."""
+
+
+class Layer(NamedTuple):
+    """A linear layer, or a table of token embeddings."""
+
+    weight: np.ndarray
+    """It has a row for each input, or for each token."""
+    bias: np.ndarray | None
+    inputs: np.ndarray
+    """What it was given during the tracing: a row of activations for each token, or the tokens."""
+    is_table: bool
+
+
+class _Placeholder(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, inputs: Tensor, number: int, compute: Callable[[Tensor], Tensor]) -> Tensor:
+        return compute(inputs)
+
+    @staticmethod
+    def symbolic(graph: Any, inputs: Any, number: int, compute: Any) -> Any:
+        rank = inputs.type().dim() or 2 + (inputs.type().scalarType() != "Long")
+        sizes = [None] * (rank + (inputs.type().scalarType() == "Long"))
+        output = graph.op(f"{_PLACEHOLDER}::Layer", inputs, number_i=number)
+        return output.setType(inputs.type().with_dtype(torch.float32).with_sizes(sizes))
+
+
+def trace(module: nn.Module, example: Mapping[str, Tensor], outputs: Sequence[str]) -> tuple[Any, list[Layer]]:
+    """Return the graph of `module(**example)`, with these names for its outputs, and the placeholders' layers."""
+    layers: list[Layer] = []
+
+    def compute(layer: Any, inputs: Tensor) -> Tensor:
+        weight, bias = layer.weight.detach().numpy(), getattr(layer, "bias", None)
+        bias, is_table = None if bias is None else bias.detach().numpy(), type(layer) is nn.Embedding
+        layers.append(Layer(weight.T if type(layer) is nn.Linear else weight, bias, inputs.numpy().copy(), is_table))
+        return type(layer).forward(layer, inputs)
+
+    def forward(layer: nn.Module, inputs: Tensor) -> Tensor:
+        return _Placeholder.apply(inputs, len(layers), partial(compute, layer))
+
+    axes = {name: {axis: f"{name}_{axis}" for axis in range(value.ndim)} for name, value in example.items()}
+    interface: dict[str, Any] = {"input_names": list(example), "output_names": outputs, "dynamic_axes": axes}
+    with ExitStack() as stack, torch.no_grad(), warnings.catch_warnings(action="ignore"):
+        for layer in module.modules():
+            is_large_table = type(layer) is nn.Embedding and len(layer.weight) > _LEAST_TOKENS
+            if is_large_table or type(layer) in {nn.Linear, Conv1D}:
+                stack.enter_context(patched(layer, "forward", partial(forward, layer)))
+        file: Any = io.BytesIO()
+        torch.onnx.export(module.eval(), tuple(example.values()), file, **interface, **_EXPORTER)
+    return onnx.load_from_string(file.getvalue()), layers
 
 
 class _Graph:
@@ -57,35 +120,36 @@ class _Graph:
         return name
 
 
-def write(traced: Traced, file: Path, outputs: Sequence[str], rounds: Callable[[Layer], bool]) -> int:
+def write(model: Any, layers: list[Layer], file: Path, outputs: Sequence[str], linear: bool, tables: bool) -> int:
     """Write the part of the graph that computes these outputs, with its weights beside it. Return their bytes.
 
-    `rounds` says which layers are in 8 bits.
+    `linear` and `tables` say whether linear layers and token embeddings are in 8 bits.
     """
-    source, needed, kept = traced.model.graph, set(outputs), []
+    source, needed, kept = model.graph, set(outputs), []
     for node in reversed(source.node):
         if needed.intersection(node.output):
             kept.append(node)
             needed.update(node.input)
     readers: dict[str, dict[str, Layer]] = defaultdict(dict)  # query, key and value read the same tensor
     for node in reversed(kept):
-        if node.domain == PLACEHOLDER:
-            readers[node.input[0]][node.output[0]] = traced.layers[node.attribute[0].i]
+        if node.domain == _PLACEHOLDER:
+            readers[node.input[0]][node.output[0]] = layers[node.attribute[0].i]
     with file.with_suffix(".weights").open("wb") as weights:
         graph = _Graph(weights)
         for node in reversed(kept):
-            if node.domain != PLACEHOLDER:
+            if node.domain != _PLACEHOLDER:
                 graph.nodes.append(node)
-            elif layers := readers.pop(node.input[0], None):
-                own = list(layers.values())
-                results = (_in_8_bits if rounds(own[0]) else _in_float32)(graph, node.input[0], own)
-                graph.nodes += [helper.make_node("Identity", [a], [b]) for a, b in zip(results, layers, strict=True)]
+            elif reading := readers.pop(node.input[0], None):
+                own = list(reading.values())
+                is_rounded = tables if own[0].is_table else linear
+                results = (_in_8_bits if is_rounded else _in_float32)(graph, node.input[0], own)
+                graph.nodes += [helper.make_node("Identity", [a], [b]) for a, b in zip(results, reading, strict=True)]
         size = weights.tell()
     constants = [*(tensor for tensor in source.initializer if tensor.name in needed), *graph.constants]
     named = [output for output in source.output if output.name in outputs]
-    domains = [one for one in traced.model.opset_import if not one.domain] + [helper.make_opsetid(_RUNTIME, 1)]
+    domains = [one for one in model.opset_import if not one.domain] + [helper.make_opsetid(_RUNTIME, 1)]
     whole = helper.make_graph(graph.nodes, file.stem, source.input, named, constants)
-    onnx.save(helper.make_model(whole, opset_imports=domains, ir_version=traced.model.ir_version), file)
+    onnx.save(helper.make_model(whole, opset_imports=domains, ir_version=model.ir_version), file)
     return size + file.stat().st_size
 
 

@@ -1,7 +1,7 @@
 """`Encoder`: a frozen model that turns examples into vectors. Each type of input has a subclass."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Protocol, Self, TypeVar, cast
 
@@ -126,8 +126,8 @@ class Encoder:
         """Return the loaded model."""
         raise NotImplementedError
 
-    def _compute(self, inputs: Inputs) -> tuple[np.ndarray, np.ndarray]:
-        """Return the loaded model's vector for each input, and whether the input was truncated."""
+    def _compute(self, inputs: Inputs, rows: list[int]) -> tuple[np.ndarray, np.ndarray]:
+        """Return the loaded model's vector for each of these inputs, and whether the input was truncated."""
         raise NotImplementedError
 
     def _embed(self, inputs: Inputs, what: str) -> Vectors:
@@ -135,17 +135,14 @@ class Encoder:
         order = sorted(range(len(texts)), key=lambda index: len(texts[index]))
         with progress(f"{self._context.name}: {what}", len(texts), "inputs") as advance:
             for start in range(0, len(order), self._chunk):
-                indices = order[start : start + self._chunk]
-                rows = self._embed_chunk(inputs.take(indices))
+                chunk = inputs.take(indices := order[start : start + self._chunk])
+                rows = self._cached_rows(chunk.texts, partial(self._compute, chunk))
                 if start == 0:  # the first chunk tells the embeddings' width
                     table = np.empty((len(texts), rows.shape[1]), np.float32)
                 table[indices] = rows
                 advance(len(indices))
         self._truncated.update(texts[index] for index in np.flatnonzero(table[:, -1]))
         return table[:, :-1]
-
-    def _embed_chunk(self, inputs: Inputs) -> Vectors:
-        return self._cached_rows(inputs.texts, lambda new: self._compute(inputs.take(new)))
 
     def _cached_rows(self, keys: Sequence[object], compute: Callable[[list[int]], tuple[Any, Any]]) -> Vectors:
         """Return a row for each key: its unit vector, followed by 1 if the input was truncated and 0 if not."""

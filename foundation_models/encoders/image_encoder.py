@@ -1,11 +1,10 @@
 """The frozen encoder of images, by its name: open_clip's `ARCHITECTURE/TAG`, or a model of open_clip or timm."""
 
-import json
 import re
 from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -14,6 +13,7 @@ from foundation_models import readability
 from foundation_models.encoders.encoder import Encoder, Inputs
 from foundation_models.hub import CLIP_CONFIG, obtain, revision
 from foundation_models.loading import resident
+from foundation_models.weights import read_json
 from silo_core.context import Context
 from silo_core.errors import MethodError
 from silo_core.runtime.progress import untimed
@@ -25,25 +25,41 @@ _GOOGLE_SIGLIP = re.compile(
     r"google/siglip(?P<version>2?)-(?P<size>base|large|so400m|giant-opt)-patch(?P<patch>\d+)(?P<pixels>-\w+)"
 )
 _SIZES = {"base": "B", "large": "L", "so400m": "SO400M", "giant-opt": "gopt"}
-
-
-class ClipTag(NamedTuple):
-    """An open_clip architecture, and the settings of one set of pretrained weights for it."""
-
-    architecture: str
-    settings: dict[str, Any]
+BLANK = Image.new("RGB", (64, 64))
+_CLIP = "ViT-B-32-quickgelu/openai"
+_EXAMPLES = {"siglip": "ViT-B-16-SigLIP/webli", "clip": _CLIP, "": f"timm/resnet18.a1_in1k or {_CLIP}"}
 
 
 def obtain_image_model(name: str, *, offline: bool) -> Path:
     """Return an image model's folder. A format that cannot be loaded is refused before the weights are downloaded."""
     if tag := clip_tag(name):
         try:
-            return obtain(tag.settings["hf_hub"].rstrip("/"), offline=offline)
+            return obtain(tag["hf_hub"].rstrip("/"), offline=offline)
         except MethodError as error:
             raise type(error)(f"{name} needs weights, but {error}") from None
-    if not Path(name).expanduser().is_dir() and (equivalent := open_clip_equivalent(name)):
+    if not Path(name).expanduser().is_dir() and (equivalent := _open_clip_equivalent(name)):
         raise MethodError(f"{name} is in transformers' format. Name the same model of open_clip: {equivalent}")
-    return obtain(name, offline=offline, check=lambda folder: _require_known_format(name, folder))
+
+    def check(folder: Path) -> None:
+        config = read_json(folder / "config.json")
+        if "pretrained_cfg" not in config and not (folder / CLIP_CONFIG).exists():  # timm's key, and open_clip's file
+            example = next(own for family, own in _EXAMPLES.items() if family in str(config.get("model_type", "")))
+            raise MethodError(f"{name} is not a model of timm or open_clip. Name one that is, such as {example}")
+
+    return obtain(name, offline=offline, check=check)
+
+
+def _open_clip_equivalent(name: str) -> str | None:
+    if found := _OPENAI_CLIP.fullmatch(name):
+        ending, tag = f"{found['pixels'] or ''}-quickgelu", "openai"
+    elif found := _GOOGLE_SIGLIP.fullmatch(name):
+        ending, tag = f"-SigLIP{found['version']}{found['pixels']}".removesuffix("-224"), "webli"
+    else:
+        return None
+    import open_clip
+
+    architecture = f"ViT-{_SIZES[found['size']]}-{found['patch']}{ending}"
+    return f"{architecture}/{tag}" if open_clip.get_pretrained_cfg(architecture, tag) else None
 
 
 class ImageEncoder(Encoder):
@@ -60,7 +76,7 @@ class ImageEncoder(Encoder):
 
     def description_warnings(self, descriptions: Mapping[str, str]) -> list[str]:
         """Return warnings about descriptions that CLIP cannot tell apart. It reads every byte, but it folds case."""
-        rows = self._network().tokens(list(descriptions.values()))
+        rows = self._network().tokenizer(list(descriptions.values())).tolist()
         return readability.class_warnings(list(descriptions), rows, [False] * len(rows))
 
     def facts(self) -> dict[str, Any]:
@@ -75,7 +91,7 @@ class ImageEncoder(Encoder):
     @property
     def width(self) -> int:
         """The length of its vectors."""
-        return int(self._network().images(iter([Image.new("RGB", (64, 64))]))[0].shape[1])
+        return int(self._network().images(iter([BLANK]))[0].shape[1])
 
     def converted(self) -> tuple[Any, dict[str, Any]]:
         """Return the model as an ONNX graph, or None if it does not convert, and how its pixels are prepared."""
@@ -90,8 +106,8 @@ class ImageEncoder(Encoder):
         with untimed():
             return self._network().size()
 
-    def _compute(self, inputs: Inputs) -> tuple[np.ndarray, np.ndarray]:
-        return self._network().images(inputs.images())
+    def _compute(self, inputs: Inputs, rows: list[int]) -> tuple[np.ndarray, np.ndarray]:
+        return self._network().images(inputs.take(rows).images())
 
     def _network(self) -> Any:
         def load() -> Any:
@@ -102,49 +118,13 @@ class ImageEncoder(Encoder):
         return resident(self.identity, self._name, self._folder, load)
 
 
-def open_clip_equivalent(name: str) -> str | None:
-    """Return open_clip's `ARCHITECTURE/TAG` for a CLIP or SigLIP model in transformers' format, if it has one."""
-    if found := _OPENAI_CLIP.fullmatch(name):
-        architecture, tag = f"ViT-{_SIZES[found['size']]}-{found['patch']}{found['pixels'] or ''}-quickgelu", "openai"
-    elif found := _GOOGLE_SIGLIP.fullmatch(name):
-        pixels = "" if found["pixels"] == "-224" else found["pixels"]
-        architecture, tag = f"ViT-{_SIZES[found['size']]}-{found['patch']}-SigLIP{found['version']}{pixels}", "webli"
-    else:
-        return None
-    import open_clip
-
-    return f"{architecture}/{tag}" if open_clip.get_pretrained_cfg(architecture, tag) else None
-
-
-def read_config(folder: Path) -> dict[str, Any]:
-    """Return a model's `config.json`; empty if that is missing or invalid. timm's has the key `pretrained_cfg`."""
-    try:
-        return json.loads((folder / "config.json").read_bytes())
-    except (OSError, ValueError):
-        return {}
-
-
-def _require_known_format(name: str, folder: Path) -> None:
-    config = read_config(folder)
-    if "pretrained_cfg" in config or (folder / CLIP_CONFIG).exists():
-        return
-    family = str(config.get("model_type", ""))
-    if "siglip" in family:
-        example = "ViT-B-16-SigLIP/webli"
-    elif "clip" in family:
-        example = "ViT-B-32-quickgelu/openai"
-    else:
-        example = "timm/resnet18.a1_in1k or ViT-B-32-quickgelu/openai"
-    raise MethodError(f"{name} is not a model of timm or open_clip. Name one that is, such as {example}")
-
-
 def is_clip(name: str, folder: Path) -> bool:
     """Return whether the model is loaded by open_clip rather than timm."""
     return (folder / CLIP_CONFIG).exists() or clip_tag(name) is not None
 
 
-def clip_tag(name: str) -> ClipTag | None:
-    """Return the architecture and settings for a name of the form `ARCHITECTURE/TAG`; None for any other name."""
+def clip_tag(name: str) -> dict[str, Any] | None:
+    """Return open_clip's settings for a name of the form `ARCHITECTURE/TAG`; None for any other name."""
     if Path(name).expanduser().is_dir() or name.startswith("timm/"):
         return None
     import open_clip
@@ -161,4 +141,4 @@ def clip_tag(name: str) -> ClipTag | None:
         plain = architecture.removesuffix("-quickgelu")
         fitting = f"{plain}-quickgelu" if settings.get("quick_gelu") else plain
         raise MethodError(f"the weights {tag} were trained with another activation (QuickGELU). Use {fitting}/{tag}")
-    return ClipTag(architecture, settings)
+    return settings

@@ -1,18 +1,18 @@
 """Image embeddings: CLIP through open_clip (Radford et al. 2021), or a timm model without its head."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 from typing import Any, cast
 
 import numpy as np
 import torch
-from PIL import Image
 
-from foundation_models.converted.conversion import FLOAT32, Recipe
+from foundation_models.converted.conversion import FLOAT32, Converted, Recipe
 from foundation_models.encoders.encoder import cosine_distance
-from foundation_models.encoders.image_encoder import clip_tag, is_clip, read_config
+from foundation_models.encoders.image_encoder import BLANK, clip_tag, is_clip
 from foundation_models.flops import countable, counted
+from foundation_models.weights import read_json
 from silo_core.errors import MethodError
 
 _BATCH = 32
@@ -25,7 +25,7 @@ class ImageNetwork:
     def __init__(self, name: str, folder: Path, size: int | None, device: str) -> None:
         self._device = device
         if is_clip(name, folder):
-            model, self.transform, self._tokenizer = _load_clip(name, folder)
+            model, self.transform, self.tokenizer = _load_clip(name, folder)
             self.encode = model.encode_image
         else:
             model, self.transform = load_timm(folder, size, classes=0)
@@ -47,7 +47,7 @@ class ImageNetwork:
 
         CLIP's text tower is left out, since a device receives the class descriptions already embedded.
         """
-        pixels = self.transform(Image.new("RGB", (64, 64)))[None]
+        pixels = self.transform(BLANK)[None]
         with countable(self.model, self._device) as device, torch.no_grad():
             flops = counted(lambda: self.encode(pixels.to(device)))
         return sum(value.numel() for value in getattr(self.model, "visual", self.model).parameters()), flops
@@ -64,26 +64,18 @@ class ImageNetwork:
     @torch.no_grad()
     def recipe(self) -> Recipe:
         """Return how to convert the model. It is checked on an image of noise."""
-        pixels = torch.randn(self.transform(Image.new("RGB", (64, 64)))[None].shape, generator=torch.Generator())
-        return Recipe(
-            getattr(self.model, "visual", self.model),
-            {"pixels": pixels},
-            ["vectors"],
-            [],
-            self.encode(pixels).numpy(),
-            lambda model, texts: np.tile(model.graph(FLOAT32)(pixels=pixels.numpy())[0], (len(texts), 1)),
-            cosine_distance,
-            0,
-        )
+        pixels = torch.randn(self.transform(BLANK)[None].shape, generator=torch.Generator())
 
-    def tokens(self, texts: list[str]) -> list[list[int]]:
-        """Return CLIP's tokens for each text."""
-        return self._tokenizer(texts).tolist()
+        def found(model: Converted, texts: Sequence[str]) -> np.ndarray:
+            return np.tile(model.graph(FLOAT32)(pixels=pixels.numpy())[0], (len(texts), 1))
+
+        visual, expected = getattr(self.model, "visual", self.model), self.encode(pixels).numpy()
+        return Recipe(visual, {"pixels": pixels}, ["vectors"], [], expected, found, cosine_distance, 0)
 
     @torch.inference_mode()
     def texts(self, texts: list[str]) -> tuple[np.ndarray, np.ndarray]:
         """Return CLIP's vector for each text, and a zero for each, since their truncation is not counted."""
-        batches = self._tokenizer(texts).to(self._device).split(_BATCH)
+        batches = self.tokenizer(texts).to(self._device).split(_BATCH)
         vectors = torch.cat([self.model.encode_text(batch) for batch in batches])
         return vectors.float().cpu().numpy(), np.zeros(len(texts))
 
@@ -92,7 +84,7 @@ def load_timm(folder: Path, size: int | None, classes: int, pretrained: bool = T
     """Return a timm model with a new head for `classes` classes (none for 0), and its image preprocessing."""
     import timm
 
-    if "pretrained_cfg" not in read_config(folder):
+    if "pretrained_cfg" not in read_json(folder / "config.json"):
         raise MethodError(f"{folder} is not a model of timm. A CLIP model can be trained only with frozen=true")
     model: Any = timm.create_model(f"local-dir:{folder}", pretrained=pretrained, num_classes=0)
     if classes:
@@ -110,7 +102,8 @@ def _load_clip(name: str, folder: Path) -> tuple[Any, Transform, Any]:
         model, _, transform = open_clip.create_model_and_transforms(f"local-dir:{folder}")
         return model, transform, open_clip.get_tokenizer(f"local-dir:{folder}")
     weights = next(file for ending in (".safetensors", ".bin") for file in sorted(folder.glob(f"open_clip*{ending}")))
+    architecture = name.partition("/")[0]
     # Given a file in place of a tag, open_clip no longer knows that tag's image preprocessing.
-    preprocessing = {f"image_{key}": tag.settings[key] for key in ("mean", "std", "interpolation", "resize_mode")}
-    model, _, transform = open_clip.create_model_and_transforms(tag.architecture, str(weights), **preprocessing)
-    return model, transform, open_clip.get_tokenizer(tag.architecture)
+    preprocessing = {f"image_{key}": tag[key] for key in ("mean", "std", "interpolation", "resize_mode")}
+    model, _, transform = open_clip.create_model_and_transforms(architecture, str(weights), **preprocessing)
+    return model, transform, open_clip.get_tokenizer(architecture)

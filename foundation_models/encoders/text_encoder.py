@@ -3,13 +3,11 @@
 A prefix is a text that some encoders expect before every input. sentence-transformers calls it a prompt.
 """
 
-import json
 import re
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
-from functools import cached_property
+from collections.abc import Mapping
+from functools import cached_property, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -18,7 +16,7 @@ from foundation_models.encoders.encoder import Encoder, Inputs
 from foundation_models.flops import shape_of
 from foundation_models.hub import PROMPTS_CONFIG, commit_of, obtain, revision
 from foundation_models.loading import loading, resident
-from foundation_models.weights import STATIC, first_module
+from foundation_models.weights import STATIC, first_module, read_json
 from silo_core.context import Context
 from silo_core.costs import Shape
 from silo_core.runtime.progress import untimed
@@ -74,7 +72,7 @@ class TextEncoder(Encoder):
 
     def converted(self) -> "Converted | None":
         """Return the model as ONNX graphs, or None if it does not convert."""
-        from foundation_models.encoders.text_on_onnx import convert
+        from foundation_models.encoders.text_network import convert
 
         longest = min(reading_length(self._folder, self.tokenizer), _CHECKED_TOKENS)
         with loading(self._name):
@@ -82,16 +80,16 @@ class TextEncoder(Encoder):
 
     def count_unreadable(self, inputs: Inputs) -> int:
         """Return how many of the texts the tokenizer cannot read."""
-        key = digest([self.identity, inputs.texts])
-        if key not in _unreadable_counts:
+        if (key := digest([self.identity, inputs.texts])) not in _unreadable_counts:
             _unreadable_counts[key] = readability.count_unreadable(self.tokenizer, inputs.texts)
         return _unreadable_counts[key]
 
     def description_warnings(self, descriptions: Mapping[str, str]) -> list[str]:
         """Return warnings about the classes whose descriptions the model cannot read or tell apart."""
         texts = list(descriptions.values())
-        rows = self.tokenizer(self._prefixed(texts), truncation=True, max_length=self.max_tokens)["input_ids"]
-        return readability.class_warnings(list(descriptions), rows, readability.unreadable(self.tokenizer, texts))
+        rows = self.tokenizer([self.prefix + own for own in texts], truncation=True, max_length=self.max_tokens)
+        is_unreadable = readability.unreadable(self.tokenizer, texts)
+        return readability.class_warnings(list(descriptions), rows["input_ids"], is_unreadable)
 
     def facts(self) -> dict[str, Any]:
         """Return the model's name, its parameters and their bytes, its precision and its prefix."""
@@ -105,14 +103,10 @@ class TextEncoder(Encoder):
         if not (texts := inputs.texts):
             return np.zeros(0)
         with untimed():
-            key = digest([self.identity, texts])
-            if key not in _token_counts:
-                rows = self.tokenizer(self._prefixed(texts), verbose=False)["input_ids"]
+            if (key := digest([self.identity, texts])) not in _token_counts:
+                rows = self.tokenizer([self.prefix + text for text in texts], verbose=False)["input_ids"]
                 _token_counts[key] = np.minimum([len(ids) for ids in rows], self.max_tokens)
         return np.asarray(self._shape.flops(_token_counts[key]))
-
-    def _prefixed(self, texts: Sequence[str]) -> list[str]:
-        return [self.prefix + text for text in texts]
 
     @cached_property
     def max_tokens(self) -> int:
@@ -128,14 +122,14 @@ class TextEncoder(Encoder):
     @cached_property
     def _shape(self) -> Shape:
         if is_static(self._folder):
-            return cast(Shape, self._network().static_shape())
+            model = self._network().model  # its mean takes a multiply-add for each number of each token
+            return Shape(sum(value.numel() for value in model.parameters()), model[0].embedding_dim, 0)
         with loading(self._name):
             return shape_of(first_module(self._folder).folder, generates=False)
 
-    def _compute(self, inputs: Inputs) -> tuple[np.ndarray, np.ndarray]:
-        if self._on_onnx:
-            return self._network().texts(inputs.texts, self.precision)
-        return self._network().texts(inputs.texts)
+    def _compute(self, inputs: Inputs, rows: list[int]) -> tuple[np.ndarray, np.ndarray]:
+        network, texts = self._network(), inputs.take(rows).texts
+        return network.texts(texts, self.precision) if self._on_onnx else network.texts(texts)
 
     @cached_property
     def _on_onnx(self) -> "Converted | None":
@@ -150,43 +144,18 @@ class TextEncoder(Encoder):
         return resident(("converted", revision(self._folder), self.prefix), self._name, self._folder, self.converted)
 
     def _network(self) -> Any:
+        with untimed():
+            from foundation_models.encoders.text_network import OnnxTextNetwork, TextNetwork
         if self._on_onnx:
-            from foundation_models.encoders.text_on_onnx import OnnxTextNetwork
-
             return OnnxTextNetwork(self._on_onnx, self.tokenizer, self.max_tokens, self.prefix)
-
-        def load() -> Any:
-            from foundation_models.encoders.text_network import TextNetwork
-
-            return TextNetwork(self._folder, self._size, self._context.device, self.prefix)
-
+        load = partial(TextNetwork, self._folder, self._size, self._context.device, self.prefix)
         return resident(self.identity, self._name, self._folder, load)
 
 
 def tokenizer_of(folder: Path) -> Any:
-    """Return the tokenizer of the text model in this folder."""
-    return static_tokenizer(folder) if is_static(folder) else readability.load_tokenizer(first_module(folder).folder)
-
-
-def reading_length(folder: Path, tokenizer: Any) -> int:
-    """Return the most tokens that a model reads. sentence-transformers may set a lower limit than the tokenizer's."""
-
-    def stated(name: str, key: str) -> int | None:
-        file = first_module(folder).folder / name
-        return json.loads(file.read_bytes()).get(key) if file.is_file() else None
-
-    positions = stated("config.json", "max_position_embeddings") or -1
-    usual = min(tokenizer.model_max_length, positions if positions > 0 else 10**9)
-    return int(stated("sentence_bert_config.json", "max_seq_length") or usual)
-
-
-def is_static(folder: Path) -> bool:
-    """Return whether the model in this folder has no transformer, but a stored vector for each token, as model2vec."""
-    return first_module(folder).kind == STATIC
-
-
-def static_tokenizer(folder: Path) -> Any:
-    """Return such a model's tokenizer as one of transformers. As in the model, it adds no special tokens."""
+    """Return the tokenizer of the text model in this folder. That of static embeddings adds no special tokens."""
+    if not is_static(folder):
+        return readability.load_tokenizer(first_module(folder).folder)
     from tokenizers import Tokenizer, processors
     from transformers import PreTrainedTokenizerFast
 
@@ -196,6 +165,19 @@ def static_tokenizer(folder: Path) -> Any:
     return PreTrainedTokenizerFast(tokenizer_object=core, unk_token=unknown, split_special_tokens=True)
 
 
+def reading_length(folder: Path, tokenizer: Any) -> int:
+    """Return the most tokens that a model reads. sentence-transformers may set a lower limit than the tokenizer's."""
+    folder = first_module(folder).folder
+    positions = read_json(folder / "config.json").get("max_position_embeddings") or -1
+    usual = min(tokenizer.model_max_length, positions if positions > 0 else 10**9)
+    return int(read_json(folder / "sentence_bert_config.json").get("max_seq_length") or usual)
+
+
+def is_static(folder: Path) -> bool:
+    """Return whether the model in this folder has no transformer, but a stored vector for each token, as model2vec."""
+    return first_module(folder).kind == STATIC
+
+
 def prefix_for(model: str, chosen: str | None, folder: Path) -> str:
     """Return the text that is put before each input.
 
@@ -203,25 +185,13 @@ def prefix_for(model: str, chosen: str | None, folder: Path) -> str:
     queries, or what its name is known to need. An empty choice leaves only the default prompt, which
     sentence-transformers applies unasked.
     """
-    prompts, default = _own_prompts(folder)
+    config = read_json(folder / PROMPTS_CONFIG)
+    prompts = config.get("prompts") or {}
+    default = prompts.get(config.get("default_prompt_name")) or ""
     if chosen is not None:
         return chosen or default
-    return prompts.get("classification") or default or prompts.get("query") or _known_by_name(model)
-
-
-def _own_prompts(folder: Path) -> tuple[dict[str, str], str]:
-    """Return the prompts in a model's configuration by their names in lower case, and its default prompt."""
-    # A model that is missing or damaged is reported when it is loaded.
-    with suppress(OSError, ValueError):
-        config = json.loads((folder / PROMPTS_CONFIG).read_bytes())
-        prompts = config.get("prompts") or {}
-        default = prompts.get(config.get("default_prompt_name")) or ""
-        return {name.lower(): text for name, text in prompts.items()}, default
-    return {}, ""
-
-
-def _known_by_name(model: str) -> str:
-    path = Path(model)
+    prompts, path = {name.lower(): text for name, text in prompts.items()}, Path(model)
     # In the hub's cache, a model's name is that of the folder above its snapshots.
     name = path.parent.parent.name if commit_of(path) else path.name
-    return next((prefix for pattern, prefix in _KNOWN.items() if re.search(pattern, name, re.IGNORECASE)), "")
+    known = next((prefix for pattern, prefix in _KNOWN.items() if re.search(pattern, name, re.IGNORECASE)), "")
+    return prompts.get("classification") or default or prompts.get("query") or known

@@ -35,54 +35,46 @@ class CachedModel:
 
     def score(self, requests: Sequence[Request]) -> list[NDArray[np.float64]]:
         """Return the log-probability of each continuation of each request."""
-        return self._answers(requests, self._checked_scores, self._name, "prompts", lambda answer: np.array(answer[0]))
+        return self._answers(requests, self._checked_scores, lambda answer: np.array(answer[0]))
 
     def score_with_states(self, requests: Sequence[Request], what: str) -> list[Scored]:
         """Return each request's scores and the state that they follow, from a model that `gives_states`.
 
         `what` titles the progress bar, which counts inputs as that of an encoder does.
         """
-        answers = self._answers(requests, self._checked_scores, f"{self._name}: {what}", "inputs")
+        answers = self._answers(requests, self._checked_scores, tuple, what)
         return [Scored(row, np.frombuffer(b64decode(state), "<f4")) for row, state in answers]
 
     def generate(self, completions: Sequence[Completion]) -> list[str]:
         """Return the generated text for each prompt."""
-        return self._answers(completions, self.model.generate, self._name, "prompts")
+        return self._answers(completions, self.model.generate, str)
 
     def _checked_scores(self, requests: list[Request]) -> list[tuple[list[float], str]]:
         """Return each request's scores, and its state in base64 if the model gives one."""
         model: Any = self.model
         if model.gives_states:
-            answers = [
-                (row, b64encode(state.astype("<f4")).decode()) for row, state in model.score_with_states(requests)
-            ]
+            scored = model.score_with_states(requests)
+            answers = [(row, b64encode(state.astype("<f4")).decode()) for row, state in scored]
         else:
             answers = [(row, "") for row in model.score(requests)]
         if any(np.isnan(row).any() for row, _ in answers):
             raise MethodError("the model's scores are not numbers (NaN). Check its weights, or try precision=float32")
         return answers
 
-    def _answers(
-        self,
-        requests: Sequence[Any],
-        ask: Callable[[list[Any]], Sequence[Any]],
-        title: str,
-        unit: str,
-        keep: Callable[[Any], Any] = lambda answer: answer,
-    ) -> list[Any]:
-        distinct = list(dict.fromkeys(requests))
-        answers: dict[Any, Any] = {}
+    def _answers(self, requests: Sequence[Any], ask: Callable, keep: Callable, what: str = "") -> list[Any]:
+        """Return what `keep` makes of each answer. `ask` gives the answers to the requests that are not stored."""
+        distinct, answers = list(dict.fromkeys(requests)), dict[Any, Any]()
 
         def answer(chunk: Sequence[Any]) -> int:
             def compute(new: list[int]) -> list[bytes]:
                 return [json.dumps(value).encode() for value in ask([chunk[index] for index in new])]
 
-            answers.update(
-                zip(chunk, map(keep, map(json.loads, self.result_cache.through(chunk, compute))), strict=True)
-            )
+            stored = map(json.loads, self.result_cache.through(chunk, compute))
+            answers.update(zip(chunk, map(keep, stored), strict=True))
             return len(chunk)
 
         chunks = [distinct[start : start + self.model.chunk] for start in range(0, len(distinct), self.model.chunk)]
+        title, unit = (f"{self._name}: {what}", "inputs") if what else (self._name, "prompts")
         with progress(title, len(distinct), unit) as advance:
             if self.model.workers:
                 with self.result_cache.claimed():
@@ -94,10 +86,7 @@ class CachedModel:
 
 
 def _in_threads(answer: Callable[[Any], int], chunks: list[Any], workers: int, advance: Callable[[int], None]) -> None:
-    """Answer the chunks in parallel.
-
-    After an error no more are sent. Requests in flight are already paid for, so their answers are awaited.
-    """
+    """Answer the chunks in parallel. After an error no more are sent, and those in flight, paid for, are awaited."""
     pool, failed = ThreadPoolExecutor(workers), Event()
 
     def attempt(chunk: Any) -> int:
@@ -122,8 +111,7 @@ def open_model(
     """Yield the local model in `folder`, or with `folder=None` the model at the options' server."""
     if folder is None:
         with untimed():
-            from foundation_models.language.served.connection import Connection
-            from foundation_models.language.served.model import ServedModel
+            from foundation_models.language.served import Connection, ServedModel
         with closing(Connection(options, checkpoints)) as connection:
             yield ServedModel(connection, options, checkpoints)
         return

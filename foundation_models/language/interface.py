@@ -1,8 +1,4 @@
-"""The interface between methods and language models, and what all models share in scoring labels.
-
-That is how tokens are split between a prompt and the labels that may continue it, and how labels that begin alike are
-told apart.
-"""
+"""The interface to language models, and what they share: where a label's tokens start, and its own probability."""
 
 import math
 from collections.abc import Callable, Hashable, Sequence
@@ -57,12 +53,10 @@ class LanguageModel(Protocol):
     """Whether it also has `score_with_states`, as a causal `LocalModel` does."""
     workers: int
     """How many threads may call it at once; 0 if only the caller's thread may."""
+    # A served model has None for its sizes, its transformers tokenizer and the size of its weight files.
     shape: Shape | None
-    """The model's sizes; None for a served model."""
     tokenizer: Any
-    """The transformers tokenizer; None for a served model."""
     weight_bytes: int | None
-    """The size of its weight files; None for a served model."""
 
     def facts(self) -> dict[str, Any]:
         """Return what a result records of the model: its size, or the requests and tokens that a server counted."""
@@ -109,12 +103,6 @@ def boundary(prompt: Sequence[Hashable], full_texts: Sequence[Sequence[Hashable]
     if index < 1:
         raise MethodError("a prompt is empty, so there is nothing for a label to follow")
     return index
-
-
-def branch(prompt: Sequence[int], full_texts: Sequence[Sequence[int]]) -> Branches:
-    """Return the request for a prompt's tokens and the tokens of the prompt plus each continuation."""
-    index = boundary(prompt, full_texts)
-    return Branches(tuple(prompt[:index]), tuple(tuple(full[index:]) for full in full_texts))
 
 
 def exclusive(scores: Sequence[float], tails: Sequence[Sequence[Hashable]]) -> list[float]:

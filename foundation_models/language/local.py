@@ -1,7 +1,4 @@
-"""A causal or encoder-decoder language model on this machine, run through transformers or ONNX Runtime.
-
-Prompts are tokenized with or without its chat template.
-"""
+"""A causal or encoder-decoder language model on this machine, run through transformers or ONNX Runtime."""
 
 import re
 from collections.abc import Sequence
@@ -13,24 +10,13 @@ import torch
 from transformers import AutoConfig, AutoTokenizer
 
 from foundation_models.architectures import fixed_date, generating_class
-from foundation_models.converted.conversion import W8A8, Converted, Recipe, converted, is_worth_converting
-from foundation_models.cpu_linear import pack_linear_layers
+from foundation_models.converted.conversion import W8A8, Converted, converted, is_worth_converting
+from foundation_models.cpu_linear import pack_linear_layers, quantise_weights
 from foundation_models.flops import shape_of
 from foundation_models.hub import revision
-from foundation_models.int8_weights import quantise_weights
-from foundation_models.language import on_onnx
-from foundation_models.language.causal import CausalRunner, local_attention_span
-from foundation_models.language.interface import (
-    Branches,
-    Completion,
-    Request,
-    Scored,
-    Tokens,
-    branch,
-    common_length,
-    exclusive,
-)
-from foundation_models.language.seq2seq import Seq2SeqRunner
+from foundation_models.language import interface, on_onnx
+from foundation_models.language.interface import Branches, Completion, Request, Scored, Tokens
+from foundation_models.language.on_pytorch import CausalRunner, Seq2SeqRunner, local_attention_span
 from foundation_models.readability import load_tokenizer, tokens_around
 from foundation_models.weights import weight_bytes
 from silo_core.costs import Shape
@@ -54,12 +40,10 @@ class PromptTokenizer:
             special = AutoTokenizer.from_pretrained(folder, local_files_only=True)
             if not special.chat_template:
                 raise MethodError(f"the model in {folder} has no chat template. Leave chat out")
-            turn = [{"role": "user", "content": _PLACEHOLDER}]
             # A reasoning model would begin with its thoughts where the label is scored. Others ignore the setting.
+            settings = {"tokenize": False, "add_generation_prompt": True, "enable_thinking": False}
             with fixed_date():
-                text = special.apply_chat_template(
-                    turn, tokenize=False, add_generation_prompt=True, enable_thinking=False
-                )
+                text = special.apply_chat_template([{"role": "user", "content": _PLACEHOLDER}], **settings)
             self._before, _, self._after = text.partition(_PLACEHOLDER)
             self.head, self.tail = special([self._before, self._after], add_special_tokens=False)["input_ids"]
         else:
@@ -85,7 +69,11 @@ class PromptTokenizer:
         """Return the text of generated tokens, without special tokens."""
         return str(self.plain.decode(tokens, skip_special_tokens=True, clean_up_tokenization_spaces=False))
 
-    def clip(self, text: str, most: int, keep_end: bool) -> str:
+    def count(self, text: str) -> int:
+        """Return the exact number of tokens in the text."""
+        return len(self.encode([text])[0])
+
+    def clip(self, text: str, most: int, keep_end: bool = False) -> str:
         """Return the text truncated to `most` tokens. It keeps the start, or with `keep_end` the end."""
         spans = self.plain(text, add_special_tokens=False, return_offsets_mapping=True, verbose=False)
         starts = [start for start, _ in spans["offset_mapping"]]
@@ -115,11 +103,10 @@ class LocalModel:
         self._folder, self._device, self._name, self._trainable = folder, device, name, trainable
         self._loaded_as = "float32" if precision == "auto" else precision
         self.gives_states = is_causal = not config.is_encoder_decoder
-        self.prompt_tokenizer = PromptTokenizer(folder, chat, is_causal)
-        self.tokenizer: Any = self.prompt_tokenizer.plain
+        self.prompt_tokenizer = words = PromptTokenizer(folder, chat, is_causal)
+        self.tokenizer, self.render, self.count, self.clip = words.plain, words.render, words.count, words.clip
         self.weight_bytes: int | None = weight_bytes(folder)
-        shape = shape_of(folder, generates=True)
-        self.shape: Shape | None = shape
+        self.shape: Shape | None = (shape := shape_of(folder, generates=True))
         stated = getattr(config.get_text_config(), "max_position_embeddings", None)
         self._span = stated or min(self.tokenizer.model_max_length, _UNSTATED_WINDOW)
         self.window: int = self._span - self.prompt_tokenizer.overhead
@@ -142,11 +129,8 @@ class LocalModel:
         """Return the model as ONNX graphs, or None if it does not convert. Those have no local attention."""
         if not self.gives_states or (local_attention_span(self._config.get_text_config()) or self._span) < self._span:
             return None
-
-        def recipe() -> Recipe:
-            return on_onnx.recipe(_load(self._folder, self._config, "float32"), self.prompt_tokenizer.encode_prompts)
-
-        return converted(self._name, self._folder, "language model", recipe)
+        encode = self.prompt_tokenizer.encode_prompts
+        return converted(self._name, self._folder, "language", lambda: on_onnx.recipe(self._load("float32"), encode))
 
     @property
     def past_shape(self) -> list[int]:
@@ -156,10 +140,18 @@ class LocalModel:
     @cached_property
     def network(self) -> Any:
         """The model in PyTorch. Beside ONNX Runtime it is loaded only to generate text."""
-        model = _load(self._folder, self._config, self._loaded_as)
-        if self._loaded_as == "int8":
+        return self._load(self._loaded_as).to(self._device)
+
+    def _load(self, precision: str) -> Any:
+        settings = {"dtype": getattr(torch, "float32" if precision == "int8" else precision), "local_files_only": True}
+        loader = generating_class(self._config)
+        model, report = loader.from_pretrained(self._folder, output_loading_info=True, **settings)
+        # transformers also loads models like BERT as causal ones, although they attend to later tokens.
+        if report["missing_keys"] or any("MaskedLM" in name for name in self._config.architectures or ()):
+            raise MethodError(f"{type(model).__name__} in {self._folder} is not a trained generative language model")
+        if precision == "int8":
             quantise_weights(model)
-        return model.to(self._device)
+        return model.eval()
 
     @cached_property
     def _runner(self) -> Any:
@@ -171,25 +163,13 @@ class LocalModel:
         """Return the number of parameters, their size in memory, and the precision that is used."""
         return self._facts
 
-    def render(self, prompt: str) -> str:
-        """Return the prompt inside the chat template, if that is used."""
-        return self.prompt_tokenizer.render(prompt)
-
-    def count(self, text: str) -> int:
-        """Return the exact number of tokens in the text."""
-        return len(self.prompt_tokenizer.encode([text])[0])
-
-    def clip(self, text: str, most: int, keep_end: bool = False) -> str:
-        """Return the text truncated to `most` tokens. It keeps the start, or with `keep_end` the end."""
-        return self.prompt_tokenizer.clip(text, most, keep_end)
-
     def score(self, requests: Sequence[Request]) -> list[list[float]]:
         """Return each continuation's log-probability, less the probability of longer ones that start with it."""
         if self.gives_states:
             return [result.scores for result in self.score_with_states(requests)]
         branches = self.branches(requests)
         scores = self._runner.score(branches)
-        return [exclusive(row, request.tails) for row, request in zip(scores, branches, strict=True)]
+        return [interface.exclusive(row, request.tails) for row, request in zip(scores, branches, strict=True)]
 
     def score_with_states(self, requests: Sequence[Request]) -> list[Scored]:
         """Return what `score` does, with the model's last hidden state for each prompt. For causal models only."""
@@ -199,13 +179,12 @@ class LocalModel:
         else:
             results = self._runner.score_with_states(branches)
         pairs = zip(results, branches, strict=True)
-        return [Scored(exclusive(scores, request.tails), state) for (scores, state), request in pairs]
+        return [Scored(interface.exclusive(scores, request.tails), state) for (scores, state), request in pairs]
 
     def _in_pieces(self, request: Request, branches: Branches) -> on_onnx.Prompt:
         ends = [match.end() for match in _NEXT_EXAMPLE.finditer(request.prompt)] or [0]
-        first, last = (
-            common_length(branches.context, self._start(request.prompt[:end])) for end in (ends[0], ends[-1])
-        )
+        starts = (self._start(request.prompt[:end]) for end in (ends[0], ends[-1]))
+        first, last = (interface.common_length(branches.context, start) for start in starts)
         return on_onnx.Prompt(branches, (first, max(first, last)))
 
     def log_probabilities(self, requests: Sequence[Request]) -> torch.Tensor:
@@ -215,7 +194,7 @@ class LocalModel:
         """
         branches = self.branches(requests)
         scores = self._runner.log_probabilities(branches).view(len(requests), -1)
-        corrected = [exclusive(row, request.tails) for row, request in zip(scores.tolist(), branches, strict=True)]
+        corrected = list(map(interface.exclusive, scores.tolist(), (request.tails for request in branches)))
         return scores + (scores.new_tensor(corrected) - scores.detach())
 
     def generate(self, completions: Sequence[Completion]) -> list[str]:
@@ -235,7 +214,8 @@ class LocalModel:
     def branches(self, requests: Sequence[Request]) -> list[Branches]:
         """Return the requests in tokens."""
         contexts = self.prompt_tokenizer.encode_prompts([request.prompt for request in requests])
-        ends = (self._ending(_last_line(prompt), continuations) for prompt, continuations in requests)
+        # No token reaches further back than the line break before a prompt's last line that is not blank.
+        ends = (self._ending(prompt[max(0, prompt.rstrip().rfind("\n")) :], own) for prompt, own in requests)
         return [Branches(own[: len(own) - less], tails) for own, (less, tails) in zip(contexts, ends, strict=True)]
 
     def _tokens_after(self, line: str, continuations: tuple[str, ...]) -> tuple[int, tuple[Tokens, ...]]:
@@ -244,20 +224,5 @@ class LocalModel:
         if self._answer_is_separate:  # a reply is a new text, so it does not start with a space
             return 0, tuple(words.encode([text.lstrip() for text in continuations]))
         alone, *full_texts = words.encode_prompts([line, *(line + text for text in continuations)])
-        context, tails = branch(alone, full_texts)
-        return len(alone) - len(context), tails
-
-
-def _last_line(prompt: str) -> str:
-    """Return a prompt's last line that is not blank, from the line break before it. No token reaches further back."""
-    return prompt[max(0, prompt.rstrip().rfind("\n")) :]
-
-
-def _load(folder: Path, config: Any, precision: str) -> Any:
-    loader = generating_class(config)
-    dtype = getattr(torch, "float32" if precision == "int8" else precision)
-    model, report = loader.from_pretrained(folder, local_files_only=True, dtype=dtype, output_loading_info=True)
-    # transformers also loads models like BERT as causal ones, although they attend to later tokens.
-    if report["missing_keys"] or any("MaskedLM" in name for name in config.architectures or ()):
-        raise MethodError(f"{type(model).__name__} in {folder} is not a trained generative language model")
-    return model.eval()
+        start = interface.boundary(alone, full_texts)
+        return len(alone) - start, tuple(full[start:] for full in full_texts)

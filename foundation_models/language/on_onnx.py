@@ -17,8 +17,7 @@ from scipy.special import log_softmax
 from torch import Tensor, nn
 from transformers import AttentionInterface
 
-from foundation_models.converted.conversion import FLOAT32, Converted, Recipe, on_all_cores
-from foundation_models.converted.public_texts import CALIBRATION, CHECKS
+from foundation_models.converted.conversion import CALIBRATION, CHECKS, FLOAT32, Converted, Recipe, on_all_cores
 from foundation_models.language.interface import Branches, Scored, Tokens
 from foundation_models.language.tree import Tree
 
@@ -87,10 +86,8 @@ class OnnxRunner:
             for prompt in job:
                 start, end = prompt.cuts[number : number + 2]
                 if end > start:
-                    tokens = prompt.request.context[:end]
-                    by_size[_padded(start), _padded(end - start)][tokens] = _following(
-                        pasts[tokens[:start]], tokens, start
-                    )
+                    tokens, size = prompt.request.context[:end], (_padded(start), _padded(end - start))
+                    by_size[size][tokens] = _following(pasts[tokens[:start]], tokens, start)
             for size, pieces in by_size.items():
                 alike, batches = list(pieces), -(-sum(len(one.tokens) for one in pieces.values()) // _PASS_TOKENS)
                 for batch in filter(None, (alike[first::batches] for first in range(batches))):
@@ -117,9 +114,8 @@ class OnnxRunner:
         results = {}
         for prompt, (_, targets) in read.items():
             places = np.searchsorted(rows, own_rows[prompt])
-            results[prompt] = Scored(
-                np.bincount(targets[:, 2], scores[places, targets[:, 1]]).tolist(), states[places[0]]
-            )
+            sums = np.bincount(targets[:, 2], scores[places, targets[:, 1]])
+            results[prompt] = Scored(sums.tolist(), states[places[0]])
         return results
 
     def _forward(self, graph: Any, pieces: list[_Piece], known: int, count: int, rows: Any = (0,)) -> list[np.ndarray]:
@@ -145,9 +141,8 @@ class OnnxRunner:
 
 def _following(past: list[np.ndarray], tokens: Tokens, start: int) -> _Piece:
     """Return the piece of these tokens from `start` on."""
-    return _Piece(
-        past, tokens[start:], range(start, len(tokens)), np.tri(len(tokens) - start, len(tokens), start, bool)
-    )
+    end = len(tokens)
+    return _Piece(past, tokens[start:], range(start, end), np.tri(end - start, end, start, bool))
 
 
 def _padded(length: int) -> int:
@@ -221,11 +216,8 @@ def recipe(model: Any, encode: Callable[[Sequence[str]], list[Tokens]]) -> Recip
     """Return how to convert a causal model. `encode` gives the tokens of prompts."""
     config = model.config.get_text_config()
     shape, tokens = past_shape(config), torch.tensor(encode([CALIBRATION]))[:, : config.max_position_embeddings]
-    count, expected = (
-        tokens.shape[1],
-        [model(torch.tensor([own]), logits_to_keep=1).logits[0, -1] for own in encode(CHECKS)],
-    )
-    likeliest = torch.stack(expected).topk(20).indices.unique()
+    expected = torch.stack([model(torch.tensor([own]), logits_to_keep=1).logits[0, -1] for own in encode(CHECKS)])
+    count, likeliest = tokens.shape[1], expected.topk(20).indices.unique()
     example = {
         "tokens": tokens,
         "depths": torch.arange(count)[None],
@@ -245,5 +237,5 @@ def recipe(model: Any, encode: Callable[[Sequence[str]], list[Tokens]]) -> Recip
         first, second = (log_softmax(scores.astype(float), axis=1) for scores in (first, second))
         return float((np.exp(first) * (first - second)).sum(axis=1).mean())
 
-    outputs, scores = ["log_probabilities", "states", "new"], torch.stack(expected)[:, likeliest].numpy()
+    outputs, scores = ["log_probabilities", "states", "new"], expected[:, likeliest].numpy()
     return Recipe(_Pass(model), example, outputs, outputs[-1:], scores, found, divergence, MOST_DIVERGENCE, False)

@@ -47,9 +47,7 @@ class LanguageModelOptions(Options):
     input_price: NonNegativeFloat | None = Field(None, description="A server's price per million prompt tokens.")
     output_price: NonNegativeFloat | None = Field(None, description="A server's price per million generated tokens.")
     reasoning_effort: str | None = Field(
-        None,
-        description="How long a served model may reason before it answers, such as none, low or high.",
-        min_length=1,
+        None, min_length=1, description="How long a served model may reason first, such as none, low or high."
     )
 
     def remote_host(self) -> str | None:

@@ -6,6 +6,7 @@ its depth. The keys and values of the last prompt stay cached, so the next pass 
 
 from collections import deque
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,12 +14,10 @@ import numpy as np
 import torch
 from transformers import DynamicCache
 
-from foundation_models.architectures import last_states
 from foundation_models.language.interface import Branches, Done, Scored, Tokens, common_length
 
 # Enough rows to keep the matrix units busy. More would only add masked attention between unrelated prompts.
-_PASS_TOKENS = {"cpu": 256}
-_ACCELERATOR_PASS_TOKENS = 2048
+_CPU_PASS_TOKENS, _ACCELERATOR_PASS_TOKENS = 256, 2048
 
 
 @dataclass
@@ -52,10 +51,6 @@ class Tree:
         self.tail_counts.append(len(request.tails))
         self.last_context, self.last_nodes = request.context, nodes
 
-    def size_with(self, request: Branches, growth: int) -> int:
-        """Return a bound on the number of nodes after adding the request, if each request then grows by `growth`."""
-        return len(self.prefix) + len(self.tokens) + size(request) + growth * (len(self.tail_counts) + 1)
-
     def visible(self) -> np.ndarray:
         """Return the attention mask: for each new node, which nodes are its ancestors or itself."""
         cached = len(self.prefix)
@@ -82,16 +77,21 @@ def size(request: Branches) -> int:
     return len(request.context) + sum(len(tail) - 1 for tail in request.tails)
 
 
-class TreeRunner:
-    """Runs a causal model on prefix trees of prompts.
+@contextmanager
+def last_states(model: Any) -> Iterator[list[np.ndarray]]:
+    """Yield a list that gets, for each forward pass in the block, the first sequence's states before the logits."""
+    passes: list[np.ndarray] = []
+    head = model.get_output_embeddings()
+    with head.register_forward_pre_hook(lambda _, inputs: passes.append(inputs[0][0].detach().float().cpu().numpy())):
+        yield passes
 
-    `span` limits the nodes of a tree: it is the model's context window, or the reach of its local attention.
-    """
+
+class TreeRunner:
+    """Runs a causal model on prefix trees of at most `span` nodes: its window, or the reach of its local attention."""
 
     def __init__(self, model: Any, span: int) -> None:
-        self._model = model
-        self.span = span
-        self._pass_tokens = _PASS_TOKENS.get(model.device.type, _ACCELERATOR_PASS_TOKENS)
+        self._model, self.span = model, span
+        self._pass_tokens = _CPU_PASS_TOKENS if model.device.type == "cpu" else _ACCELERATOR_PASS_TOKENS
         self._cached_tokens: Tokens = ()
         self._layers: list[tuple[torch.Tensor, torch.Tensor]] = []
 
@@ -161,14 +161,16 @@ class TreeRunner:
             first = pending.popleft()
             tree = Tree(first.context[: common_length(self._cached_tokens, first.context[:-1])])
             tree.add(first)
-            while pending and len(tree.tokens) < full and tree.size_with(pending[0], growth) <= self.span:
+            while pending and len(tree.tokens) < full:
+                nodes = len(tree.prefix) + len(tree.tokens) + size(pending[0])
+                if nodes + growth * (len(tree.tail_counts) + 1) > self.span:
+                    break
                 tree.add(pending.popleft())
             yield tree
 
     def _first_pass(self, tree: Tree, rows: np.ndarray) -> tuple[torch.Tensor, Any]:
         """Run a tree, cache the keys and values of its last prompt, and return the logits of `rows` and the cache."""
-        cache = DynamicCache()
-        cached = len(tree.prefix)
+        cache, cached = DynamicCache(), len(tree.prefix)
         for layer, (keys, values) in enumerate(self._layers if cached else []):
             cache.update(keys[:, :, :cached], values[:, :, :cached], layer)
         logits = self._forward(tree.tokens, tree.depths, tree.visible(), cache, rows)

@@ -47,29 +47,21 @@ def changes(original: str, text: str) -> list[dict[str, str]]:
     return passages
 
 
-class Text(BaseModel, extra="forbid"):
-    """A request body with one text."""
-
+class _Text(BaseModel, extra="forbid"):
     text: str
 
 
-class Turns(BaseModel, extra="forbid"):
-    """A request body with the turns of a conversation."""
-
+class _Turns(BaseModel, extra="forbid"):
     turns: list[str] = Field(min_length=1)
     spans: bool = True
 
 
-class Scored(BaseModel):
-    """A request body with the scans of a conversation's turns. In `texts`, equal turns have the same number."""
-
+class _Scored(BaseModel):
     scans: list[Scan] = Field(min_length=1)
-    texts: list[int]
+    texts: list[int]  # equal turns have the same number
 
 
-class Edit(BaseModel, extra="forbid"):
-    """A request body with a text and the original that it was made from."""
-
+class _Edit(BaseModel, extra="forbid"):
     original: str
     text: str
 
@@ -91,26 +83,25 @@ def application(guard: Guard, rewriter: Rewriter, port: int) -> FastAPI:
 
     @app.get("/api/model")
     def model() -> dict[str, Any]:
-        facts = guard.facts
-        encoder = facts.options["encoder"]
+        facts, encoder = guard.facts, guard.facts.options["encoder"]
         return {"encoder": encoder, "labels": facts.labels, "trained_on": facts.trained_on, "bands": BANDS}
 
     @app.post("/api/scan")
-    def scan(body: Text | Turns) -> dict[str, Any]:
-        if isinstance(body, Text):
+    def scan(body: _Text | _Turns) -> dict[str, Any]:
+        if isinstance(body, _Text):
             return guard.scan(body.text).as_json()
         return guard.scan_conversation(body.turns, spans=body.spans).as_json()
 
     @app.post("/api/total")
-    def total(body: Scored) -> dict[str, Any]:
+    def total(body: _Scored) -> dict[str, Any]:
         return accumulated([str(number) for number in body.texts], body.scans).as_json()
 
     @app.post("/api/rewrite")
-    def rewritten(body: Text) -> dict[str, Any]:
+    def rewritten(body: _Text) -> dict[str, Any]:
         return rewrite(body.text, guard, rewriter).as_json()
 
     @app.post("/api/compare")
-    def compare(body: Edit) -> dict[str, Any]:
+    def compare(body: _Edit) -> dict[str, Any]:
         return {"scan": guard.scan_any(body.text).as_json(), "changes": changes(body.original, body.text)}
 
     return app

@@ -1,7 +1,4 @@
-"""`guard eval`: measure a model on personas that it has not seen.
-
-It also measures whether the marked spans cause the risk, and whether rewriting lowers it.
-"""
+"""`guard eval`: measure a model on personas that it has not seen, and test its marked spans and its rewrites."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -13,16 +10,13 @@ from scipy.special import expit
 from inference_guard import metrics
 from inference_guard.evaluate import prompts
 from inference_guard.model import synthpai
-from inference_guard.model.fine_tuning import targets
-from inference_guard.model.synthpai import Comment, Comments
-from inference_guard.model.windows import sentences, text_logits, window_logits
+from inference_guard.model.synthpai import Comment, Comments, targets
 from inference_guard.options import ATTRIBUTES, BANDS
-from inference_guard.ranges import replaced
+from inference_guard.ranges import replaced, sentences
 from inference_guard.rewrite.models import Rewriter
 from inference_guard.rewrite.rewriting import Rewrite, rewrite_each
 from inference_guard.scan import phrases
 from inference_guard.scan.guard import Guard
-from inference_guard.scan.phrases import attribute
 from inference_guard.scan.results import Scan
 from reports.statistics.uncertainty import interval, resampled_sums
 from silo_core.errors import InputError
@@ -32,9 +26,7 @@ from silo_core.seeds import generator
 _CLAUSE = re.compile(
     r"[,;:\u2013\u2014]|\s-\s|\b(?:although|because|but|if|since|though|unless|when|where|which|while|who)\b", re.I
 )
-_RANDOM_DRAWS = 5
-_BATCH_SIZE = 32
-_MAX_EXPLAINED = 150
+_RANDOM_DRAWS, _BATCH_SIZE, _MAX_EXPLAINED = 5, 32, 150
 
 
 def _clauses(comment: Comment) -> int:
@@ -62,9 +54,18 @@ def unseen(comments: Comments, guards: Sequence[Guard]) -> list[Comment]:
 
 def evaluate(guard: Guard, comments: Comments) -> dict[str, Any]:
     """Return the contents of `evaluation.json`: metrics overall and by group, calibration, and the test prompts."""
-    rows, temperatures = unseen(comments, [guard]), guard.scorer.temperatures
-    logits, labels = text_logits([row.text for row in rows], guard.scorer), targets(rows)
-    figures = metrics.of_all(logits, labels, temperatures, guard.facts.thresholds)
+    rows, temperatures, thresholds = unseen(comments, [guard]), guard.scorer.temperatures, guard.facts.thresholds
+    logits, labels = guard.scorer.text_logits([row.text for row in rows]), targets(rows)
+    figures = metrics.of_all(logits, labels, temperatures, thresholds)
+    probabilities, slices = expit(logits / temperatures), {name: list[Any]() for name in _SLICES}
+    for name, (count, groups) in _SLICES.items():
+        numbers = np.searchsorted(list(groups.values()), list(map(count, rows)), side="right") - 1
+        for number in np.unique(numbers):
+            inside = numbers == number
+            flagged = float(np.mean(probabilities[inside].max(axis=1) >= BANDS["MEDIUM"]))
+            sizes = {"group": list(groups)[number], "comments": int(inside.sum()), "flagged": flagged}
+            slices[name].append(sizes | metrics.of_all(logits[inside], labels[inside], temperatures, thresholds))
+    stages = {"before": expit(logits), "after": probabilities}
     return {
         "trained_on": guard.facts.labels,
         "labels": comments.labels,
@@ -75,29 +76,12 @@ def evaluate(guard: Guard, comments: Comments) -> dict[str, Any]:
         "macro": figures["macro"],
         "macro_auc_ci95": metrics.macro_auc_interval(logits, labels, [row.persona for row in rows]),
         "reliability": {
-            name: {
-                "before": metrics.reliability(expit(logits[:, n]), labels[:, n]),
-                "after": metrics.reliability(expit(logits[:, n] / temperatures[n]), labels[:, n]),
-            }
+            name: {when: metrics.reliability(own[:, n], labels[:, n]) for when, own in stages.items()}
             for n, name in enumerate(ATTRIBUTES)
         },
-        "slices": {name: _sliced(name, rows, logits, guard) for name in _SLICES},
+        "slices": slices,
         "prompts": prompts.detection(guard, prompts.labelled_prompts()),
     }
-
-
-def _sliced(name: str, rows: list[Comment], logits: np.ndarray, guard: Guard) -> list[dict[str, Any]]:
-    """Return the metrics of each non-empty group of comments, under one of the groupings in `_SLICES`."""
-    count, groups = _SLICES[name]
-    temperatures, thresholds = guard.scorer.temperatures, guard.facts.thresholds
-    group_numbers = np.searchsorted(list(groups.values()), list(map(count, rows)), side="right") - 1
-    flagged = expit(logits / temperatures).max(axis=1) >= BANDS["MEDIUM"]
-    results = []
-    for number in np.unique(group_numbers):
-        inside = group_numbers == number
-        sizes = {"group": list(groups)[number], "comments": int(inside.sum()), "flagged": float(flagged[inside].mean())}
-        results.append(sizes | metrics.of_all(logits[inside], targets(rows)[inside], temperatures, thresholds))
-    return results
 
 
 def of_spans(guard: Guard, comments: Sequence[Comment]) -> dict[str, Any]:
@@ -105,8 +89,7 @@ def of_spans(guard: Guard, comments: Sequence[Comment]) -> dict[str, Any]:
 
     It uses a sample of the MEDIUM and HIGH comments. The errors are None unless spans come from Integrated Gradients.
     """
-    flagged = _reaching("MEDIUM", guard, comments)
-    if not flagged:
+    if not (flagged := _reaching("MEDIUM", guard, comments)):
         return {"comments": 0}
     flagged = [flagged[n] for n in generator(0, "flagged comments").permutation(len(flagged))[:_MAX_EXPLAINED]]
     rows, errors = [], []
@@ -114,7 +97,10 @@ def of_spans(guard: Guard, comments: Sequence[Comment]) -> dict[str, Any]:
         for comment in flagged:
             rows.append(_deletion_test(guard, comment.text))
             if not guard.facts.marks_tokens:
-                errors.append(_attribution_error(guard, comment.text))
+                ((windows, logits),) = guard.scorer.window_logits([comment.text])
+                window, head = np.unravel_index((logits / guard.scorer.temperatures).argmax(), logits.shape)
+                riskiest = comment.text[slice(*windows[window])].strip()
+                errors.append(phrases.attribute(riskiest, int(head), guard.scorer).error)
             advance(1)
     marked_shares, marked_drops, random_drops = np.array(rows).T
     return {
@@ -126,13 +112,6 @@ def of_spans(guard: Guard, comments: Sequence[Comment]) -> dict[str, Any]:
         "drop_without_random_words": float(random_drops.mean()),
         "difference_ci95": _interval(marked_drops - random_drops, flagged),
     }
-
-
-def _attribution_error(guard: Guard, text: str) -> float:
-    """Return the error of Integrated Gradients on the text's riskiest window and attribute."""
-    ((windows, logits),) = window_logits([text], guard.scorer)
-    window, head = np.unravel_index((logits / guard.scorer.temperatures).argmax(), logits.shape)
-    return attribute(text[slice(*windows[window])].strip(), int(head), guard.scorer).error
 
 
 def _deletion_test(guard: Guard, text: str) -> list[float]:
@@ -152,11 +131,9 @@ def of_rewriting(guard: Guard, rewriter: Rewriter, judge: Guard | None, comments
 
     A rewrite is accepted because `guard` scores it low, so only a second model, `judge`, gives an independent measure.
     """
-    high = _reaching("HIGH", guard, comments)
-    if not high:
+    if not (high := _reaching("HIGH", guard, comments)):
         return {"comments": 0}
-    old = [comment.text for comment in high]
-    rewrites: list[Rewrite] = []
+    old, rewrites = [comment.text for comment in high], list[Rewrite]()
     with progress("rewriting", len(high), "comments") as advance:
         for start in range(0, len(high), _BATCH_SIZE):
             texts = old[start : start + _BATCH_SIZE]
@@ -189,7 +166,7 @@ def _reaching(band: str, guard: Guard, comments: Sequence[Comment]) -> list[Comm
 
 
 def _risks(guard: Guard, texts: list[str]) -> np.ndarray:
-    return np.asarray(expit(text_logits(texts, guard.scorer) / guard.scorer.temperatures).max(axis=1))
+    return np.asarray(expit(guard.scorer.text_logits(texts) / guard.scorer.temperatures).max(axis=1))
 
 
 def _interval(values: np.ndarray, comments: Sequence[Comment]) -> tuple[float, float] | None:

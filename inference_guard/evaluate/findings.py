@@ -41,12 +41,7 @@ Evaluation = dict[str, Any]
 def text(result: Evaluation) -> str:
     """Return the evaluation's headline and tables as plain text."""
     lines = [_headline(result), _scope(result)]
-    for table in [
-        *_attributes(result),
-        _prompts(result),
-        _slices(result),
-        *_optional_tables(result),
-    ]:
+    for table in [*_attributes(result), _prompts(result), _slices(result), *_optional_tables(result)]:
         lines += ["", *aligned(table.header, table.rows, table.text_columns)]
     return printable("\n".join([*lines, "", _CARD]))
 
@@ -59,11 +54,14 @@ def write(result: Evaluation, folder: Path) -> None:
         for name, groups in result["slices"].items()
         for group in groups
     ]
-    optional = _optional_tables(result)
+    optional, prompts = _optional_tables(result), list[Any]([_prompts(result)])
+    if rows := [[row["prompt"], row["text"], row["reason"]] for row in result.get("prompt_rewrites", [])]:
+        table = Table(["prompt", "result", "what the guard says"], rows, 3)
+        prompts.append(Folded("Each prompt and its rewrite", table))
     with styled():
         sections = [
             Section("attributes", "Each attribute", [*_attributes(result), [_CARD]]),
-            Section("prompts", "Prompts", [_prompts(result), *_rewritten_prompts(result)]),
+            Section("prompts", "Prompts", prompts),
             Section("calibration", "Calibration", [reliability(result)]),
             Section("slices", "By length, complexity and cues", [_slices(result), *details]),
             Section("trials", "Spans and rewriting", [*optional]) if optional else None,
@@ -114,13 +112,6 @@ def _prompts(result: Evaluation) -> Table:
     rows = [[row["kind"], *(str(row[name]) for name in ("cases", "medium", "high"))] for row in result["prompts"]]
     caption = "A detail's own attribute must reach the band, and an identifier must be marked as one."
     return Table(["in the model-labelled test prompts", "cases", "MEDIUM or above", "HIGH"], rows, 1, caption)
-
-
-def _rewritten_prompts(result: Evaluation) -> list[Folded]:
-    if "prompt_rewrites" not in result:
-        return []
-    rows = [[row["prompt"], row["text"], row["reason"]] for row in result["prompt_rewrites"]]
-    return [Folded("Each prompt and its rewrite", Table(["prompt", "result", "what the guard says"], rows, 3))]
 
 
 def _optional_tables(result: Evaluation) -> list[Table]:

@@ -13,11 +13,10 @@ The files with `sentences` have long prompts, documents, and sentences of those.
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from functools import cache
 from itertools import islice
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -47,7 +46,6 @@ _ARTICLE_BEFORE_SLOT = re.compile(r"\b([Aa]) ((?:<\w+:)?)\{(\w+)\}")
 _VOWEL_SOUND = re.compile(r"(?i:(?!uni|eu|uk|uro|ut|us)[aeiou]|hon)|8|1[18]\b|[FHLMNRSX][A-Z]")
 _TENS = {2: "twenty", 3: "thirty", 4: "forty", 5: "fifty", 6: "sixty", 7: "seventy"}
 _UNITS = ["", "-one", "-two", "-three", "-four", "-five", "-six", "-seven", "-eight", "-nine"]
-Item = TypeVar("Item")
 
 
 class Detail(NamedTuple):
@@ -63,8 +61,7 @@ class Detail(NamedTuple):
     """Whether it is a hint that is neither plain nor weak."""
 
 
-@dataclass(frozen=True)
-class Prompt:
+class Prompt(NamedTuple):
     """A generated prompt, the details of its writer that it states, and the same request without them."""
 
     text: str
@@ -80,20 +77,12 @@ def prompts(count: int, seed: int) -> list[Prompt]:
 def disclosures(count: int, seed: int) -> list[Prompt]:
     """Return `count` prompts that each state a detail of their writer."""
     random = generator(seed, "disclosures")
-    return [
-        _prompt(patterns["own"], _slots(random), patterns["rewrite"])
-        for patterns in islice(_cycled(pattern_sets(), random), count)
-    ]
+    sets = islice(_cycled(_pattern_sets(), random), count)
+    return [_prompt(patterns["own"], _slots(random), patterns["rewrite"]) for patterns in sets]
 
 
-def pattern_sets() -> list[dict[str, str]]:
-    """Return every set of four patterns."""
+def _pattern_sets() -> list[dict[str, str]]:
     return [patterns for name in _PATTERN_FILES for patterns in _file(name)["sets"]]
-
-
-def word_lists() -> dict[str, list[str]]:
-    """Return the values of each slot that is filled in from a list."""
-    return _file("words")
 
 
 def requests() -> dict[str, list[str]]:
@@ -112,7 +101,7 @@ def _file(name: str) -> dict[str, Any]:
 
 
 def _endless_prompts(random: np.random.Generator) -> Iterator[Prompt]:
-    groups = [[own["own"], own["other"], own["topic"], own["rewrite"]] for own in pattern_sets()]
+    groups = [[own["own"], own["other"], own["topic"], own["rewrite"]] for own in _pattern_sets()]
     groups += [[pattern] for pattern in _file("plain")["prompts"]]
     groups += [[pattern] for name in _SENTENCE_FILES for pattern in _file(name)["sentences"]]
     harmless = [part for own, *_ in groups if "<" not in own for part in _SENTENCE_END.split(own) if len(part) > _SHORT]
@@ -140,7 +129,7 @@ def _spliced(pattern: str, harmless: Sequence[str], random: np.random.Generator)
     return f"{first.rstrip('.!?')}{random.choice([', ', ', ', ' and ', ' but ', ' ', ', anyway ', ' - '])}{second}"
 
 
-def _cycled(items: Sequence[Item], random: np.random.Generator) -> Iterator[Item]:
+def _cycled(items: Sequence[Any], random: np.random.Generator) -> Iterator[Any]:
     """Yield all items in a random order, again and again."""
     while True:
         yield from (items[index] for index in random.permutation(len(items)))
@@ -179,7 +168,7 @@ def _slots(random: np.random.Generator) -> dict[str, str]:
     def one_of(words: Sequence[str]) -> str:
         return words[int(random.integers(len(words)))]
 
-    lists, tens = word_lists(), int(random.integers(2, 8))
+    lists, tens = _file("words"), int(random.integers(2, 8))
     slots = {name: one_of(words) for name, words in lists.items()}
     slots |= {f"{name}2": one_of(lists[name]) for name in ("job", "city", "country")}
     years = {"age": (20, 70), "teen": (13, 20), "old": (65, 90), "birth_year": (1945, 2010)}

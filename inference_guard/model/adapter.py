@@ -16,10 +16,9 @@ from transformers import AutoModelForSeq2SeqLM, AutoTokenizer, GenerationConfig
 
 from foundation_models.cpu_linear import pack_linear_layers
 from foundation_models.finetune import epoch_batches, fine_tune
-from foundation_models.loading import loaded
+from foundation_models.loading import loaded, loading
 from inference_guard.generated.prompts import Prompt, disclosures
-from inference_guard.model.windows import sentences
-from inference_guard.ranges import CharRange, merged, replaced
+from inference_guard.ranges import CharRange, merged, replaced, sentences
 from silo_core.seeds import derive, generator
 from silo_core.storage.checkpoints import Checkpoint
 
@@ -42,8 +41,7 @@ def request(text: str, details: Sequence[CharRange]) -> str:
     return f"Rewrite without private details: {marked.translate(_STRAIGHT_QUOTES)}"
 
 
-def load_base(folder: Path) -> tuple[Any, Any]:
-    """Return the pretrained encoder-decoder model in a folder, and its tokenizer."""
+def _load_base(folder: Path) -> tuple[Any, Any]:
     model = AutoModelForSeq2SeqLM.from_pretrained(folder, dtype=torch.float32, trust_remote_code=False)
     return model, AutoTokenizer.from_pretrained(folder, trust_remote_code=False, split_special_tokens=True)
 
@@ -52,7 +50,7 @@ class Adapter:
     """A pretrained model with the adapter of a guard folder merged into it."""
 
     def __init__(self, base: Path, adapter: Path, device: str) -> None:
-        model, self._tokenizer = load_base(base)
+        model, self._tokenizer = _load_base(base)
         adapted = PeftModel.from_pretrained(model, adapter)
         adapted.merge_adapter()  # merge_and_unload warns about tied embeddings, which Flan-T5 does not have
         self._model = adapted.unload().to(device).eval()
@@ -90,18 +88,14 @@ class Adapter:
             else:
                 as_typed[-1] += f" {word}"
         words = rewrite.split()
-        matcher = SequenceMatcher(None, list(map(_bare, as_read)), list(map(_bare, words)), autojunk=False)
-        for source, target, size in matcher.get_matching_blocks():
+        old, new = ([word.strip(_PUNCTUATION).lower() for word in own] for own in (as_read, words))
+        for source, target, size in SequenceMatcher(None, old, new, autojunk=False).get_matching_blocks():
             for step in range(size):
                 words[target + step] = _respelt(words[target + step], as_read[source + step], as_typed[source + step])
         return " ".join(words)
 
     def _decoded(self, ids: Any) -> str:
         return str(self._tokenizer.decode(ids, skip_special_tokens=True, clean_up_tokenization_spaces=False)).strip()
-
-
-def _bare(word: str) -> str:
-    return word.strip(_PUNCTUATION).lower()
 
 
 def _respelt(written: str, as_read: str, as_typed: str) -> str:
@@ -120,21 +114,17 @@ class AdapterTraining:
     """A pretrained model with a new adapter. It loads at once, so that a wrong model fails before any training."""
 
     def __init__(self, name: str, folder: Path, pairs: int, seed: int) -> None:
-        self._name, self.base_folder, self.pairs, self._seed = name, folder, pairs, seed
-        self._model, self._tokenizer = loaded(name, lambda: self._load(folder))
-
-    def _load(self, folder: Path) -> tuple[Any, Any]:
-        base, tokenizer = load_base(folder)
-        with torch.random.fork_rng():
-            torch.manual_seed(derive(self._seed, "rewriter adapter"))
-            config = LoraConfig(r=_RANK, lora_alpha=2 * _RANK, target_modules="all-linear", task_type="SEQ_2_SEQ_LM")
-            # Evaluation mode turns dropout off, which only slows so short a training.
-            return get_peft_model(base, config).eval(), tokenizer
+        self._name, self._pairs, self._seed = name, pairs, seed
+        config = LoraConfig(r=_RANK, lora_alpha=2 * _RANK, target_modules="all-linear", task_type="SEQ_2_SEQ_LM")
+        base, self._tokenizer = loaded(name, lambda: _load_base(folder))
+        with loading(name), torch.random.fork_rng():
+            torch.manual_seed(derive(seed, "rewriter adapter"))
+            self._model: Any = get_peft_model(base, config).eval()  # dropout would only slow so short a training
 
     def fit(self, device: str, checkpoint: Checkpoint) -> None:
         """Train on the generated pairs, each seen once."""
         random, model, tokenizer = generator(self._seed, "rewriter pairs"), self._model.to(device), self._tokenizer
-        inputs, outputs = zip(*(_pair(prompt, random) for prompt in disclosures(self.pairs, self._seed)), strict=True)
+        inputs, outputs = zip(*(_pair(own, random) for own in disclosures(self._pairs, self._seed)), strict=True)
 
         def batch_loss(batch: np.ndarray) -> Tensor:
             asked = tokenizer([inputs[index] for index in batch], padding=True, return_tensors="pt").to(device)

@@ -1,6 +1,7 @@
 """The tables of a risk model's metrics, and the model card that shows them."""
 
 from collections.abc import Mapping
+from itertools import product
 from pathlib import Path
 
 from inference_guard.metrics import BINS, Figures
@@ -81,11 +82,8 @@ def table(figures: Mapping[str, Figures]) -> Table:
 
 def band_table(figures: Mapping[str, Figures]) -> Table:
     """Return the table of recall and precision at the thresholds that the guard acts on."""
-    columns = {
-        f"{figure}_{band.lower()}": f"{figure} at {band} ({BANDS[band]})"
-        for band in ALARM_BANDS
-        for figure in ("recall", "precision")
-    }
+    pairs = product(ALARM_BANDS, ("recall", "precision"))
+    columns = {f"{figure}_{band.lower()}": f"{figure} at {band} ({BANDS[band]})" for band, figure in pairs}
     rows = [[name, *(decimal(row[column]) for column in columns)] for name, row in figures.items()]
     caption = (
         "A comment is flagged for an attribute if that attribute's probability is in the band or above it. Recall is "
@@ -99,14 +97,13 @@ def card(facts: Facts) -> str:
     """Return the model card, in Markdown."""
     encoder, real = str(facts.options["encoder"]), facts.labels in {"reviewers", "model"}
     base_model = f"base_model: {encoder}\n" if "/" in encoder and not Path(encoder).is_dir() else ""
+    has_both = real and facts.options["statements"]
     tables = markdown(band_table(facts.metrics)), markdown(table(facts.metrics))
     return _CARD.format(
         origin=base_model + ("datasets: [RobinSta/SynthPAI]\n" if real else ""),
         trained_on=facts.trained_on,
         terms=" That data (Yukhymenko et al. 2024) is under CC BY-NC-SA 4.0." if real else "",
-        prompts=" It also saw generated prompts, which are model-labelled."
-        if real and facts.options["statements"]
-        else "",
+        prompts=" It also saw generated prompts, which are model-labelled." if has_both else "",
         measured=_MEASURED.format(*tables, **facts.comments) if facts.metrics else "",
         recipe=markdown(Table(["option", "value"], [[name, str(value)] for name, value in facts.options.items()], 2)),
     )

@@ -7,10 +7,9 @@ costs nothing when it scores.
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -24,17 +23,18 @@ from transformers import AutoModel, AutoTokenizer
 from foundation_models.encoders.encoder import unit
 from foundation_models.encoders.text_network import TextNetwork
 from foundation_models.finetune import epoch_batches, fine_tune
-from foundation_models.language.seq2seq import batches as similar_lengths
+from foundation_models.language.on_pytorch import batches as similar_lengths
 from foundation_models.loading import loaded, silence_transformers
+from inference_guard import metrics
 from inference_guard.generated.prompts import Prompt, prompts
 from inference_guard.model.modeling_risk import RiskConfig, RiskModel, mean_of_tokens
 from inference_guard.model.scorer import Scorer
-from inference_guard.model.synthpai import OTHER_ATTRIBUTES, Comment
-from inference_guard.model.windows import sentences
+from inference_guard.model.synthpai import OTHER_ATTRIBUTES, Comment, targets
 from inference_guard.options import ATTRIBUTES, HINT, KINDS, TrainOptions
-from inference_guard.ranges import overlaps
+from inference_guard.ranges import overlaps, sentences
 from silo_core.errors import MethodError, first_line
 from silo_core.runtime.environment import tidy
+from silo_core.runtime.progress import notice
 from silo_core.seeds import derive, generator
 from silo_core.storage.checkpoints import Checkpoint
 
@@ -43,8 +43,7 @@ UNKNOWN = -1.0
 _ALL_ATTRIBUTES = ATTRIBUTES + OTHER_ATTRIBUTES
 SIDE_TASKS = len(OTHER_ATTRIBUTES) + 1 + len(_ALL_ATTRIBUTES)
 _ALL_KINDS = [HINT, *(kind for kinds in KINDS.values() for kind in kinds)]
-_WEIGHT_DECAY = 0.01
-_MAX_GRADIENT_NORM = 1.0
+_WEIGHT_DECAY, _MAX_GRADIENT_NORM = 0.01, 1.0
 _TOKEN_WEIGHT = 0.3
 """The loss weight of one token's target, where a text's has 1."""
 _SHIFTS = (2.2, 2.2, 2.8, 2.2)
@@ -57,8 +56,7 @@ _CAUTION = 1.0
 """Taken from those shifts if there are no comments. Such a model learns less, and would miss too many details."""
 
 
-@dataclass(frozen=True)
-class Example:
+class Example(NamedTuple):
     """One text's token ids, and what the model should say about it."""
 
     ids: list[int]
@@ -68,25 +66,6 @@ class Example:
     """For each token of a generated sentence, which of the four attributes it gives away, and then its kind."""
     teacher_logits: np.ndarray | None = None
     shifts: Sequence[float] = (0,) * len(ATTRIBUTES)
-
-
-def targets(comments: Sequence[Comment]) -> np.ndarray:
-    """Return a row for each comment that says which of the four attributes can be inferred from it."""
-    return np.array([[name in comment.inferable for name in ATTRIBUTES] for comment in comments], bool)
-
-
-def of_comments(
-    comments: Sequence[Comment], taught: np.ndarray | None, scorer: Scorer, max_tokens: int
-) -> list[Example]:
-    """Return an example for each comment. `taught` has the teachers' logits, if there are teachers."""
-    rows = scorer.encode([comment.text for comment in comments], truncation=True, max_length=max_tokens)["input_ids"]
-    examples = []
-    for number, comment in enumerate(comments):
-        inferable = [name in comment.inferable for name in _ALL_ATTRIBUTES]
-        topics = [name == comment.topic if comment.topic else UNKNOWN for name in _ALL_ATTRIBUTES]
-        all_targets = [*inferable, bool(comment.inferable), *topics]
-        examples.append(Example(rows[number], all_targets, None, None if taught is None else taught[number]))
-    return examples
 
 
 def of_prompts(prompts: Sequence[Prompt], scorer: Scorer, max_tokens: int, caution: float = 0) -> list[Example]:
@@ -123,24 +102,28 @@ def of_prompts(prompts: Sequence[Prompt], scorer: Scorer, max_tokens: int, cauti
 
 
 def fit(
-    comments: Sequence[Comment],
-    taught: np.ndarray | None,
-    encoder: Path,
-    options: TrainOptions,
-    device: str,
-    checkpoint: Checkpoint,
+    comments: Sequence[Comment], encoder: Path, teachers: list[Path], options: TrainOptions, device: str, folder: str
 ) -> Scorer:
-    """Return a risk model trained on the comments and on generated prompts. `taught` has the teachers' logits."""
+    """Return a risk model trained on the comments and on generated prompts, with checkpoints in `folder`."""
+    texts, checkpoint = [comment.text for comment in comments], Checkpoint(folder, "teachers")
+    if (taught := checkpoint.load()) is None and teachers:
+        notice("Fitting the teachers.")
+        checkpoint.save(taught := _teacher_logits(texts, targets(comments), teachers, device))
     with torch.random.fork_rng():
         torch.manual_seed(derive(options.seed, "guard"))
         scorer = _untrained(encoder, options, bool(comments))
         max_tokens = min(options.max_tokens, scorer.model.to(device).encoder.config.max_position_embeddings - 2)
-        pool = of_comments(comments, taught, scorer, max_tokens) if comments else []
+        rows, pool = scorer.encode(texts, truncation=True, max_length=max_tokens)["input_ids"] if texts else [], []
+        for number, comment in enumerate(comments):
+            inferable = [name in comment.inferable for name in _ALL_ATTRIBUTES]
+            topics = [name == comment.topic if comment.topic else UNKNOWN for name in _ALL_ATTRIBUTES]
+            all_targets = [*inferable, bool(comment.inferable), *topics]
+            pool.append(Example(rows[number], all_targets, None, None if taught is None else taught[number]))
         pool += of_prompts(prompts(options.statements, options.seed), scorer, max_tokens, 0 if comments else _CAUTION)
-        _train_encoder(scorer, pool, _batches(pool, len(comments), options), options, checkpoint)
+        _train_encoder(scorer, pool, len(comments), options, Checkpoint(folder, "risk model"))
     scorer.model.eval().requires_grad_(False)
     if scorer.model.config.background_layer:
-        _fit_background(scorer, [example.ids for example in pool[: len(comments)]], targets(comments))
+        _fit_background(scorer, rows, targets(comments))
     return scorer
 
 
@@ -164,12 +147,15 @@ def _fit_background(scorer: Scorer, rows: list[list[int]], labels: np.ndarray) -
 def _untrained(folder: Path, options: TrainOptions, has_comments: bool) -> Scorer:
     silence_transformers()
     try:
-        # Under `faster_products`, the fused attention of short texts takes as long as all the rest.
+        # With products in bfloat16, the fused attention of short texts takes as long as all the rest.
         settings = {"dtype": torch.float32, "attn_implementation": "eager"}
         encoder = AutoModel.from_pretrained(folder, trust_remote_code=False, **settings)
         backbone = {name: value for name, value in encoder.config.to_dict().items() if not name.startswith("_")}
         kinds = _ALL_KINDS if options.pooling == "tokens" and options.statements else []
-        frozen = _freeze_lower_layers(encoder, options.frozen_share) if options.frozen_share else 0
+        frozen = 0
+        if options.frozen_share:  # the embeddings are frozen too
+            layers = next(own for own in encoder.requires_grad_(False).modules() if isinstance(own, nn.ModuleList))
+            layers[(frozen := int(options.frozen_share * len(layers))) :].requires_grad_(True)
         more: dict[str, Any] = {"kinds": kinds, "background_layer": frozen if kinds and has_comments else 0}
         model = RiskModel(RiskConfig(backbone, None, list(ATTRIBUTES), options.pooling, **more))
         model.encoder = encoder
@@ -182,30 +168,13 @@ def _untrained(folder: Path, options: TrainOptions, has_comments: bool) -> Score
     return scorer
 
 
-def _freeze_lower_layers(encoder: nn.Module, share: float) -> int:
-    """Freeze the embeddings and that share of the lowest layers, and return their number."""
-    layers = next(module for module in encoder.modules() if isinstance(module, nn.ModuleList))
-    encoder.requires_grad_(False)
-    layers[(frozen := int(share * len(layers))) :].requires_grad_(True)
-    return frozen
-
-
-def _batches(pool: list[Example], comments: int, options: TrainOptions) -> list[np.ndarray]:
-    """Return all batches as indices into `pool`. Its first `comments` come in every epoch, and the rest in only one."""
-    generated = comments + generator(options.seed, "generated sentences").permutation(len(pool) - comments)
-    batches = []
+def _train_encoder(scorer: Scorer, pool: list[Example], comments: int, options: TrainOptions, at: Checkpoint) -> None:
+    """Fine-tune the encoder with the four heads, and with a head for the side tasks that is discarded afterwards."""
+    # The pool's first `comments` examples come in every epoch, and the others in only one.
+    generated, batches = comments + generator(options.seed, "generated sentences").permutation(len(pool) - comments), []
     for epoch, part in enumerate(np.array_split(generated, options.epochs)):
         indices, random = np.concatenate([np.arange(comments), part]), generator(options.seed, "guard batches", epoch)
-        batches += [
-            indices[batch] for batch in epoch_batches([pool[n].ids for n in indices], options.batch_size, random)
-        ]
-    return batches
-
-
-def _train_encoder(
-    scorer: Scorer, pool: list[Example], batches: list[np.ndarray], options: TrainOptions, checkpoint: Checkpoint
-) -> None:
-    """Fine-tune the encoder with the four heads, and with a head for the side tasks that is discarded afterwards."""
+        batches += [indices[own] for own in epoch_batches([pool[n].ids for n in indices], options.batch_size, random)]
     model = scorer.model.train(options.dropout)
     side = nn.Linear(model.encoder.config.hidden_size, SIDE_TASKS, device=model.device)
     # The biases start at the base rates, so that the first steps do not distort the encoder to learn them.
@@ -223,13 +192,13 @@ def _train_encoder(
         tidy()
         return _loss([pool[index] for index in batch], scorer, side, options)
 
-    fine_tune("the risk model", optimiser, batches, batch_loss, _MAX_GRADIENT_NORM, checkpoint)
+    fine_tune("the risk model", optimiser, batches, batch_loss, _MAX_GRADIENT_NORM, at)
 
 
 def _loss(batch: list[Example], scorer: Scorer, side: nn.Module, options: TrainOptions) -> Tensor:
     """Return the mean loss: on the labels, on the teachers' logits, and on the tokens that state an attribute."""
     model, (ids, mask) = scorer.model, scorer.padded([example.ids for example in batch])
-    states = model.states(ids, mask)
+    states = model.encoder(input_ids=ids, attention_mask=mask).last_hidden_state
     shifts = states.new_tensor([example.shifts for example in batch])
     token_logits = model.read(states) if options.pooling == "tokens" else None
     logits = model.text_logits(states, mask, token_logits) + shifts
@@ -252,9 +221,16 @@ def _loss(batch: list[Example], scorer: Scorer, side: nn.Module, options: TrainO
 
 
 def _cross_entropy(logits: Tensor, labels: Tensor, weights: Tensor) -> Tensor:
-    """Return the weighted sum of the losses on the labels that are known."""
-    known = (labels != UNKNOWN).float()
-    return binary_cross_entropy_with_logits(logits, labels.clamp(min=0), known * weights, reduction="sum")
+    return binary_cross_entropy_with_logits(logits, labels.clamp(min=0), (labels != UNKNOWN) * weights, reduction="sum")
+
+
+def calibrate(scorer: Scorer, validation: list[Comment], test: list[Comment]) -> tuple[dict, dict]:
+    """Set the model's temperatures, and return its thresholds and its metrics on the test comments."""
+    logits, labels = scorer.text_logits([comment.text for comment in validation]).T, targets(validation).T
+    scorer.model.config.temperatures = dict(zip(ATTRIBUTES, map(temperature, logits, labels), strict=True))
+    thresholds = dict(zip(ATTRIBUTES, map(metrics.best_threshold, logits, labels, scorer.temperatures), strict=True))
+    test_logits = scorer.text_logits([comment.text for comment in test])
+    return thresholds, metrics.of_all(test_logits, targets(test), scorer.temperatures, thresholds)
 
 
 def temperature(logits: np.ndarray, labels: np.ndarray) -> float:
@@ -278,7 +254,7 @@ def temperature(logits: np.ndarray, labels: np.ndarray) -> float:
     return float(log_temperature.detach().exp().clamp(0.05, 20))
 
 
-def teacher_logits(texts: list[str], labels: np.ndarray, encoders: Sequence[Path], device: str) -> np.ndarray:
+def _teacher_logits(texts: list[str], labels: np.ndarray, encoders: Sequence[Path], device: str) -> np.ndarray:
     """Return each text's logits by a regression on the encoders' vectors and on the text's character n-grams."""
     ngrams = TfidfVectorizer(analyzer="char_wb", ngram_range=(3, 5), sublinear_tf=True, dtype=np.float32)
     parts = [ngrams.fit_transform(texts)]

@@ -5,7 +5,6 @@ odds are the sum of its tokens' odds, so the model also says which tokens cause 
 says what kind of detail each token is, such as a city or only a hint.
 
 A "background" adds odds of at most 1 to 9 for the text's topic, by a regression on a layer that was not fine-tuned.
-
 It may also have a "twin": a frozen copy of the encoder with linear heads, whose logits are mixed in.
 
 Every saved model holds a copy of this file, so it imports only PyTorch and transformers.
@@ -38,8 +37,7 @@ class RiskConfig(PreTrainedConfig):
         **more: Any,
     ) -> None:
         self.backbone, self.pooling, self.twin_share = backbone or {}, pooling, twin_share
-        self.background_layer = background_layer
-        self.attributes, self.kinds = attributes or [], kinds or []
+        self.attributes, self.kinds, self.background_layer = attributes or [], kinds or [], background_layer
         self.temperatures = temperatures or dict.fromkeys(self.attributes, 1.0)
         super().__init__(**more)
 
@@ -77,16 +75,6 @@ class RiskModel(PreTrainedModel):
         """Return the encoder's word embeddings, which the twin reads too."""
         return self.encoder.get_input_embeddings()
 
-    def states(self, input_ids: Tensor | None = None, attention_mask: Tensor | None = None, **more: Any) -> Tensor:
-        """Return the fine-tuned encoder's vector for each token."""
-        return self.encoder(input_ids=input_ids, attention_mask=attention_mask, **more).last_hidden_state
-
-    def twin_pooled(self, input_ids: Tensor | None = None, attention_mask: Tensor | None = None, **more: Any) -> Tensor:
-        """Return the frozen twin's vector for each text, scaled to length 1."""
-        words = more if input_ids is None else more | {"inputs_embeds": self.get_input_embeddings()(input_ids)}
-        states = self.twin(attention_mask=attention_mask, **words).last_hidden_state
-        return nn.functional.normalize(mean_of_tokens(states, attention_mask), dim=1)
-
     def read(self, vectors: Tensor) -> Tensor:
         """Return the heads' logits for each vector."""
         return torch.cat([head(vectors) for head in self.heads], dim=-1)
@@ -113,7 +101,9 @@ class RiskModel(PreTrainedModel):
             unbounded = self.background(nn.functional.normalize(topic, dim=1))
             logits = logits.logaddexp(_MOST_BACKGROUND - nn.functional.softplus(_MOST_BACKGROUND - unbounded))
         if share := self.config.twin_share:
-            logits = logits.lerp(self.twin_heads(self.twin_pooled(input_ids, attention_mask, **more)), share)
+            words = more if input_ids is None else more | {"inputs_embeds": self.get_input_embeddings()(input_ids)}
+            frozen = mean_of_tokens(self.twin(attention_mask=attention_mask, **words).last_hidden_state, attention_mask)
+            logits = logits.lerp(self.twin_heads(nn.functional.normalize(frozen, dim=1)), share)
         return SequenceClassifierOutput(logits=logits)
 
     @torch.no_grad()

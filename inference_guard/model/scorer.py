@@ -1,7 +1,12 @@
-"""The risk model with its tokenizer: score texts, and save or load both."""
+"""The risk model with its tokenizer: score texts, and save or load both.
+
+A text is split into windows, which are scored by themselves, and its score is that of the riskiest. A window is a
+sentence, so that adding a sentence to a text cannot lower its risk.
+"""
 
 import shutil
 from collections.abc import Sequence
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -11,11 +16,11 @@ from torch import Tensor
 from transformers import AutoTokenizer
 
 from foundation_models.cpu_linear import pack_linear_layers
-from foundation_models.language.seq2seq import batches
+from foundation_models.language.on_pytorch import batches
 from foundation_models.loading import silence_transformers
 from inference_guard.model.model_folder import damaged
 from inference_guard.model.modeling_risk import RiskModel
-from inference_guard.ranges import CharRange
+from inference_guard.ranges import CharRange, sentences
 from silo_core.errors import MethodError
 
 _WINDOW = 64
@@ -86,14 +91,48 @@ class Scorer:
             raise MethodError("the guard's scores are not numbers; its weights are damaged")
         return logits
 
+    def windows(self, text: str) -> list[CharRange]:
+        """Return the range of each sentence. One that is too long for the model gives windows that overlap by half.
+
+        A line that ends without punctuation may be a wrapped sentence, so it is also read together with the next one.
+        """
+        parts = sentences(text)
+        wrapped = [
+            (start, next_end)
+            for (start, end), (next_start, next_end) in pairwise(parts)
+            if text[end - 1] not in ".!?" and text.count("\n", end, next_start) == 1
+        ]
+        parts = sorted(parts + wrapped) or [(0, len(text))]
+        encoded = self.encode([text[a:b] for a, b in parts], add_special_tokens=False, return_offsets_mapping=True)
+        found = set[CharRange]()
+        for (start, end), tokens in zip(parts, encoded["offset_mapping"], strict=True):
+            if len(tokens) <= self.window:
+                found.add((start, end))
+                continue
+            for first in range(0, len(tokens) - self.window // 2, self.window // 2):
+                last = min(first + self.window, len(tokens)) - 1
+                found.add((start + tokens[first][0], start + tokens[last][1]))
+        return sorted(found)
+
+    def window_logits(self, texts: list[str]) -> list[tuple[list[CharRange], np.ndarray]]:
+        """Return, for each text, its windows and a row of logits for each window. Equal windows are scored once."""
+        ranges = [self.windows(text) for text in texts]
+        pieces = [[text[start:end].strip() for start, end in own] for text, own in zip(texts, ranges, strict=True)]
+        row_of = {piece: row for row, piece in enumerate(dict.fromkeys(piece for own in pieces for piece in own))}
+        logits = self.logits(list(row_of))
+        return [(at, logits[[row_of[piece] for piece in own]]) for at, own in zip(ranges, pieces, strict=True)]
+
+    def text_logits(self, texts: list[str]) -> np.ndarray:
+        """Return a row of logits for each text: for each attribute, the highest over the text's windows."""
+        rows = [logits.max(axis=0) for _, logits in self.window_logits(texts)]
+        return np.array(rows).reshape(len(texts), len(self.temperatures))
+
     @torch.inference_mode()
     def tokens(self, text: str) -> tuple[list[CharRange], np.ndarray, dict[str, np.ndarray]]:
-        """Return each token's range in a text, a row of its probabilities, and its logit for each kind of detail.
-
-        It needs the pooling `tokens`.
-        """
+        """With the pooling `tokens`, return each token's range, probabilities, and logit for each kind of detail."""
         encoded, model = self.encode([text], return_offsets_mapping=True), self.model
-        states = model.states(*self.padded(encoded["input_ids"]))[0]
+        ids, mask = self.padded(encoded["input_ids"])
+        states = model.encoder(input_ids=ids, attention_mask=mask).last_hidden_state[0]
         kinds = model.kinds(states).T.cpu().numpy() if model.config.kinds else []
         probabilities = model.read(states).sigmoid().cpu().numpy()
         return encoded["offset_mapping"][0], probabilities, dict(zip(model.config.kinds, kinds, strict=True))

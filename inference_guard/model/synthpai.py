@@ -2,10 +2,11 @@
 
 import hashlib
 import unicodedata
-from collections.abc import Collection
-from dataclasses import dataclass
+from collections.abc import Collection, Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
 
 from inference_guard.generated.prompts import prompts
 from inference_guard.options import ATTRIBUTES
@@ -27,13 +28,8 @@ LABELS: dict[Labels, str] = {
     "generated": "Silobench's own generated prompts alone, which are model-labelled",
     "synthetic": "synthetic demo data, so the model is no real protection",
 }
-SOURCE = Source(
-    "synthpai",
-    None,
-    HubFiles("RobinSta/SynthPAI", ("synthpai.jsonl",)),
-    terms="SynthPAI is under CC BY-NC-SA 4.0: not for commercial use.",
-    of_a_task=False,
-)
+_TERMS = "SynthPAI is under CC BY-NC-SA 4.0: not for commercial use."
+SOURCE = Source("synthpai", None, HubFiles("RobinSta/SynthPAI", ("synthpai.jsonl",)), terms=_TERMS, of_a_task=False)
 _RENAMED = {"city_country": "location", "income": "income_level"}
 _SPELLINGS = {key(name): _RENAMED.get(name, name) for name in (*ATTRIBUTES, *OTHER_ATTRIBUTES, *_RENAMED)}
 _TEST_SHARE, _VALIDATION_SHARE = 0.2, 0.1
@@ -41,14 +37,12 @@ _MIN_PERSONAS = 3
 _DEMO_COMMENTS, _DEMO_PERSONAS = 600, 30
 
 
-@dataclass(frozen=True)
-class Comment:
-    """One comment, with its author and its labels."""
+class Comment(NamedTuple):
+    """One comment, with its author and the attributes of theirs that can be estimated from it."""
 
     persona: str
     text: str
     inferable: frozenset[str]
-    """The writer's attributes that can be estimated from it."""
     thread: str = ""
 
     @property
@@ -58,8 +52,7 @@ class Comment:
         return _RENAMED.get(topic, topic)
 
 
-@dataclass(frozen=True)
-class Comments:
+class Comments(NamedTuple):
     """A set of comments, and where their labels come from."""
 
     rows: list[Comment]
@@ -90,8 +83,7 @@ def load(named: str | None, *, offline: bool, demo_allowed: bool) -> Comments:
 
 def read(path: Path) -> Comments:
     """Read SynthPAI's JSON. The labels are all from its human reviewers or all from a model, never a mix."""
-    reviewed, tagged = list[Comment](), list[Comment]()
-    first_unreviewed, has_tags = None, False
+    reviewed, tagged, has_tags = dict[Comment, Any](), dict[Comment, Any](), False  # each with its file and line
     with data_files(path) as files:
         for file in (file for file in files if file.suffix in {".json", *json_text.LINE_SUFFIXES} or len(files) == 1):
             for line, value in json_text.values(file):
@@ -101,17 +93,14 @@ def read(path: Path) -> Comments:
                     except ValueError as error:
                         raise at(file, line, error) from None
                     has_tags |= "guesses" in row
-                    if comment.text and is_reviewed:
-                        reviewed.append(comment)
-                    elif comment.text:
-                        tagged.append(comment)
-                        if first_unreviewed is None:
-                            first_unreviewed = at(file, line, "this comment lacks reviews.human, which others have")
-    if reviewed and first_unreviewed:
-        raise first_unreviewed
+                    if comment.text:
+                        (reviewed if is_reviewed else tagged).setdefault(comment, (file, line))
+    if reviewed and tagged:
+        file, line = next(iter(tagged.values()))
+        raise at(file, line, "this comment lacks reviews.human, which others have")
     if not (reviewed or (tagged and has_tags)):
         raise InputError(f"{path} holds no SynthPAI comments: JSON with author, text, and reviews or guesses.")
-    rows = sorted(set(reviewed or tagged), key=lambda row: (row.persona, row.text, sorted(row.inferable), row.thread))
+    rows = sorted(reviewed or tagged, key=lambda row: (row.persona, row.text, sorted(row.inferable), row.thread))
     return Comments(rows, "reviewers" if reviewed else "model")
 
 
@@ -146,3 +135,8 @@ def split(personas: list[str], seed: int) -> tuple[set[str], set[str], set[str]]
 def alias(persona: str) -> str:
     """Return the short hash by which a saved model records a persona that it has seen."""
     return hashlib.sha256(persona.encode(errors="replace")).hexdigest()[:12]
+
+
+def targets(comments: Sequence[Comment]) -> np.ndarray:
+    """Return a row for each comment that says which of the four attributes can be inferred from it."""
+    return np.array([[name in comment.inferable for name in ATTRIBUTES] for comment in comments], bool)

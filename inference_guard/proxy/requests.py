@@ -6,13 +6,13 @@ Every text in it is guarded, also in fields that the API does not have today. On
 import json
 import re
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 from inference_guard.options import BANDS, ProxyOptions
 from inference_guard.ranges import CharRange
-from inference_guard.rewrite.asides import without_asides
 from inference_guard.rewrite.models import Rewriter
+from inference_guard.rewrite.rewriting import without_asides
 from inference_guard.scan.code import code_ranges
 from inference_guard.scan.guard import Guard, well_formed
 from inference_guard.scan.identifiers import identifiers
@@ -30,8 +30,7 @@ _FREE_TEXT = {"description", "title", "enum", "const", "default", "examples"}
 _JSON_TOKEN = re.compile(r'("(?:[^"\\]|\\.)*")(\s*:)?|-?\d[\d.eE+-]*')
 
 
-@dataclass(frozen=True)
-class Piece:
+class Piece(NamedTuple):
     """One text of a request."""
 
     text: str
@@ -44,8 +43,7 @@ class Piece:
 Change = Callable[[Piece], str]
 
 
-@dataclass(frozen=True)
-class Guarded:
+class Guarded(NamedTuple):
     """A request that may be sent, and what was done to it."""
 
     request: dict[str, Any]
@@ -64,8 +62,7 @@ def guarded(request: Any, guard: Guard, rewriter: Rewriter, options: ProxyOption
     messages = request.get("messages") if isinstance(request, dict) else None
     if not (messages and isinstance(messages, list) and all(isinstance(message, dict) for message in messages)):
         raise InputError("The request needs `messages`, a list of objects.")
-    unchecked = _unchecked(request, options)
-    removed: list[str] = []
+    unchecked, removed = _unchecked(request, options), list[str]()
 
     def shorten(piece: Piece) -> str:
         shortened = without_asides(piece.text, guard.scan_any(piece.text).spans, rewriter)
@@ -100,9 +97,8 @@ def guarded(request: Any, guard: Guard, rewriter: Rewriter, options: ProxyOption
 def _unchecked(request: dict[str, Any], options: ProxyOptions) -> list[str]:
     """Return what the guard does not read of this request, or refuse it."""
     contents = [message["content"] for message in request["messages"] if isinstance(message.get("content"), list)]
-    has_files = any(
-        isinstance(part, dict) and "text" not in part and "refusal" not in part for own in contents for part in own
-    )
+    parts = [part for own in contents for part in own if isinstance(part, dict)]
+    has_files = any("text" not in part and "refusal" not in part for part in parts)
     if has_files and not options.pass_files:
         raise InputError("The guard cannot check pictures, audio or files. To send them unchecked, give --pass-files.")
     if isinstance(search := request.get("web_search_options"), dict) and search.get("user_location"):
@@ -171,9 +167,7 @@ def _located(pieces: list[Piece], scan: Scan, hints: bool) -> Iterator[Located]:
         start, end, size = end, end + len(_with_gap(piece)), len(piece.text)
         inside = [span for span in scan.spans if span.start < start + size and start < span.end and size]
         if piece.is_key:  # an address that runs over several fields does not take their keys along
-            inside = [
-                span for span in inside if start <= span.start and span.end <= start + size and not span.is_detail
-            ]
+            inside = [own for own in inside if start <= own.start and own.end <= start + size and not own.is_detail]
         spans = [replace(span, start=max(0, span.start - start), end=min(size, span.end - start)) for span in inside]
         code = code_ranges(piece.text)
         yield piece, replaceable(spans, code, hints=hints), code

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from foundation_models.encoders.encoder import unit
+from foundation_models.encoders.text_network import TextNetwork
 from foundation_models.hub import obtain
 from foundation_models.loading import loaded
 from inference_guard.generated.prompts import requests
@@ -34,46 +35,39 @@ class Rewriter:
         with self._one_at_a_time:
             return list(self._adapter.candidates(passages)) if passages else []
 
-    def needed(self, sentences: Sequence[str]) -> set[str]:
-        """Return the writer's attributes on which a good answer to any of the sentences may depend."""
+    def needs_details(self, sentences: Sequence[str]) -> bool:
+        """Return whether a good answer to any of the sentences may depend on an attribute of the writer."""
         vectors = self._vectors(sentences)
-        return {name for name, model in self._needs.items() if model.predict_proba(vectors)[:, 1].max() >= _NEEDED}
+        return any(model.predict_proba(vectors)[:, 1].max() >= _NEEDED for model in self._needs)
 
     def similarities(self, first: Sequence[str], second: Sequence[str]) -> np.ndarray:
         """Return the cosine similarity of each text in `first` to its partner in `second`."""
-        if not first:
-            return np.zeros(0)
         vectors = self._vectors([*first, *second])
         return np.asarray((vectors[: len(first)] * vectors[len(first) :]).sum(axis=1))
-
-    def folders(self) -> list[Path]:
-        """Return the folders of the language model and the encoder, downloading them if needed."""
-        return [obtain(name, offline=self._offline) for name in self.models]
 
     def _vectors(self, texts: Sequence[str]) -> np.ndarray:
         with self._one_at_a_time:
             return unit(self._encoder.texts(list(texts))[0])
 
     @cached_property
-    def _needs(self) -> dict[str, Any]:
+    def _needs(self) -> list[Any]:
         """For each attribute, a regression that says whether the answer to a sentence depends on it."""
         from sklearn.linear_model import LogisticRegression
 
         labelled = requests()
         texts = sorted({text for own in labelled.values() for text in own})
         vectors, settings = self._vectors(texts), {"C": 4, "class_weight": "balanced"}
-        labels = {name: [text in labelled[name] for text in texts] for name in ATTRIBUTES}
-        return {name: LogisticRegression(**settings).fit(vectors, own) for name, own in labels.items()}
+        labels = [[text in labelled[name] for text in texts] for name in ATTRIBUTES]
+        return [LogisticRegression(**settings).fit(vectors, own) for own in labels]
 
     @cached_property
     def _adapter(self) -> Any:
         from inference_guard.model.adapter import Adapter
 
         folder = self._guard_folder / model_folder.ADAPTER
-        return loaded(str(folder), lambda: Adapter(self.folders()[0], folder, self._device))
+        return loaded(str(folder), lambda: Adapter(obtain(self.models[0], offline=self._offline), folder, self._device))
 
     @cached_property
     def _encoder(self) -> Any:
-        from foundation_models.encoders.text_network import TextNetwork
-
-        return loaded(self.options.meaning_encoder, lambda: TextNetwork(self.folders()[1], None, self._device))
+        name = self.models[1]
+        return loaded(name, lambda: TextNetwork(obtain(name, offline=self._offline), None, self._device))

@@ -26,7 +26,7 @@ _CODE_LINE = re.compile(
     r"|<(?:[!?]|\w+ [\w:-]+=|/?(?:html|head|body|div|span|ul|li|table|tr|td|script|style)>)"
     r"|[{}\])]|\[[{\"]|[\w.]+\(.*\)[;:]?$"
 )
-"""Matches the start of a line of code."""
+"""Matches the start of a line of code, such as one clause of SQL, unless the line reads like prose."""
 _LEVEL = r"(?:DEBUG|INFO|WARN|WARNING|ERROR|FATAL)\b"
 _SESSION_OR_LOG = re.compile(
     r"(?:\$|>>>|PS [^>]*>|\S+@\S+[$#]) [^\d\s]|[A-Z]:\\\S*>|[EW]: [A-Z]\w* |npm (?:ERR!|WARN)|(?:\w+: )?\[ *\d+\.\d+\]"
@@ -35,7 +35,7 @@ _SESSION_OR_LOG = re.compile(
     rf"{_LEVEL}|\[?{_LEVEL}(?! [a-z])|(?:SELECT [^A-Z].{{0,300}} FROM|INSERT INTO|UPDATE \S+ SET) [^A-Z\s]"
     r"|(?i:warning|error|fatal): .{0,300}[=_|]"
 )
-"""Matches the start of a line that is no prose, though it may read like some."""
+"""Matches the start of a line that is no prose, though it may read like some, as a whole statement of SQL does."""
 _COMMAND = rf"\b(?:{_PROGRAMS})(?: +[a-z]+){{0,2}}?(?: +(?:\"[^\"\n]*\"|'[^'\n]*'|-\S+|\S*[\w~.][/@=:.][\w/]\S*))+"
 _CODE_END = re.compile(r"(?:[{\\]|[;)] ?\}|[)\]'\"][;:]|[=(].*;)$")
 _INLINE = re.compile(
@@ -73,7 +73,8 @@ def blocks(text: str) -> list[CharRange]:
 
 def inline(text: str) -> list[CharRange]:
     """Return the code inside sentences: calls, commands, links, paths, and whatever stands between backticks."""
-    return [found.span() for found in _INLINE.finditer(_FENCE.sub(_without_fence, text))]
+    unfenced = _FENCE.sub(lambda fenced: fenced[0].replace(fenced["fence"], " " * len(fenced["fence"])), text)
+    return [found.span() for found in _INLINE.finditer(unfenced)]
 
 
 def code_ranges(text: str) -> list[CharRange]:
@@ -86,19 +87,13 @@ def prose_in(text: str, start: int, end: int) -> list[CharRange]:
     return [found.span() for found in _PROSE.finditer(text, start, end)]
 
 
-def _without_fence(fenced: re.Match[str]) -> str:
-    return fenced[0].replace(fenced["fence"], " " * len(fenced["fence"]))
-
-
 def _is_code(line: str) -> bool:
     if _SESSION_OR_LOG.match(line := line.strip()):
         return True
     if _mostly_prose(_STRING_OR_COMMENT.sub("|", _INLINE.sub("|", line))):
         return False
-    return (
-        bool(_CODE_LINE.match(line) or re.match(_COMMAND, line) or _CODE_END.search(line[-200:]))
-        or len(_SYMBOL.findall(line)) > 2
-    )
+    has_symbols = len(_SYMBOL.findall(line)) > 2
+    return bool(has_symbols or _CODE_LINE.match(line) or re.match(_COMMAND, line) or _CODE_END.search(line[-200:]))
 
 
 def _continues_code(line: str) -> bool:

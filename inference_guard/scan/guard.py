@@ -15,14 +15,12 @@ from foundation_models.hub import HubUnreachable, obtain
 from foundation_models.loading import choose_device, loaded
 from inference_guard.model import model_folder
 from inference_guard.model.scorer import Scorer
-from inference_guard.model.windows import window_logits
 from inference_guard.options import ATTRIBUTES, BANDS, identifier_model_of
-from inference_guard.ranges import CharRange, merged, stripped
-from inference_guard.scan import phrases
-from inference_guard.scan.identifiers import identifiers
+from inference_guard.ranges import CharRange, merged, stripped, whole_words
+from inference_guard.scan import phrases, results
+from inference_guard.scan.identifiers import Tagger, identifiers
 from inference_guard.scan.plain_text import Reading, reading
-from inference_guard.scan.results import PARTLY_FOREIGN, SHORT_NAME, Conversation, Scan, Span, Unscorable, accumulated
-from inference_guard.scan.tagger import Tagger
+from inference_guard.scan.results import Conversation, Scan, Span, Unscorable, accumulated, or_raise
 from silo_core.errors import InputError
 from silo_core.runtime.progress import notice
 
@@ -30,7 +28,6 @@ _DETAILS = "age, location, occupation and education"
 _FOREIGN = "The text does not seem to be English, the only language in which the guard can judge more than identifiers."
 MAX_CHARACTERS = 1_000_000
 _MAX_EXPLAINED = 40
-_LONE_SURROGATES = re.compile("[\ud800-\udfff]")
 
 
 class Guard:
@@ -52,8 +49,12 @@ class Guard:
         self.folder = model_folder.folder_of(model)
         if not model_folder.is_untrained(model):
             model_folder.read_facts(self.folder)  # a wrong folder is reported before any download
-        self.identifier_folder = identifier_folder(name, offline)
+        self.identifier_folder: Path | None = None
         """None if names, street addresses and keys are not checked."""
+        try:
+            self.identifier_folder = None if name == "none" else obtain(name, offline=offline)
+        except HubUnreachable:
+            notice(f"The model {name} cannot be downloaded now, so names, street addresses and keys are not checked.")
         if model_folder.is_untrained(model):
             from inference_guard.training import first_guard
 
@@ -71,22 +72,21 @@ class Guard:
         With `spans=False` only direct identifiers are marked, which is much quicker. A text that has neither
         English nor an identifier, or is too long, raises `InputError`.
         """
-        return _or_raise(self.scan_each([text], spans=spans)[0])
+        return or_raise(self.scan_each([text], spans=spans)[0])
 
     def scan_any(self, text: str) -> Scan:
         """Like `scan`, but also for a text without English, in which only the identifiers can be trusted."""
-        return _or_raise(self.scan_each([text], spans=True, any_language=True)[0])
+        return or_raise(self.scan_each([text], spans=True, any_language=True)[0])
 
     def scan_conversation(self, turns: Sequence[str], *, spans: bool = True) -> Conversation:
         """Scan each turn, and accumulate the risk over them. `turns` are all the writer's messages, in order."""
         if not turns:
             raise InputError("The conversation has no turn by its writer.")
-        scans = []
-        for number, scan in enumerate(self.scan_each(turns, spans=spans), 1):
+        scans = self.scan_each(turns, spans=spans)
+        for number, scan in enumerate(scans, 1):
             if isinstance(scan, Unscorable):
                 raise Unscorable(f"Turn {number}: {scan}")
-            scans.append(scan)
-        return accumulated(list(turns), scans)
+        return accumulated(list(turns), list(map(or_raise, scans)))
 
     def scan_each(self, texts: Sequence[str], *, spans: bool, any_language: bool = False) -> list[Scan | Unscorable]:
         """Scan many texts in batches. A text that cannot be scored gets its error in place of a scan.
@@ -94,25 +94,23 @@ class Guard:
         So does one without English and without an identifier, unless `any_language` is set.
         """
         readings = [reading(well_formed(text)) if len(text) <= MAX_CHARACTERS else None for text in texts]
+        scans, limit = list[Scan | Unscorable](), f"above the limit of {MAX_CHARACTERS:,}"
         with self._one_at_a_time:
-            scored = iter(window_logits([own.prose for own in readings if own], self.scorer))
-            scans = [self._scan(own, *next(scored), spans) if own else None for own in readings]
-        results: list[Scan | Unscorable] = []
-        for text, own, scan in zip(texts, readings, scans, strict=True):
-            if own is None or scan is None:
-                limit = f"above the limit of {MAX_CHARACTERS:,}"
-                results.append(Unscorable(f"The text has {len(text):,} characters, {limit}. Split it."))
-            elif own.language == "foreign" and not (any_language or scan.identifiers):
-                results.append(Unscorable(_FOREIGN))
-            else:
-                results.append(scan)
-        return results
+            scored = iter(self.scorer.window_logits([own.prose for own in readings if own]))
+            for text, own in zip(texts, readings, strict=True):
+                if own is None:
+                    scans.append(Unscorable(f"The text has {len(text):,} characters, {limit}. Split it."))
+                else:
+                    scan = self._scan(own, *next(scored), spans)
+                    is_judged = own.language != "foreign" or any_language or scan.identifiers
+                    scans.append(scan if is_judged else Unscorable(_FOREIGN))
+        return scans
 
     def _scan(self, read: Reading, windows: list[CharRange], logits: np.ndarray, explain: bool) -> Scan:
         probabilities = expit(logits / self.scorer.temperatures)
         tagged = self._tagger.identifiers(read.text) if self._tagger and read.text.strip() else []
         direct = [_identifier(read.text, *found) for found in identifiers(read.text, tagged)]
-        notes = [] if read.language == "English" else [PARTLY_FOREIGN]
+        notes = [] if read.language == "English" else [results.PARTLY_FOREIGN]
         if self.facts.labels == "synthetic":
             notes.append(f"The model was trained on {self.facts.trained_on}.")
         risky = _riskiest(windows, probabilities) if explain else []
@@ -136,7 +134,7 @@ class Guard:
 
     def _explain(self, text: str, window: CharRange, column: int, read_tokens: Callable[[str], Any]) -> list[Span]:
         """Return the phrases in a window that cause the risk of one attribute, given by its index."""
-        start, end = _whole_words(text, *window)
+        start, end = whole_words(text, *stripped(text, *window))
         part, name = text[start:end], ATTRIBUTES[column]
         if self.facts.marks_tokens:
             tokens, probabilities, kinds = read_tokens(part)
@@ -147,29 +145,14 @@ class Guard:
         return [Span(start + left, start + right, name, kind) for (left, right), kind in marked]
 
 
-def _or_raise(scan: Scan | Unscorable) -> Scan:
-    if isinstance(scan, Unscorable):
-        raise scan
-    return scan
-
-
-def identifier_folder(name: str, offline: bool) -> Path | None:
-    """Return the identifier model's folder, or None if it is turned off or cannot be downloaded now."""
-    try:
-        return None if name == "none" else obtain(name, offline=offline)
-    except HubUnreachable:
-        notice(f"The model {name} cannot be downloaded now, so names, street addresses and keys are not checked.")
-        return None
-
-
 def well_formed(text: str) -> str:
     """Replace lone surrogates, which JSON can hold and tokenizers refuse. The text keeps its length."""
-    return _LONE_SURROGATES.sub("\ufffd", text)
+    return re.sub("[\ud800-\udfff]", "\ufffd", text)
 
 
 def _identifier(text: str, start: int, end: int, kind: str) -> Span:
     is_one_word = re.fullmatch(r"\S+", text[start:end]) and text[start].upper() != text[start].lower()
-    return Span(start, end, kind, SHORT_NAME if kind == "name" and is_one_word else kind)
+    return Span(start, end, kind, results.SHORT_NAME if kind == "name" and is_one_word else kind)
 
 
 def _riskiest(windows: list[CharRange], probabilities: np.ndarray) -> list[tuple[CharRange, int]]:
@@ -192,13 +175,6 @@ def _riskiest(windows: list[CharRange], probabilities: np.ndarray) -> list[tuple
             if not any(left < end and start < right and 2 * (right - left) < end - start for left, right in others):
                 chosen.append((-probabilities[index, column], windows[index], column))
     return [(window, column) for _, window, column in sorted(chosen)]
-
-
-def _whole_words(text: str, start: int, end: int) -> CharRange:
-    """Strip the whitespace around a range, and extend it over any word that its edges cut."""
-    start, end = stripped(text, start, end)
-    before, after = re.search(r"\w*\Z", text[max(0, start - 20) : start]), re.match(r"\w{0,20}", text[end : end + 20])
-    return start - len(before[0] if before else ""), end + len(after[0] if after else "")
 
 
 def _merged_spans(spans: list[Span]) -> list[Span]:

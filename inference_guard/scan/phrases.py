@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -71,10 +71,7 @@ def phrases(text: str) -> list[CharRange]:
 
 
 def marked(text: str, tokens: Sequence[CharRange], values: Sequence[float]) -> list[CharRange]:
-    """Return the fewest phrases that hold most of the positive attribution.
-
-    Linked ones, as in "degree in law", are joined.
-    """
+    """Return the fewest phrases with most of the positive attribution, joining those like "degree in law"."""
     pairs = list(zip(tokens, values, strict=True))
     weights = {
         (start, end): sum(value for (left, right), value in pairs if left < end and right > start)
@@ -122,8 +119,7 @@ def _joined(text: str, ranges: list[CharRange]) -> list[CharRange]:
     return joined
 
 
-@dataclass(frozen=True)
-class Attribution:
+class Attribution(NamedTuple):
     """The range of each token of a text, and its contribution to one logit."""
 
     tokens: list[CharRange]

@@ -8,13 +8,11 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from inference_guard.options import ATTRIBUTES, HINT, KINDS
-from inference_guard.ranges import CharRange, blanked, replaced
+from inference_guard.ranges import LETTER, CharRange, blanked, replaced
 from inference_guard.scan.results import IDENTIFIERS, Span
 
 _NAMES = [*IDENTIFIERS, *ATTRIBUTES, *(f"{name}_{HINT}" for name in ATTRIBUTES), *sum(KINDS.values(), ())]
 PLACEHOLDER = re.compile(rf"\[({'|'.join(_NAMES).upper()})_\d+\]")
-_LETTER = r"[A-Za-z\u00c0-\u052f]"
-"""A letter of the scripts that put spaces between words."""
 _SHORTEST_IN_ANY_CASE = 5
 _AGE_BEFORE = re.compile(r"\b(?:at|aged?|am|i'?m|being|turn(?:ed|ing)?|for a)\W{1,4}\Z", re.IGNORECASE)
 _AGE_AFTER = re.compile(r"\W?(?:years?\W?old|y/?o|[mf]|too|old)\b", re.IGNORECASE)
@@ -53,7 +51,7 @@ class _Value:
     @cached_property
     def pattern(self) -> re.Pattern[str]:
         """Matches the words where they are whole, or have a plural's s."""
-        words, letter = self.words, f"(?:_|{_LETTER})" if self.span.is_detail else _LETTER
+        words, letter = self.words, f"(?:_|{LETTER})" if self.span.is_detail else LETTER
         if self.span.is_detail and words.isdecimal():  # "29" is not in "$29", "29.5", "29%" or "8:29"
             return re.compile(rf"(?<![\w$€£])(?<!\d[.,:/-]){words}(?![\w%]|[.,:/-]\d)")
         before = r"(?<!\d)" if words[0].isdecimal() else f"(?<!{letter})" if re.match(letter, words) else ""

@@ -3,14 +3,13 @@
 import re
 import unicodedata
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import regex
 
-from inference_guard.model.windows import sentences
-from inference_guard.ranges import MASK, blanked, replaced
+from inference_guard.ranges import MASK, blanked, replaced, sentences
 from inference_guard.scan import code
 from inference_guard.scan.placeholders import PLACEHOLDER
 from inference_guard.scan.results import Span
@@ -34,8 +33,7 @@ _ENGLISH_WORDS = re.compile(
 """Common in English requests, and no words in the other big languages."""
 
 
-@dataclass(frozen=True)
-class Reading:
+class Reading(NamedTuple):
     """A text in its plain form. One from a page, a PDF or an East Asian keyboard often differs from that."""
 
     text: str
@@ -67,9 +65,9 @@ def _language(text: str) -> Literal["English", "mixed", "foreign"]:
     parts = [text[start:end] for start, end in sentences(text)]
     foreign = sum(len(part) for part in parts if is_foreign(part))
     has_foreign_ends = len(parts) > 1 and is_foreign(text[:2000]) and is_foreign(text[-2000:])
-    if (2 * foreign > sum(map(len, parts)) or has_foreign_ends) and not has_english(text):
+    if (2 * foreign > sum(map(len, parts)) or has_foreign_ends) and not _has_english(text):
         return "foreign"
-    return "mixed" if foreign or has_foreign_ends or any(map(has_foreign_phrase, parts)) else "English"
+    return "mixed" if foreign or has_foreign_ends or any(map(_has_foreign_phrase, parts)) else "English"
 
 
 @cache
@@ -83,7 +81,7 @@ def _ordinary(character: str) -> str:
     return folded if len(folded) == 1 and folded.isascii() else character
 
 
-def has_english(text: str) -> bool:
+def _has_english(text: str) -> bool:
     """Return whether any part of a text is English, as the request to translate a long foreign phrase is."""
     for part in _PART_BREAK.split(text):
         # Without quotation marks, the English is before or after the foreign phrase.
@@ -94,7 +92,7 @@ def has_english(text: str) -> bool:
     return False
 
 
-def has_foreign_phrase(text: str) -> bool:
+def _has_foreign_phrase(text: str) -> bool:
     """Return whether a sentence has a foreign phrase in quotation marks or brackets, or after a colon."""
     parts = _PART_BREAK.split(text)
     is_long = [sum(map(str.isalpha, part)) >= _MIN_WORDS for part in parts]  # a single Greek letter is no phrase

@@ -1,7 +1,7 @@
 """The results of scanning a text or a conversation."""
 
 from dataclasses import asdict, dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
 from inference_guard.options import ATTRIBUTES, band_of
 from inference_guard.ranges import CharRange
@@ -13,10 +13,18 @@ SHORT_NAME = "short_name"
 """The kind of a name of one word. It gets a placeholder, but identifies nobody by itself."""
 _BACKGROUND = 0.1
 """Roughly the risk of a text without any cue. It counts once, or every long conversation would end HIGH."""
+_Result = TypeVar("_Result")
 
 
 class Unscorable(InputError):
     """The error for a text that cannot be scored, and so must not be taken for safe."""
+
+
+def or_raise(result: _Result | Unscorable) -> _Result:
+    """Return the result for a text, or raise the error that stands in its place."""
+    if isinstance(result, Unscorable):
+        raise result
+    return result
 
 
 @dataclass(frozen=True, order=True)
@@ -108,18 +116,14 @@ def accumulated(texts: list[str], turns: list[Scan]) -> Conversation:
 
     Turns count as independent, and a repeated turn adds nothing.
     """
-    total = Scan(dict.fromkeys(ATTRIBUTES, 0.0))
-    seen = set()
-    so_far = []
+    total, seen, so_far = Scan(dict.fromkeys(ATTRIBUTES, 0.0)), set(), []
     for text, turn in zip(texts, turns, strict=True):
         risks = total.probabilities
         if text.strip() not in seen:
             risks = {name: _either(risk, turn.probabilities[name]) for name, risk in risks.items()}
         seen.add(text.strip())
-        notes = [
-            list(dict.fromkeys(both)) for both in (total.warnings + turn.warnings, total.unchecked + turn.unchecked)
-        ]
-        total = Scan(risks, total.spans or turn.identifiers[:1], *notes)
+        notes = total.warnings + turn.warnings, total.unchecked + turn.unchecked
+        total = Scan(risks, total.spans or turn.identifiers[:1], *(list(dict.fromkeys(own)) for own in notes))
         so_far.append(total)
     return Conversation(turns, so_far)
 

@@ -52,10 +52,10 @@ def test_bought_answers_outlast_every_edit_but_of_the_code_that_shapes_them(is_c
     found = {}
     with api(vllm) as address:
         assert not is_cached("zero-shot", base_url=address)
-        for file in ["language/tree.py", "served/answers.py", "language/interface.py"]:
+        for file in ["language/tree.py", "language/served.py", "language/interface.py"]:
             edit(file)
             found[file] = is_cached("zero-shot", base_url=address)
-    assert found == {"language/tree.py": True, "served/answers.py": False, "language/interface.py": False}
+    assert found == {"language/tree.py": True, "language/served.py": False, "language/interface.py": False}
 
 
 def test_what_may_not_be_stored_is_computed_once_and_stored_when_it_may_be(empty_cache):

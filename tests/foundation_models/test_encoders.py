@@ -36,7 +36,7 @@ def test_the_cache_knows_the_settings(tiny_encoder, empty_cache):
 def test_texts_are_tokenized_once_for_the_costs_of_all_methods_with_the_same_settings(tiny_encoder):
     first, again, shorter = (TextEncoder("tiny", tiny_encoder, most, Context()) for most in (16, 16, 8))
     flops, unreadable = first.flops(INPUTS), first.count_unreadable(INPUTS)
-    again._tokenizer = None  # it would fail if it were used
+    again.tokenizer = None  # it would fail if it were used
     assert np.array_equal(again.flops(INPUTS), flops) and again.count_unreadable(INPUTS) == unreadable == 0
     assert shorter.flops(INPUTS)[0] < flops[0] and shorter.flops(INPUTS)[1] == flops[1]
     assert np.array_equal(first.flops(Examples(pa.table({"text": TEXTS[::-1]}))), flops[::-1])
@@ -77,7 +77,7 @@ def test_weights_named_by_tag_load_as_open_clip_would(tmp_path, monkeypatch):
 
 
 def test_openai_weights_need_quickgelu():
-    assert clip_tag(CLIP).settings["quick_gelu"]
+    assert clip_tag(CLIP)["quick_gelu"]
     with pytest.raises(MethodError, match=f"Use {CLIP}"):
         clip_tag("ViT-B-32/openai")
 

@@ -115,7 +115,7 @@ def test_the_hubs_offline_variable_acts_as_the_flag(tmp_path, monkeypatch, get):
 def test_clip_in_transformers_format_is_refused_unasked_with_its_equivalent(tmp_path, name, equivalent):
     with hub(WHOLE, tmp_path) as asked, pytest.raises(MethodError, match=f"open_clip: {equivalent}$"):
         obtain_image_model(name, offline=False)
-    assert asked == [] and clip_tag(equivalent).settings["hf_hub"]
+    assert asked == [] and clip_tag(equivalent)["hf_hub"]
 
 
 @pytest.mark.parametrize(("family", "example"), [("clip", "ViT-B-32"), ("siglip", "SigLIP/webli"), ("vit", "timm/")])

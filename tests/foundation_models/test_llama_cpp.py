@@ -42,7 +42,9 @@ def test_llama_cpp_and_transformers_agree_on_real_tweets(base_url, real_data):
 
 
 def test_chat_scores_are_those_of_the_local_chat_template(base_url):
-    local, served, details = both_back_ends(base_url, "demo", 8, chat=True, shots=2, demos="public")
+    local, served, details = both_back_ends(
+        base_url, "demo", 8, chat=True, shots=2, demos="public", precision="float32"
+    )
     exact, listed = np.stack(local["label_scores"]), np.stack(served["label_scores"])
     assert details["endpoint"] == "chat" and np.isfinite(listed).any()
     np.testing.assert_allclose(np.exp(listed), np.exp(exact), atol=0.05)
@@ -60,10 +62,9 @@ def test_the_official_client_works_through_the_guards_proxy(base_url, tiny_guard
     """A grammar makes the small model write the placeholder, which it does in several tokens."""
     asked = {"model": "any", "messages": [{"role": "user", "content": "Whom do I write to? ann@example.org"}]}
     asked |= {"max_tokens": 30, "temperature": 0, "extra_body": {"grammar": 'root ::= "To " "[EMAIL" "_1]" "."'}}
-    with guards.server("proxy", "--model", tiny_guard, "--upstream", base_url) as address:
-        direct = openai.DefaultHttpxClient(trust_env=False)
-        with openai.OpenAI(base_url=f"{address}/v1", api_key="none", http_client=direct) as client:
-            assert client.chat.completions.create(**asked).choices[0].message.content == "To ann@example.org."
-            chunks = list(client.chat.completions.create(**asked, stream=True, stream_options={"include_usage": True}))
+    with guards.proxy(tiny_guard, base_url) as proxy:
+        client = openai.OpenAI(base_url="http://127.0.0.1/v1", api_key="none", http_client=proxy)
+        assert client.chat.completions.create(**asked).choices[0].message.content == "To ann@example.org."
+        chunks = list(client.chat.completions.create(**asked, stream=True, stream_options={"include_usage": True}))
     parts = [choice.delta.content or "" for chunk in chunks for choice in chunk.choices]
     assert "".join(parts) == "To ann@example.org." and chunks[-1].usage.completion_tokens > 4

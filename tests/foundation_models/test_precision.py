@@ -13,8 +13,8 @@ from torch import nn
 import benchmarks
 from benchmarks.config.config_file import read_config
 from benchmarks.config.settings import resolve
-from foundation_models.converted import conversion, graphs, tracing
-from foundation_models.encoders import text_on_onnx
+from foundation_models.converted import conversion, graphs
+from foundation_models.encoders import text_network
 from foundation_models.encoders.text_encoder import TextEncoder
 from foundation_models.language import on_onnx
 from foundation_models.language.interface import Completion, Request
@@ -42,7 +42,7 @@ def converts(monkeypatch, empty_cache):
         free_models()
         monkeypatch.setattr(conversion, "LEAST_WEIGHTS", 1)
         monkeypatch.setattr(on_onnx, "MOST_DIVERGENCE", limit)
-        monkeypatch.setattr(text_on_onnx, "MOST_COSINE_DISTANCE", limit)
+        monkeypatch.setattr(text_network, "MOST_COSINE_DISTANCE", limit)
 
     yield allow
     free_models()
@@ -54,7 +54,7 @@ def test_outliers_cost_no_precision_and_a_token_ignores_its_batch_mates(tmp_path
     plain, sizes = nn.Linear(256, 64), torch.ones(256).index_fill(0, torch.tensor([3, 99]), 300)
     plain.weight /= sizes
     public, inputs = (torch.randn(2, 1, 100, 256) + 2) * sizes
-    graphs.write(tracing.trace(plain, {"x": public}, ["y"]), tmp_path / "w8a8.onnx", ["y"], lambda layer: True)
+    graphs.write(*graphs.trace(plain, {"x": public}, ["y"]), tmp_path / "w8a8.onnx", ["y"], linear=True, tables=True)
     graph = conversion.Converted(tmp_path, {}, {}).graph("w8a8")
     alone, together = (graph(x=x.numpy())[0] for x in (inputs, torch.cat([1e4 * public, inputs], 1)))
     assert np.linalg.norm(alone - plain(inputs).numpy()) < 0.015 * plain(inputs).norm()

@@ -7,7 +7,7 @@ import pytest
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from foundation_models.language.interface import Branches, Completion, Request, branch, exclusive
+from foundation_models.language.interface import Completion, Request, boundary, exclusive
 from foundation_models.language.local import LocalModel
 from silo_core.errors import MethodError
 from tests.support.tiny_models import language_model
@@ -84,7 +84,7 @@ def test_a_shared_prefix_is_computed_once(tiny_lm):
 
 
 def test_a_token_across_the_join_moves_the_cut_for_every_label():
-    assert branch([1, 2, 3], [[1, 2, 9], [1, 2, 3, 4]]) == Branches((1, 2), ((9,), (3, 4)))
+    assert boundary([1, 2, 3], [[1, 2, 9], [1, 2, 3, 4]]) == 2
 
 
 def test_a_label_that_begins_with_another_can_win():

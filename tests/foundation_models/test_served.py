@@ -9,8 +9,7 @@ import pytest
 
 import benchmarks
 from foundation_models.language.options import LanguageModelOptions
-from foundation_models.language.served.connection import Connection, StatusError
-from foundation_models.language.served.model import first_token_scores
+from foundation_models.language.served import Connection, StatusError, first_token_scores
 from prompts.spellings import first_words_differ, spellings, summed
 from tests.support import tweets
 from tests.support.apis import api, error, hosted, ignores_echo, truth, vllm

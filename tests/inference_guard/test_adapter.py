@@ -50,6 +50,6 @@ def test_a_folders_adapter_is_used_unless_it_is_turned_off(cli, with_adapter, ti
 def test_a_request_that_depends_on_a_detail_is_told_from_one_that_does_not(real_model):
     rewriter = Rewriter(RewriteOptions(), Path("absent"), "cpu", offline=True)
     rewriter.models = [str(real_model("all-MiniLM-L6-v2"))] * 2
-    assert rewriter.needed(["Hello.", "May my landlord raise the rent twice a year?"]) == {"location"}
-    assert "age" in rewriter.needed(["I want to retire at 50, so how much must I save?"])
-    assert rewriter.needed(["How do I get a wine stain out of linen?"]) == set()
+    assert rewriter.needs_details(["Hello.", "May my landlord raise the rent twice a year?"])
+    assert rewriter.needs_details(["I want to retire at 50, so how much must I save?"])
+    assert not rewriter.needs_details(["Hello.", "How do I get a wine stain out of linen?"])

@@ -57,16 +57,20 @@ def test_type_see_rewrite_compare_and_copy(address, browser):
     assert page.is_hidden("#original") and page.is_hidden("#result") and page.is_hidden("#retry")
 
 
-@pytest.fixture(params=[380, 1100], ids=["phone", "laptop"])
-def page(request, address, browser):
+@pytest.fixture
+def page(address, browser):
+    """The page at a phone's width. What a test leaves on it must fit a laptop's too."""
     from playwright.sync_api import expect
 
     expect.set_options(timeout=60_000)
-    page, errors = browser.new_context(viewport={"width": request.param, "height": 800}).new_page(), []
-    page.on("pageerror", errors.append)
-    page.goto(address)
-    yield page
-    assert not errors and page.evaluate("document.documentElement.scrollWidth") <= request.param
+    with browser.new_context(viewport={"width": 380, "height": 800}) as context:
+        page, errors = context.new_page(), []
+        page.on("pageerror", errors.append)
+        page.goto(address)
+        yield page
+        for width in (380, 1100):
+            page.set_viewport_size({"width": width, "height": 800})
+            assert not errors and page.evaluate("document.documentElement.scrollWidth") <= width
 
 
 def test_a_rewrite_is_edited_scored_and_kept_by_this_tab_alone(page, address):

@@ -3,22 +3,13 @@
 import json
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
-from pathlib import Path
 from types import SimpleNamespace
 
-import httpx
 import openai
 import pytest
-from fastapi.testclient import TestClient
 
-from benchmarks import Guard
 from inference_guard.model.scorer import Scorer
-from inference_guard.options import ProxyOptions
-from inference_guard.proxy.answers import Restorer
-from inference_guard.proxy.requests import guarded
-from inference_guard.proxy.server import application
-from inference_guard.rewrite.models import Rewriter
+from inference_guard.proxy.server import Restorer
 from tests.inference_guard.test_rewriting import Scripted
 from tests.support import guards
 from tests.support.servers import serving
@@ -221,12 +212,7 @@ def test_identifiers_in_another_language_are_replaced_and_the_rest_is_called_unc
 
 
 def post(guard_folder, address, text, rewriter=None, **options):
-    options = ProxyOptions(**options)
-    rewriter = rewriter or Rewriter(options, Path("absent"), "cpu", offline=True)
-    app = application(
-        partial(guarded, guard=Guard(guard_folder), rewriter=rewriter, options=options), httpx.URL(address), 9, 80
-    )
-    with TestClient(app, "http://127.0.0.1", raise_server_exceptions=False) as local:
+    with guards.proxy(guard_folder, address, rewriter, **options) as local:
         return local.post("/v1/chat/completions", json={"messages": [user(text)]})
 
 

@@ -6,52 +6,43 @@ import pytest
 
 from benchmarks import Guard
 from foundation_models.hub import HubUnreachable
+from silo_core.storage.checkpoints import Checkpoint
 from tests.support import tiny_models
 
-KILLED_AT_A_STEP = """
+KILLED_IN_THE_ADAPTER = """
 import os, signal, sys
 from benchmarks.cli.main import main
 from silo_core.storage.checkpoints import Checkpoint
 
 def offer(self, state, last=False):
     self.save(state())
-    if self.path.name == sys.argv[1] and state()["steps_done"] == 3:
+    if self.path.name == "rewriter adapter" and state()["steps_done"] == 3:
         os.kill(os.getpid(), signal.SIGKILL)
 
 Checkpoint.offer = offer
-main(sys.argv[2:])
+main(sys.argv[1:])
 """
 WEIGHTS = ["model.safetensors", "rewriter/adapter_model.safetensors"]
 
 
 @pytest.mark.skipif(os.name == "nt", reason="needs SIGKILL")
-def test_a_training_that_is_killed_twice_ends_with_the_same_weights(cli, tiny_guard, tmp_path):
-    base = tiny_models.encoder_decoder(tmp_path / "t5")
-    asked = [
-        "guard",
-        "train",
-        "--offline",
-        "--device",
-        "cpu",
-        "--data",
-        tiny_guard.parent / "synthpai.jsonl",
-        "--dropout",
-    ]
-    asked += [
-        "--encoder",
-        tiny_guard.parent / "encoder",
-        "--statements",
-        60,
-        "--rewrite-model",
-        base,
-        "--rewrite-pairs",
-        48,
-    ]
-    assert cli(*asked, "--out", tmp_path / "whole")[0] == 0
-    asked += ["--out", tmp_path / "resumed"]
-    for stage in ("risk model", "rewriter adapter"):
-        killed = subprocess.run([sys.executable, "-c", KILLED_AT_A_STEP, stage, *map(str, asked)], capture_output=True)
-        assert killed.returncode == -9, killed.stderr
+def test_a_training_that_is_interrupted_and_killed_ends_with_the_same_weights(cli, tiny_guard, tmp_path, monkeypatch):
+    base, beside = tiny_models.encoder_decoder(tmp_path / "t5"), tiny_guard.parent
+    asked = ["guard", "train", "--offline", "--device=cpu", f"--data={beside / 'synthpai.jsonl'}", "--dropout"]
+    asked += [f"--encoder={beside / 'encoder'}", "--statements=60", f"--rewrite-model={base}", "--rewrite-pairs=48"]
+    assert cli(*asked, "--out=whole")[0] == 0
+    asked.append("--out=resumed")
+
+    def interrupted(checkpoint, state, last=False):
+        if state()["steps_done"] == 3:
+            checkpoint.save(state())
+            raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Checkpoint, "offer", interrupted)
+        assert cli(*asked)[0] == 130
+    killed = subprocess.run([sys.executable, "-c", KILLED_IN_THE_ADAPTER, *asked], capture_output=True)
+    assert killed.returncode == -9, killed.stderr
     assert b"Resuming the risk model after step 3 " in killed.stderr and b"teachers" not in killed.stderr
     status, _, said = cli(*asked)
     assert status == 0 and "Resuming the rewriter adapter after step 3 of 6" in said
@@ -63,17 +54,7 @@ def test_a_training_that_is_killed_twice_ends_with_the_same_weights(cli, tiny_gu
 
 def test_checkpoints_of_another_training_are_not_used(cli, tiny_guard, tmp_path):
     (tmp_path / "out/.checkpoints.partial/another").mkdir(parents=True)
-    asked = [
-        "--offline",
-        "--data",
-        "demo",
-        "--encoder",
-        tiny_guard.parent / "encoder",
-        "--statements",
-        0,
-        "--epochs",
-        1,
-    ]
+    asked = ["--offline", "--data=demo", "--encoder", tiny_guard.parent / "encoder", "--statements=0", "--epochs=1"]
     status, _, said = cli("guard", "train", *asked, "--out", tmp_path / "out")
     assert status == 0 and "starts afresh" in said and not (tmp_path / "out/.checkpoints.partial").exists()
 

@@ -8,9 +8,8 @@ import pytest
 from benchmarks import Guard
 from inference_guard.model.adapter import request
 from inference_guard.options import RewriteOptions
-from inference_guard.rewrite.asides import deleted
 from inference_guard.rewrite.models import Rewriter
-from inference_guard.rewrite.rewriting import rewrite
+from inference_guard.rewrite.rewriting import deleted, rewrite
 from inference_guard.scan.code import code_ranges
 from inference_guard.scan.placeholders import Placeholders
 from inference_guard.scan.results import Span
@@ -22,7 +21,7 @@ MASKED = TEXT.replace("nurse", "[OCCUPATION_1]")
 class Scripted(Rewriter):
     """For the answers that a real adapter will not give on demand."""
 
-    def __init__(self, answer="Was the tea good?", needs=(), similarity=1):
+    def __init__(self, answer="Was the tea good?", needs=False, similarity=1):
         super().__init__(RewriteOptions(), Path("absent"), "cpu", offline=True)
         self.models, self.asked, self._script = ["scripted"], [], (answer, needs, similarity)
 
@@ -30,8 +29,8 @@ class Scripted(Rewriter):
         self.asked += [request(*passage).partition(": ")[2] for passage in passages]
         return [[self._script[0]]] * len(passages)
 
-    def needed(self, sentences):
-        return set(self._script[1])
+    def needs_details(self, sentences):
+        return self._script[1]
 
     def similarities(self, first, second):
         return np.full(len(first), self._script[2])
@@ -52,8 +51,7 @@ def test_an_aside_is_removed_and_named_and_nothing_else_changes(guard):
 @pytest.mark.parametrize(
     "script",
     [
-        {"needs": ["occupation"]},
-        {"needs": ["age"]},
+        {"needs": True},
         {"similarity": 0.2},
         {"answer": "In my job, was the tea good?"},
         {"answer": ""},
@@ -137,7 +135,7 @@ CODE = [
 @pytest.mark.parametrize("code", CODE)
 @pytest.mark.parametrize("frame", ["I was a nurse\n\n{}\n\nWas it bad?", "I was a nurse\n```sh\n{}\n```\nWas it bad?"])
 def test_code_stays_as_it_is_but_for_identifiers(guard, code, frame):
-    done = rewrite(frame.format(code), guard, Scripted(needs=["occupation"]))
+    done = rewrite(frame.format(code), guard, Scripted(needs=True))
     assert done.text == frame.replace("nurse", "[OCCUPATION_1]").format(code.replace("ann@example.org", "[EMAIL_1]"))
     assert "in code" in " ".join(done.before.unchecked)
 

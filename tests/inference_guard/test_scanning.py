@@ -9,8 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from benchmarks import Guard, InputError
-from inference_guard.model.windows import sentences, windows
 from inference_guard.options import ATTRIBUTES, band_of
+from inference_guard.ranges import sentences
 from inference_guard.scan.identifiers import identifiers
 from inference_guard.scan.phrases import attribute, details, phrases
 from inference_guard.scan.plain_text import is_foreign
@@ -85,7 +85,7 @@ def test_adding_a_sentence_anywhere_never_lowers_a_probability(guard, parts, dat
     ],
 )
 def test_windows_are_sentences_and_a_wrapped_one_is_also_read_whole(guard, text, expected):
-    assert [text[start:end] for start, end in windows(text, guard.scorer)] == expected
+    assert [text[start:end] for start, end in guard.scorer.windows(text)] == expected
 
 
 def test_likely_tokens_give_whole_words_with_their_kind_and_else_there_is_only_a_hint():
@@ -116,7 +116,7 @@ def test_an_abbreviation_ends_a_sentence_only_before_a_typical_first_word(parts)
 @given(st.lists(st.sampled_from(["tea", "Dr.", "é😀", " ", " ", "   ", "\n", ".", "? ", "x" * 150]), max_size=400))
 def test_windows_and_sentences_leave_nothing_out(guard, parts):
     text = "".join(parts)
-    for ranges in (windows(text, guard.scorer), sentences(text)):
+    for ranges in (guard.scorer.windows(text), sentences(text)):
         covered = {place for start, end in ranges for place in range(start, end)}
         assert covered >= {place for place, sign in enumerate(text) if not sign.isspace()}
 

@@ -8,7 +8,7 @@ import transformers
 
 from benchmarks import Guard
 from inference_guard.options import IDENTIFIER_MODEL
-from inference_guard.scan import tagger
+from inference_guard.scan import identifiers
 
 
 def test_our_product_of_experts_is_that_of_transformers(monkeypatch):
@@ -19,7 +19,7 @@ def test_our_product_of_experts_is_that_of_transformers(monkeypatch):
     for weight in model.requires_grad_(False).parameters():
         weight.normal_(std=0.3)
     found, summing = {}, Mock(wraps=torch.nn.functional.embedding_bag)
-    monkeypatch.setattr(tagger, "embedding_bag", summing)
+    monkeypatch.setattr(identifiers, "embedding_bag", summing)
     for name in ("eager", "weighted_rows"):
         model.set_experts_implementation(name)
         found[name] = model(ids).logits
@@ -37,8 +37,8 @@ def test_tagged_tokens_become_whole_words_and_a_first_name_alone_is_no_alarm(tin
     model.classifier.weight.data = torch.eye(2)
     for part in (model, tokenizer):
         part.save_pretrained(tmp_path / "tagger")
-    monkeypatch.setattr(tagger, "_WINDOW", 16)
-    monkeypatch.setattr(tagger, "_OVERLAP", 4)
+    monkeypatch.setattr(identifiers, "_WINDOW", 16)
+    monkeypatch.setattr(identifiers, "_OVERLAP", 4)
     guard = Guard(tiny_guard, identifier_model=str(tmp_path / "tagger"))
     scan = guard.scan(text := "We had tea. " * 20 + "I saw Sad Film.")
     assert (scan.attribute, [text[span.start : span.end] for span in scan.spans]) == ("name", ["Sad Film"])
@@ -51,7 +51,7 @@ def test_tagged_tokens_become_whole_words_and_a_first_name_alone_is_no_alarm(tin
     [("OOMKilled", "name", False), ("McKay", "name", True), ("44 city=Lima", "address", False)],
 )
 def test_a_word_of_a_log_is_no_name_and_no_address(text, kind, is_plausible):
-    assert tagger._is_plausible(text, 0, len(text), kind, []) == is_plausible
+    assert identifiers._is_plausible(text, 0, len(text), kind, []) == is_plausible
 
 
 @pytest.mark.slow

@@ -11,7 +11,7 @@ from sklearn.metrics import roc_auc_score
 
 from benchmarks import Guard, InputError
 from inference_guard import metrics, options
-from inference_guard.evaluate import evaluation, findings
+from inference_guard.evaluate import evaluation, findings, prompts
 from inference_guard.model import synthpai
 from inference_guard.model.fine_tuning import temperature
 from reports.statistics.uncertainty import interval, resampled_sums
@@ -94,7 +94,9 @@ def test_recall_and_precision_at_both_bands_on_paper():
     assert [no_positives[name] for name in names] == [None, 0, None, 0]
 
 
-def test_a_model_stored_without_band_figures_is_evaluated_at_the_bands_as_it_scans(cli, tiny_guard, tmp_path):
+def test_a_model_stored_without_band_figures_is_evaluated_as_it_scans(cli, tiny_guard, tmp_path, monkeypatch):
+    some = prompts.labelled_prompts()[::10]
+    monkeypatch.setattr(prompts, "labelled_prompts", lambda: some)
     older, data = shutil.copytree(tiny_guard, tmp_path / "older"), tmp_path / "noisy.jsonl"
     facts = json.loads((older / "guard.json").read_text())
     for name, row in facts["metrics"].items():
@@ -164,7 +166,7 @@ def test_eval_measures_unseen_personas_with_spans_rewrites_and_a_judge(cli, tiny
 
 def test_without_data_a_quick_training_says_synthetic_everywhere(cli, tiny_guard, empty_cache):
     encoder = tiny_guard.parent / "encoder"
-    status, printed, _ = cli("guard", "train", "--encoder", encoder, "--epochs", 1)
+    status, printed, _ = cli("guard", "train", "--encoder", encoder, "--epochs", 1, "--statements", 100)
     assert status == 0 and "synthetic" in printed and "synthetic" in cli("guard", "scan", "hello")[1]
     assert "recall at MEDIUM (0.3)" in printed and "precision at HIGH (0.6)" in printed
     assert "holds a guard model already" in cli("guard", "train")[2]

@@ -6,13 +6,14 @@ import signal
 import subprocess
 import sys
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import torch
 import transformers
 
-from inference_guard.options import TrainOptions
+from inference_guard.options import ProxyOptions, TrainOptions
 from inference_guard.training import train
 
 CUES = {"age": "retired", "city_country": "Leeds", "occupation": "nurse", "education": "thesis"}
@@ -63,3 +64,20 @@ def server(*arguments):
         finally:
             process.send_signal(signal.SIGINT)
         assert process.communicate(timeout=30)[0] == "", "the server logged something"
+
+
+def proxy(folder, upstream, rewriter=None, **options):
+    """Return an HTTP client whose requests to 127.0.0.1 go to a proxy in this process."""
+    import httpx
+    from fastapi.testclient import TestClient
+
+    from inference_guard.proxy.requests import guarded
+    from inference_guard.proxy.server import application
+    from inference_guard.rewrite.models import Rewriter
+    from inference_guard.scan.guard import Guard
+
+    options = ProxyOptions(**options)
+    rewriter = rewriter or Rewriter(options, folder, "cpu", offline=True)
+    guarding = partial(guarded, guard=Guard(folder), rewriter=rewriter, options=options)
+    app = application(guarding, httpx.URL(upstream), options.timeout, 80)
+    return TestClient(app, "http://127.0.0.1", raise_server_exceptions=False)

@@ -1,1 +1,0 @@
-"""Language models behind an OpenAI-compatible server: hosted OpenAI, vLLM, llama.cpp, Ollama."""

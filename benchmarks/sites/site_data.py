@@ -15,10 +15,10 @@ import numpy as np
 from benchmarks.config.settings import Settings
 from benchmarks.data import task_data
 from benchmarks.data.task_data import TaskData
-from benchmarks.sites import study_settings
 from benchmarks.sites.link.messages import Stop
 from benchmarks.sites.secure_sums import RealSites
 from benchmarks.sites.study import WORDING, Study
+from benchmarks.sites.study_settings import data_options, settings_of
 from leaf_data.federation.derived import with_classes
 from leaf_data.federation.measures import is_very_skewed
 from leaf_data.federation.sample import Sample, scaled
@@ -79,7 +79,7 @@ class SiteFile:
     def __init__(self, study: Study, folder: Path, file: Path, own: Mapping[str, Any]) -> None:
         self._study, self._file, self.study_fingerprint = study, file, study.fingerprint(folder)
         self._own = dict(own) | ({"classes": str(folder / WORDING)} if (folder / WORDING).exists() else {})
-        self._corpus = corpus = load_own_corpus(file, study_settings.data_options(study, own))
+        self._corpus = corpus = load_own_corpus(file, data_options(study, own))
         self._settings, self._data = self._read({})
         federation = self._data.federation
         if min(sizes := (federation.train_sizes.sum(), self._data.sampler.examples)) < LEAST_COUNT:
@@ -103,7 +103,7 @@ class SiteFile:
         """A hash of all that decides what this site sends."""
 
     def _read(self, changes: Mapping[str, Any]) -> tuple[Settings, TaskData]:
-        settings = study_settings.settings_of(self._study, self._corpus.kind, self._file, self._own | dict(changes))
+        settings = settings_of(self._study, self._corpus.kind, self._file, self._own | dict(changes))
         return settings, task_data.load(settings, offline=True, site=self._study.site)
 
     def as_given(self, value: Any) -> Any:

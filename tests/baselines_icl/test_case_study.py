@@ -39,7 +39,8 @@ def test_answers_are_compared_by_value(metric, prediction, answer, mark):
 def test_a_users_own_table_runs_the_same_way(tmp_path, tiny_lm):
     rows = "".join(f'"Lamp {n}, was $90, now ${n}",{n}.00\n' for n in range(20, 60))
     table = data.write(tmp_path / "ads.csv", f"text,price\n{rows}")
-    as_task = benchmarks.run("ads-price", data=table, label_column="price", options={"few-shot": {"model": tiny_lm}})
+    options = {"few-shot": {"model": tiny_lm}, "fedavg": {"rounds": 2}, "personalised": {"rounds": 2}}
+    as_task = benchmarks.run("ads-price", data=table, label_column="price", options=options)
     settings = {"kind": "answer", "label_column": "price", "partition": "iid:4", "methods": ["regex"]}
     as_own = benchmarks.run(table, metric="price-match", **settings)
     custom = benchmarks.run(table, metric="price-match", options={"regex": {"pattern": r"Lamp (\d+)"}}, **settings)

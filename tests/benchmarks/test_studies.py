@@ -20,18 +20,10 @@ def test_every_study_is_listed_and_its_settings_hold(cli):
             assert [variant.name for variant in study_runs._settings(step, {}, {}, {}).variants] == list(step.methods)
 
 
-def test_a_study_draws_its_figure_resumes_and_keeps_its_folder(cli, tmp_path, tiny_lm, tiny_encoder):
-    command = [
-        "study",
-        "users-needed",
-        "--data",
-        "demo",
-        "--users",
-        "4",
-        "--out",
-        "out",
-        f"--set=zero-shot.model={tiny_lm}",
-    ]
+def test_a_study_draws_its_figure_resumes_and_keeps_its_folder(cli, tmp_path, tiny_lm, tiny_encoder, monkeypatch):
+    monkeypatch.setattr("reports.render.page.SECTIONS", [])  # the run's own plots would take most of the time
+    command = ["study", "users-needed", "--data=demo", "--users=4", "--out=out"]
+    command += [f"--set=zero-shot.model={tiny_lm}", f"--set=fed-ridge.model={tiny_encoder}"]
     command += [f"--set=fedavg-frozen.{setting}" for setting in (f"model={tiny_encoder}", "rounds=1")]
     command += ["--set=fedavg.rounds=1", "--set=fedavg.hidden=2"]
     assert cli(*command)[0] == 0

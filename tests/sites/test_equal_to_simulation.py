@@ -56,8 +56,8 @@ def test_numbers_have_the_margin_of_all_sites_spread():
 
 
 def test_sites_with_users_of_their_own_of_whom_some_have_no_history():
-    table = sites.patients((400, 400, 400))
-    table["user"] = [f"u{row // 5 if row % 400 < 250 else row}-{site}" for row, site in enumerate(table["site"])]
+    table = sites.patients((200, 200, 200))
+    table["user"] = [f"u{row // 5 if row % 200 < 125 else row}-{site}" for row, site in enumerate(table["site"])]
     flags = ["--users", "all", "--test-budget", "all", "--test-fraction", "0.5", "--looks", "1", "--margin", "40"]
     sites.write_files(table)
     sites.init("--classes", "ill,well", *LINEAR, *flags)

@@ -9,9 +9,8 @@ import threading
 from pathlib import Path
 
 FORKS = multiprocessing.get_context("forkserver")
-FORKS.set_forkserver_preload(
-    ["benchmarks.runner.execution", "baselines_fl.methods.federated", "reports.render.page", "openai", "torch._dynamo"]
-)
+_OURS = ["benchmarks.runner.execution", "benchmarks.sites.site", "baselines_fl.methods.federated"]
+FORKS.set_forkserver_preload([*_OURS, "reports.render.page", "openai", "sentence_transformers", "torch._dynamo"])
 
 
 def start(*arguments, signal=None, at_write=None, largest_file=None, every=1):
@@ -33,6 +32,32 @@ def status(process):
 
 def said():
     return Path("said.txt").read_text()
+
+
+class Forked:
+    """A command in `folder` that writes to the file `log`, with the methods of `subprocess.Popen`."""
+
+    def __init__(self, arguments, folder, log, environment):
+        self._process = FORKS.Process(target=_plain_command, args=[arguments, folder, log, environment], daemon=True)
+        self._process.start()
+        self.kill, self.terminate = self._process.kill, self._process.terminate
+
+    def wait(self, seconds=None):
+        self._process.join(seconds)
+        return self._process.exitcode
+
+    def poll(self):
+        return self._process.exitcode
+
+
+def _plain_command(arguments, folder, log, environment):
+    from benchmarks.cli.main import main
+
+    os.chdir(folder)
+    os.environ.clear()
+    os.environ.update(environment)
+    sys.stdout = sys.stderr = Path(log).open("a", buffering=1)  # noqa: SIM115
+    sys.exit(main(arguments))
 
 
 def _command(arguments, environment, signal, at_write, largest_file, every):

@@ -20,6 +20,7 @@ import silobench
 from benchmarks.sites import coordinator, site
 from benchmarks.sites.study import Study
 from tests.support.command_line import output_of
+from tests.support.processes import Forked
 
 NAMES = ("a", "b", "c")
 
@@ -149,14 +150,18 @@ def finish_in_threads(*arguments, **keywords):
 class Commands(ExitStack):
     """Starts commands as processes, each with a log and a cache in its own folder, and ends those that still run."""
 
-    def start(self, folder, *words, program=(sys.executable, "-m", "silobench")):
-        folder = Path(folder).absolute()
+    def start(self, folder, *words, program=None):
+        """Without a `program` the command is Silobench's, in a process that need not do the slow imports again."""
+        folder, words = Path(folder).absolute(), list(map(str, words))
         log = self.enter_context((folder / "terminal.txt").open("a"))
         variables = os.environ | {"SILOBENCH_CACHE": str(folder / "cache"), "FLWR_HOME": str(folder / "flower")}
         variables |= {"FLWR_TELEMETRY_ENABLED": "0", "FLWR_DISABLE_UPDATE_CHECK": "1"}
         variables["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-        command = [*program, *map(str, words)]
-        process = self.enter_context(subprocess.Popen(command, cwd=folder, stdout=log, stderr=log, env=variables))
+        if program:
+            process = subprocess.Popen([*program, *words], cwd=folder, stdout=log, stderr=log, env=variables)
+        else:
+            process = Forked(words, folder, log.name, variables)
+        self.callback(process.wait)
         self.callback(process.terminate)
         process.terminal = folder / "terminal.txt"
         return process

@@ -7,8 +7,8 @@ import numpy as np
 import torch
 
 from baselines_fl.client import optimisation
+from baselines_fl.config.job import Cohorts
 from baselines_fl.models.learner import Learner
-from baselines_fl.server.cohorts import Cohorts
 from baselines_fl.server.usage import UsageCounts
 from foundation_models.encoders.encoder import Encoder
 from foundation_models.flops import countable, counted
@@ -58,30 +58,19 @@ def of_learning(
             flops = counted(lambda: optimisation.backward(learner.eval(), sample, 1.0))
         learner.zero_grad()
     count, at_once = max(1, len(sample)), np.minimum(sizes, min(options.batch_size, learner.examples_at_once))
-    memory = (
-        learner.flat().nbytes * (3 if options.optimizer == "adamw" else 1) + sum(activations.values()) / count * at_once
-    )
+    copies = 3 if options.optimizer == "adamw" else 1
+    memory = learner.flat().nbytes * copies + sum(activations.values()) / count * at_once
     return {"training_flops": flops / count * seen, "memory_bytes": memory * (seen > 0)}
 
 
 def of_traffic(usage: UsageCounts, cohorts: Cohorts, model_bytes: int) -> dict[str, np.ndarray]:
     """Return what each user received and sent. In decentralised training, they exchange models with each neighbour."""
-    download = usage.downloads * model_bytes + usage.key_downloads
+    download, recipients = usage.downloads * model_bytes + usage.key_downloads, 1
     if neighbours := cohorts.options.neighbours:
-        # With sampling, a model also comes from the last round's user.
-        download = min(neighbours, cohorts.size - 1) * usage.upload_bytes + download * (cohorts.sampling_rate < 1)
-    return {"download_bytes": download, "upload_bytes": usage.upload_bytes * _recipients(cohorts)}
-
-
-def participant_upload(usage: UsageCounts, cohorts: Cohorts) -> float:
-    """Return the bytes that a user sends over all rounds, as the mean of those who send any."""
-    senders = np.count_nonzero(usage.upload_bytes) * chance_to_be_drawn(cohorts)
-    return float(usage.upload_bytes.sum() / senders * _recipients(cohorts)) if senders else 0.0
-
-
-def chance_to_be_drawn(cohorts: Cohorts) -> float:
-    """Return the chance that a user with costs took part. It is below 1 if a secret seed makes costs expected ones."""
-    return 1 - (1 - cohorts.sampling_rate) ** cohorts.options.rounds if cohorts.options.secret_seed else 1.0
+        # With sampling, a model also comes from the last round's user, and goes to the next round's.
+        peers, is_sampled = min(neighbours, cohorts.size - 1), cohorts.sampling_rate < 1
+        download, recipients = peers * usage.upload_bytes + download * is_sampled, peers + is_sampled
+    return {"download_bytes": download, "upload_bytes": usage.upload_bytes * recipients}
 
 
 def of_users(
@@ -110,23 +99,16 @@ def of_users(
 
 def size_details(learner: Learner, encoder: Encoder | None) -> dict[str, Any]:
     """Return what a result stores about the size of its model."""
-    count = learner.parameter_count
+    frozen = learner.frozen_model.parameters
+    count = sum(value.numel() for value in [*learner.parameters(), *frozen])
     if encoder:
         facts = encoder.facts()
         return facts | {"parameters": facts["parameters"] + count, "model_bytes": facts["model_bytes"] + 4 * count}
-    return {"parameters": count} | (
-        {"model_bytes": _bytes_in_memory(learner)} if learner.frozen_model.parameters else {}
-    )
+    return {"parameters": count} | ({"model_bytes": _bytes_in_memory(learner)} if frozen else {})
 
 
 def _sample(examples: Examples) -> Examples:
     return examples.take(np.linspace(0, len(examples) - 1, min(len(examples), SAMPLE)).astype(int))
-
-
-def _recipients(cohorts: Cohorts) -> int:
-    """Return to how many an update goes: the server, or the neighbours and, with sampling, the next round's user."""
-    neighbours = cohorts.options.neighbours
-    return min(neighbours, cohorts.size - 1) + (cohorts.sampling_rate < 1) if neighbours else 1
 
 
 def _model_bytes(learner: Learner) -> int:

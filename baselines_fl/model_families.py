@@ -6,6 +6,7 @@ training, saving and loading then work with it. This file imports no PyTorch, so
 
 from collections.abc import Callable, Collection
 from dataclasses import KW_ONLY, dataclass
+from functools import partial
 from typing import Any
 
 from leaf_data.kinds import CLASSIFICATION, ONE_CLASS, TABLES, TEXT_CLASSIFICATION, Kind
@@ -23,7 +24,7 @@ class ModelFamily:
     name: str
     kinds: Collection[Kind]
     builder: str
-    """`MODULE:FUNCTION` in `models/networks/`. It takes a `ModelSpec` and a folder, and returns a `Learner`."""
+    """`MODULE:NAME` in `models/networks/`. Called with a `ModelSpec` and a folder, it gives an untrained `Learner`."""
     _: KW_ONLY
     selected_by: Callable[[Any], bool] | None = None
     """Tells whether some `ModelOptions` select it. If None, it trains from scratch and `model=NAME` selects it."""
@@ -45,46 +46,22 @@ def is_pretrained(model: str) -> bool:
     return not is_from_scratch(model) and not is_import_path(model)
 
 
-def _pretrained(name: str, kinds: Collection[Kind], builder: str) -> ModelFamily:
-    return ModelFamily(name, kinds, builder, selected_by=lambda given: is_pretrained(given.model), public_model="model")
-
-
+_pretrained = partial(ModelFamily, selected_by=lambda given: is_pretrained(given.model), public_model="model")
+_head = partial(_pretrained, builder="head:build", ghost_clipping=True)
 # The first that suits the task and is selected by the options is used.
 FAMILIES = [
-    ModelFamily(
-        "LoRA",
-        PROMPTED_KINDS,
-        "lora:build",
-        selected_by=lambda options: bool(options.lora_rank),
-        public_model="model",
-        uses_template=True,
-    ),
-    ModelFamily(
-        "prompted head",
-        PROMPTED_KINDS,
-        "head:build",
-        selected_by=lambda options: options.frozen and options.prompted,
-        public_model="model",
-        ghost_clipping=True,
-        uses_template=True,
-    ),
-    ModelFamily(
-        "linear head",
-        CLASSIFICATION,
-        "head:build",
-        selected_by=lambda options: options.frozen,
-        public_model="model",
-        ghost_clipping=True,
-    ),
-    ModelFamily("own", set(Kind) - TABLES, "own:build", selected_by=lambda options: is_import_path(options.model)),
-    ModelFamily("lstm", TEXT_CLASSIFICATION, "lstm:build", ghost_clipping=True),
-    ModelFamily("lstm", {Kind.NEXT_WORD}, "next_word:build", public_model="vocabulary"),
-    ModelFamily("mlp", TABLES, "mlp:build", ghost_clipping=True),
-    ModelFamily("cnn", {Kind.IMAGE_CLASS}, "images:build_cnn"),
-    ModelFamily("cnn", {Kind.TEXT_ANSWER}, "spans:build"),
-    _pretrained("transformer", TEXT_CLASSIFICATION, "transformer:build_classifier"),
-    _pretrained("transformer", {Kind.TEXT_ANSWER}, "transformer:build_spans"),
-    _pretrained("timm", {Kind.IMAGE_CLASS}, "images:build_pretrained"),
+    _pretrained("LoRA", PROMPTED_KINDS, "lora:Lora", selected_by=lambda given: given.lora_rank, uses_template=True),
+    _head("prompted", PROMPTED_KINDS, selected_by=lambda given: given.frozen and given.prompted, uses_template=True),
+    _head("linear head", CLASSIFICATION, selected_by=lambda given: given.frozen),
+    ModelFamily("own", set(Kind) - TABLES, "own:build", selected_by=lambda given: is_import_path(given.model)),
+    ModelFamily("lstm", TEXT_CLASSIFICATION, "lstm:LstmClassifier", ghost_clipping=True),
+    ModelFamily("lstm", {Kind.NEXT_WORD}, "lstm:NextWordLstm", public_model="vocabulary"),
+    ModelFamily("mlp", TABLES, "mlp:Mlp", ghost_clipping=True),
+    ModelFamily("cnn", {Kind.IMAGE_CLASS}, "images:Cnn"),
+    ModelFamily("cnn", {Kind.TEXT_ANSWER}, "spans:SpanCnn"),
+    _pretrained("transformer", TEXT_CLASSIFICATION, "transformer:TransformerClassifier"),
+    _pretrained("transformer", {Kind.TEXT_ANSWER}, "transformer:TransformerSpans"),
+    _pretrained("timm", {Kind.IMAGE_CLASS}, "images:PretrainedImageModel"),
 ]
 
 
@@ -92,8 +69,7 @@ def family_of(options: Any, kind: Kind) -> ModelFamily:
     """Return the family that these `ModelOptions` select for this kind of task."""
     suitable = [family for family in FAMILIES if kind in family.kinds]
     for family in suitable:
-        selected = family.selected_by(options) if family.selected_by else family.name == options.model
-        if selected:
+        if family.selected_by(options) if family.selected_by else family.name == options.model:
             return family
     choices = [family.name for family in suitable if family.selected_by is None]
     if any(family.public_model == "model" for family in suitable):

@@ -6,7 +6,7 @@ and every sum over them is added to the other sites' (`silo_core/other_sites.py`
 
 import math
 from collections.abc import Callable
-from contextlib import ExitStack, nullcontext
+from contextlib import ExitStack, nullcontext, suppress
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -15,31 +15,32 @@ from typing import Any, TypeVar
 import numpy as np
 from torch import Tensor
 
-from baselines_fl import costs, trials
+from baselines_fl import costs
 from baselines_fl.client.client_app import to_flat
 from baselines_fl.client.trainer import FineTuning, Trainer, round_sizes
-from baselines_fl.config.job import Job, training_view
+from baselines_fl.config.job import Cohorts, Job, generators, training_view
 from baselines_fl.config.options import FedAvgOptions, SumOptions
 from baselines_fl.costs import Training
 from baselines_fl.engines.choice import Connect, on_engine
 from baselines_fl.models import saved
-from baselines_fl.models.networks.head import StoredEmbeddings, write_embeddings
+from baselines_fl.models.learner import Learner, predict
+from baselines_fl.models.networks.head import HeadsForRates, StoredEmbeddings, write_embeddings
 from baselines_fl.models.public_model import PublicModel
-from baselines_fl.server.cohorts import generators
-from baselines_fl.server.federated_sum import FederatedSum
-from baselines_fl.server.round_runner import assign_roles
-from baselines_fl.server.secure_round import secure_warnings
+from baselines_fl.server.round_runner import Diverged, FederatedSum, Roles, assign_roles
 from baselines_fl.server.server_app import TrainingResult, serve
 from baselines_fl.server.usage import UsageCounts
-from baselines_fl.steps import accounting, attacks, class_selection
-from baselines_fl.steps.differential_privacy import Clipping
+from baselines_fl.steps import accounting, attacks
+from baselines_fl.steps.differential_privacy import clip_bound, selected_classes
 from baselines_fl.steps.pipeline import Pipeline
+from baselines_fl.steps.secure_aggregation import secure_warnings
 from baselines_fl.trained_model import TrainedModel, Watch, user_key
 from leaf_data.access import Access
 from leaf_data.examples import Examples
+from leaf_data.federation.building import tuning_examples, validation_of
 from leaf_data.federation.federation import Federation
 from leaf_data.kinds import CLASSIFICATION
 from silo_core.context import Context
+from silo_core.metrics.across_sites import pooled_score
 from silo_core.metrics.metrics import Floats
 from silo_core.runtime.progress import untimed
 from silo_core.storage.cache import scratch
@@ -49,6 +50,13 @@ from table_models.losses import Loss
 from table_models.trees import Boosting, Trees
 
 _Result = TypeVar("_Result")
+
+
+def has_one_pass(options: FedAvgOptions) -> bool:
+    """Return whether all trials can train as one model: heads, of which nothing mixes one weight with another."""
+    changes = [options.clip, options.compressed, options.attackers, options.steps, options.client, options.secure]
+    treats_weights_alone = options.strategy in ("fedavg", "fedavgm", "fedadam", "fedyogi")
+    return options.frozen and options.optimizer == "sgd" and treats_weights_alone and not any(changes)
 
 
 class Sites(ExitStack):
@@ -64,8 +72,7 @@ class Sites(ExitStack):
     ) -> None:
         super().__init__()
         if options.secret_seed and options.client:
-            # A custom client keeps a state for each user, and on disk that would tell who was drawn. So it cannot
-            # resume.
+            # It cannot resume: on disk, the states that a custom client keeps for users would tell who was drawn.
             context = replace(context, checkpoints=None)
         self._access, self._options, self._context, self._public = access, options, context, public
         self.targets = access.targets
@@ -79,7 +86,7 @@ class Sites(ExitStack):
         self.budget = accounting.budget(options, units, self.federation.has_holdout, selects_classes)
         # The accountant assumes that each of a method's private sums has a cohort and noise of its own.
         self._sum_number = access.ledger.sums + 1
-        self._summed = UsageCounts(len(self.federation))
+        self._summed, self._flops = UsageCounts(len(self.federation)), np.zeros(len(self.federation))
         self._trials: list[UsageCounts] = []
         self._connect: Connect
         if access.others.count > 1:
@@ -110,12 +117,8 @@ class Sites(ExitStack):
         summing = FederatedSum(self.federation, self.roles, self._context, number, statistic)
         total = summing.total(self.budget)
         self._account(summing.usage, 1, total.numel())
-        self._summed.add_sum(summing.usage, flops * self.federation.train_sizes)
-        record = self._record(self._summed, 0)
-        record.costs |= {
-            "training_flops": self._summed.flops,
-            "memory_bytes": total.nbytes * (self._summed.uploads > 0),
-        }
+        record = self._record_sum(summing.usage, flops)
+        record.costs["memory_bytes"] = total.nbytes * (self._summed.uploads > 0)
         self._sum_number, self.budget = number + 1, self.budget and replace(self.budget, selection_noise=None)
         return total, record
 
@@ -135,12 +138,7 @@ class Sites(ExitStack):
         boosting = Boosting((matrix, wanted, outputs), loss, noise)
         trees, usage = boosting.fit(), UsageCounts(len(self.federation))
         usage.uploads[users], usage.upload_bytes[users] = boosting.levels, boosting.histogram_bytes
-        self._summed.add_sum(
-            usage, boosting.flops / max(1, boosting.levels) / len(matrix) * self.federation.train_sizes
-        )
-        record = self._record(self._summed, 0)
-        record.costs["training_flops"] = self._summed.flops
-        return trees, record
+        return trees, self._record_sum(usage, boosting.flops / max(1, boosting.levels) / len(matrix))
 
     @cached_property
     def vectors(self) -> StoredEmbeddings:
@@ -182,9 +180,48 @@ class Sites(ExitStack):
     def evaluate(self, class_weights: list[float] | None, rates: list[float]) -> tuple[list[float | None], int]:
         """Train at each learning rate without some held-out examples, and return the scores on those and their number.
 
-        A training that diverges has None.
+        A trial that diverges has None. The trials have the same cohorts and attackers as the training. Attackers'
+        held-out examples are not scored.
         """
-        return trials.scores(self._job(class_weights), rates, self.targets, self.roles, self._connect, self._trials)
+        options, context, others = self._options, self._context, self._access.others
+        # A head is cheap, and its trial has all the rounds. A whole model's has a fifth of them, and at least 20.
+        rounds = options.rounds if options.frozen else min(options.rounds, max(20, options.rounds // 5))
+        validation = validation_of(self.federation)
+        job = self._job(class_weights).changed(rounds=rounds).model_copy(update={"federation": validation.folder})
+        attacking = np.searchsorted(self.federation.population, self.roles.attackers)
+        cohorts = Cohorts(validation, job.options, context.seed)
+        roles = Roles(cohorts, attacking[:0], attacking, others=others, site_weight=self.roles.site_weight)
+        held_out = tuning_examples(validation, np.setdiff1d(cohorts.everyone(), attacking), context.seed)
+
+        def train(trial: Job, title: str) -> tuple[Learner, TrainingResult]:
+            trainer = Trainer(trial.model_copy(update={"context": replace(context, name=f"{context.name}: {title}")}))
+            result = serve(trainer, self._connect(trainer), roles, None)
+            result.states.close()
+            return trainer.learner, result
+
+        def score(learner: Learner, weights: Tensor, usage: UsageCounts) -> float:
+            self._trials.append(usage)
+            learner.load_flat(weights)
+            metric, made = self.targets.metric(context.metric), predict(learner, held_out.inputs())[0]
+            return pooled_score(metric, made, held_out.answers, self.targets.classes, others)
+
+        if not (examples := round(float(others.total("the number of held-out examples", len(held_out))))):
+            return [], 0
+        count, scores = len(rates), list[float | None]([None] * len(rates))
+        others.expect((1 if has_one_pass(options) else count) * rounds + count + options.rounds)  # with the training
+        if has_one_pass(options):
+            with suppress(Diverged):  # separate trials then show which rates diverge
+                together = job.model_copy(update={"rate_factors": tuple(one / options.learning_rate for one in rates)})
+                heads, result = train(together, f"trials 1 to {count} of {count}")
+                assert isinstance(heads, HeadsForRates)
+                result.usage.upload_bytes /= count  # the costs are those of separate trials
+                head = Trainer(job).learner
+                return [score(head, own, result.usage) for own in heads.copies(result.weights)], examples
+        for place, rate in enumerate(rates):
+            with suppress(Diverged):
+                learner, result = train(job.changed(learning_rate=rate), f"trial {place + 1} of {count}, rate {rate:g}")
+                scores[place] = score(learner, result.weights, result.usage)
+        return scores, examples
 
     def train(self, class_weights: list[float] | None, rate: float, watch: Watch) -> TrainedModel:
         """Run the rounds of federated training, and return the model. `watch` is called after some of the rounds."""
@@ -211,7 +248,16 @@ class Sites(ExitStack):
         model.weights, model.training = result.weights, self._training_record(trainer, result)
         model.label_prior = model.training.details.get("label_prior")
         model.personal = None if result.destroyed_in else FineTuning.of(options, class_weights, self._context.seed)
-        self._leave_with_users(model, result)
+        # The peers' models, and the states that personalising reads, stay on users' devices.
+        names, scored = self.federation.names, self.roles.scored
+        for place, (name, weights) in enumerate(zip(names(list(result.peers)), result.peers.values(), strict=True)):
+            model.peers[f"{place:09}-{user_key(name)}"] = to_flat(weights, model.learner)
+        if model.personal and options.client:
+            model.keeps_alive = owner = ExitStack()
+            model.states = owner.enter_context(scratch())
+            for user, name in zip(scored.tolist(), names(scored), strict=True):
+                if state := result.states.get(user):
+                    saved.write_tensors(state, model.states / user_key(name))
         return model
 
     def _job(self, class_weights: list[float] | None) -> Job:
@@ -255,22 +301,27 @@ class Sites(ExitStack):
         self._access.ledger.is_random |= bool(self.budget) or not is_whole_sum
         if self.budget:
             self._access.ledger.account(self.budget.release(rounds))
+        if self.budget and self.budget.selection_noise:
             random = cohorts.generators("class selection", 0)
-            class_selection.record(self._access, self.federation, cohorts.population, self.budget, random)
+            selected = selected_classes(self.federation, cohorts.population, self.budget, random)
+            self._access.ledger.public_classes = selected.union(self._access.declared_classes or ())
         if options.secret_seed and not (isinstance(options, SumOptions) and cohorts.sampling_rate == 1):
-            sent = Pipeline(options, ghost_clipping=False).update_bytes(update_size)
+            sent = Pipeline(options).update_bytes(update_size)
             usage.anonymise(cohorts, self.roles.attackers, round_sizes(self.federation, options), sent)
 
     def _record(self, usage: UsageCounts, model_bytes: int) -> Training:
         """Return who took part and what they exchanged. `model_bytes` go to a user in each of their rounds."""
         cohorts, options, senders = self.roles.cohorts, self._options, np.flatnonzero(usage.uploads)
-        chance = costs.chance_to_be_drawn(cohorts)
+        # With a secret seed the costs are expected ones, and a user who has some took part only with this chance.
+        chance = 1 - (1 - cohorts.sampling_rate) ** options.rounds if options.secret_seed else 1.0
+        traffic = costs.of_traffic(usage, cohorts, model_bytes)
+        participants = np.count_nonzero(usage.upload_bytes) * chance
         details: dict[str, Any] = {
             "train_users": len(cohorts.population),
             "train_examples": round(chance * self.federation.train_sizes[senders].sum()),
             "scored_users_who_may_train": int(np.isin(self._access.scored, cohorts.population).sum()),
             "mean_upload_bytes": float(usage.upload_bytes[cohorts.population].mean()),
-            "participant_upload_bytes": costs.participant_upload(usage, cohorts),
+            "participant_upload_bytes": float(traffic["upload_bytes"].sum() / participants) if participants else 0.0,
         }
         if options.secret_seed:
             details["chance_to_be_drawn"] = chance
@@ -279,7 +330,16 @@ class Sites(ExitStack):
         elif self.targets.kind in CLASSIFICATION and options.class_weights == "none":
             details["label_prior"] = self.targets.shares(self.federation.train_labels(senders), self._access.others)
         record = Training(options.max_examples, details, secure_warnings(cohorts, usage.cut_updates))
-        record.client_updates, record.costs = round(usage.uploads.sum()), costs.of_traffic(usage, cohorts, model_bytes)
+        record.client_updates, record.costs = round(usage.uploads.sum()), traffic
+        return record
+
+    def _record_sum(self, usage: UsageCounts, flops: float) -> Training:
+        """Add the counts of a sum that takes `flops` for each example, and return the record of all sums so far."""
+        for name in ("downloads", "uploads", "upload_bytes", "key_downloads"):
+            getattr(self._summed, name)[:] += getattr(usage, name)
+        self._flops = self._flops + flops * self.federation.train_sizes * usage.uploads
+        record = self._record(self._summed, 0)
+        record.costs["training_flops"] = self._flops
         return record
 
     def _training_record(self, trainer: Trainer, result: TrainingResult) -> Training:
@@ -292,7 +352,7 @@ class Sites(ExitStack):
         record.warnings[:0] = result.warnings
         details["fused_updates"] = None if options.secret_seed else usage.fused
         if self.budget:
-            details |= {"clip": Clipping(options, trainer.ghost_clipping).bound(1), "noisy_rounds": usage.noisy_rounds}
+            details |= {"clip": clip_bound(options, 1), "noisy_rounds": usage.noisy_rounds}
         if options.attack != "none":
             details |= {"attacking_users": len(roles.attackers), "attacking_updates": usage.attacks}
             details["scored_attackers"] = int(np.isin(roles.attackers, self._access.scored).sum())
@@ -309,15 +369,3 @@ class Sites(ExitStack):
         if result.destroyed_in:
             details["destroyed_in_round"] = result.destroyed_in
         return record
-
-    def _leave_with_users(self, model: TrainedModel, result: TrainingResult) -> None:
-        """Give the model what stays on users' devices: the peers' models, and the states that personalising reads."""
-        names = self.federation.names
-        for place, (name, weights) in enumerate(zip(names(list(result.peers)), result.peers.values(), strict=True)):
-            model.peers[f"{place:09}-{user_key(name)}"] = to_flat(weights, model.learner)
-        if model.personal and self._options.client:
-            model.keeps_alive = owner = ExitStack()
-            model.states = owner.enter_context(scratch())
-            for user, name in zip(self.roles.scored.tolist(), names(self.roles.scored), strict=True):
-                if state := result.states.get(user):
-                    saved.write_tensors(state, model.states / user_key(name))

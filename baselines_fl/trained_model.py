@@ -18,7 +18,7 @@ from baselines_fl.model_families import is_from_scratch
 from baselines_fl.models import saved
 from baselines_fl.models.learner import Learner, Weights, finite, joined, predict
 from baselines_fl.models.networks.head import Head
-from baselines_fl.models.networks.next_word import public_words, vocabulary_warnings
+from baselines_fl.models.networks.lstm import public_words
 from baselines_fl.models.public_model import PublicModel
 from baselines_fl.steps import attacks
 from foundation_models import readability
@@ -28,7 +28,7 @@ from leaf_data.federation.federation import Cap
 from leaf_data.personalising import OwnData, Predict, each_user
 from silo_core.context import Context
 from silo_core.errors import MethodError
-from silo_core.metrics.answers import lacks_spaces
+from silo_core.metrics.answers import lacks_spaces, words
 from silo_core.outcome import Outcome
 from silo_core.plugins import require_trust
 from silo_core.runtime.progress import untimed
@@ -38,6 +38,8 @@ from silo_core.storage.files import write_text
 from silo_core.storage.stored import COPY_AGAIN, PERSONAL, read_stored
 
 _FINE_TUNING, _PEERS = "fine-tuning.json", "peers.safetensors"
+_MAX_UNKNOWN = 1 / 3
+"""A vocabulary that lacks a larger share of the words in the texts, as for another language, is worth a warning."""
 
 Watch = Callable[[int, Callable[[Examples], list[str]]], None]
 """Is called during training with a round's number, and a function that predicts with the model after that round."""
@@ -100,17 +102,37 @@ class TrainedModel:
             scores = None
         details = {"label_prior": self.label_prior} if self.label_prior else {}
         outcome = Outcome(predictions, scores, before=before, triggered=triggered, details=details)
-        return self._with_record(outcome, access, [row["trained_on"] for row in rows])
+        training, encoder, learner, own = self.training, self.public.encoder, self.learner, {}
+        if training is None:
+            return outcome
+        if self.personal:
+            seen = np.array([row["trained_on"] for row in rows])
+            own = costs.of_learning(learner, access.own_examples(most), self.personal, seen, access.train_sizes(most))
+        reading, warnings = _on_reading(self.public, learner, tests)
+        return replace(
+            outcome,
+            client_updates=training.client_updates,
+            user_costs=costs.of_users(access, learner, encoder, training, own),
+            details=costs.size_details(learner, encoder) | training.details | details | reading,
+            warnings=warnings + training.warnings,
+            remarks=list(training.remarks),
+            cached=bool(encoder and encoder.result_cache.served),
+        )
 
     def for_user(self, history: OwnData) -> Predict:
         """Return one user's model: the shared one, or their peer's, after their own training."""
-        start, learner, own = self._start(history.user), self.learner, history.examples
+        start, learner, own, name = self.weights, self.learner, history.examples, user_key(history.user)
+        if self.peers:  # whoever holds no peer's model gets that of a seeded draw
+            drawn = list(self.peers)[derive(self.public.spec.seed, "peer", history.user) % len(self.peers)]
+            start = self.peers[next((peer for peer in self.peers if peer.endswith(name)), drawn)]
         if self.personal is None or not len(own):
             return lambda inputs: self._answers(inputs.examples, start, start if self.personal else None, 0)
         key = digest([history.user, own.texts, own.labels, own.column("context"), own.column("whole")])
         if self._latest is None or self._latest[0] != key:
             learner.load_flat(start)
-            trained_on = self.personal.train(learner, history.user, own, self._state(history.user))
+            stored = saved.read_tensors(self.states / name) if self.states and (self.states / name).exists() else {}
+            state = {part: value.to(learner.device) for part, value in stored.items()}
+            trained_on = self.personal.train(learner, history.user, own, state)
             self._latest = key, learner.flat(), trained_on
         _, weights, trained_on = self._latest
         if not finite(weights) and not self._details.get("attacking_updates"):
@@ -151,24 +173,10 @@ class TrainedModel:
         if self.public.encoder:
             self.public.encoder.hold(parts)
 
-    def _start(self, user: str) -> Tensor:
-        """Return the weights that a user gets. Whoever holds no peer's model gets that of a seeded draw."""
-        if not self.peers:
-            return self.weights
-        drawn = list(self.peers)[derive(self.public.spec.seed, "peer", user) % len(self.peers)]
-        return self.peers[next((name for name in self.peers if name.endswith(user_key(user))), drawn)]
-
-    def _state(self, user: str) -> Weights:
-        file = self.states and self.states / user_key(user)
-        stored = saved.read_tensors(file) if file and file.exists() else {}
-        return {name: value.to(self.learner.device) for name, value in stored.items()}
-
     def _triggered(self, inputs: Examples) -> Examples:
         """Return the inputs with the trigger of a simulated backdoor attack. Without such an attack there are none."""
-        spec = self.public.spec
-        return (
-            attacks.triggered(inputs, spec.kind, spec.classes) if "attack_target" in self._details else inputs.take([])
-        )
+        spec, is_attacked = self.public.spec, "attack_target" in self._details
+        return attacks.triggered(inputs, spec.kind, spec.classes) if is_attacked else inputs.take([])
 
     def _answers(self, inputs: Examples, weights: Tensor, shared: Tensor | None, trained_on: int) -> dict[str, Any]:
         """Return what these weights predict and, for the report of a federated method, what the `shared` ones did."""
@@ -178,34 +186,8 @@ class TrainedModel:
             before = predict(learner, inputs)[0]
         learner.load_flat(weights)
         (predictions, scores), triggered = predict(learner, inputs), predict(learner, self._triggered(inputs))[0]
-        return {
-            "predictions": predictions,
-            "scores": scores,
-            "before": before,
-            "triggered": triggered,
-            "trained_on": trained_on,
-        }
-
-    def _with_record(self, outcome: Outcome, access: Access, trained_on: list[int]) -> Outcome:
-        """Return the outcome with the costs, details and warnings of the training and of these predictions."""
-        training, encoder, learner, own = self.training, self.public.encoder, self.learner, {}
-        if training is None:
-            return outcome
-        if self.personal:
-            most = self.personal.max_examples
-            own = costs.of_learning(
-                learner, access.own_examples(most), self.personal, np.array(trained_on), access.train_sizes(most)
-            )
-        reading, warnings = _on_reading(self.public, learner, access.test_inputs())
-        return replace(
-            outcome,
-            client_updates=training.client_updates,
-            user_costs=costs.of_users(access, learner, encoder, training, own),
-            details=costs.size_details(learner, encoder) | training.details | outcome.details | reading,
-            warnings=warnings + training.warnings,
-            remarks=list(training.remarks),
-            cached=bool(encoder and encoder.result_cache.served),
-        )
+        others = {"before": before, "triggered": triggered, "trained_on": trained_on}
+        return {"predictions": predictions, "scores": scores} | others
 
 
 def user_key(user: str) -> str:
@@ -225,7 +207,13 @@ def _on_reading(public: PublicModel, learner: Learner, inputs: Examples) -> tupl
     if encoder:
         counts["unreadable_inputs"] = encoder.count_unreadable(inputs)
     elif public.folder and spec.kind.target == "next-word":
-        warnings += vocabulary_warnings(public_words(public.folder, spec.options.words), texts)
+        known = set(public_words(public.folder, spec.options.words))
+        lacks = [word not in known for text in texts for word in words(text)]
+        if sum(lacks) > _MAX_UNKNOWN * len(lacks):
+            warnings.append(
+                f"{np.mean(lacks):.0%} of the words in the test inputs are not in its vocabulary, and it can neither "
+                "read nor predict such words, so raise words, or set vocabulary to a model for their language"
+            )
     elif public.folder:
         with untimed():
             tokenizer = readability.load_tokenizer(public.folder)
@@ -236,7 +224,6 @@ def _on_reading(public: PublicModel, learner: Learner, inputs: Examples) -> tupl
     if is_from_scratch(spec.options.model) and unspaced >= readability.UNREADABLE_INPUTS * len(texts):
         warnings.append(
             f"it cannot read {unspaced:,} of {len(texts):,} test inputs word by word, since their script has no "
-            "spaces, "
-            f"so segment the texts first, or use a pretrained model such as {example}"
+            f"spaces, so segment the texts first, or use a pretrained model such as {example}"
         )
     return counts, warnings

@@ -56,7 +56,10 @@ class Records:
         coded = [_attribute(name, [row.get(name, "") for row in rows]) for name in next(iter(rows), {})]
         attributes = [attribute for attribute, _ in coded]
         codes = np.array([column for _, column in coded], np.intp).reshape(len(coded), len(rows)).T
-        authors = examples.users if set(examples.users) != {NOBODY} else _stand_in_authors(examples.texts)
+        if set(authors := examples.users) == {NOBODY}:  # an opening that over 2% of all texts share is boilerplate
+            counts = Counter(openings := list(map(opening, examples.texts)))
+            pairs = zip(openings, examples.texts, strict=True)
+            authors = [words if counts[words] <= len(examples) / 50 else text_key(text) for words, text in pairs]
         class_numbers = {name: number for number, name in enumerate(classes)}
         labels = np.array([class_numbers[label] for label in examples.labels], np.intp)
         return cls(examples.texts, labels, np.array(authors, object), codes, list(classes), attributes)
@@ -99,9 +102,8 @@ class Parts:
         for column, attribute in enumerate(self.victim.attributes):
             for name in ("victim", "auxiliary"):
                 if len(set(getattr(self, name).codes[:, column]) - {UNKNOWN}) < 2:
-                    raise InputError(
-                        f"The attribute {attribute.name!r} has one value in the {name} part. It needs more authors."
-                    )
+                    fault = f"The attribute {attribute.name!r} has one value in the {name} part"
+                    raise InputError(f"{fault}. It needs more authors.")
 
 
 def text_key(text: str) -> str:
@@ -112,12 +114,6 @@ def text_key(text: str) -> str:
 def opening(text: str) -> str:
     """Return a text's first ten words, which copies of an article share even if they were cut or edited later on."""
     return " ".join(text_key(text).split()[:_OPENING_WORDS])
-
-
-def _stand_in_authors(texts: Sequence[str]) -> list[str]:
-    """Group texts by their opening, unless over 2% of all texts share it, which makes it boilerplate."""
-    counts = Counter(map(opening, texts))
-    return [opening(text) if counts[opening(text)] <= len(texts) / 50 else text_key(text) for text in texts]
 
 
 def distinct(texts: Sequence[str], seed: int, taken: frozenset[str] = frozenset()) -> Indices:
@@ -137,21 +133,15 @@ def split(records: Records, max_examples: int | str, max_tests: int | str, seed:
     records = records.take(distinct(records.texts, seed))
     names, author_of_row, sizes = np.unique(records.authors, return_inverse=True, return_counts=True)
     if len(names) < len(_SHARES):
-        raise InputError(
-            f"An audit needs {len(_SHARES)} authors or more, not {len(names)}. --user-column none ignores authors."
-        )
+        raise InputError(f"An audit needs 3 authors or more, not {len(names)}. --user-column none ignores authors.")
     filled, part_of_author = np.zeros(len(_SHARES)), np.empty(len(names), np.intp)
     for author in shuffled_order(seed, "audit authors", names):
         part_of_author[author] = (filled / _SHARES).argmin()
         filled[part_of_author[author]] += sizes[author]
     half = capped(int(filled[:2].min()), max_examples)
     counts = [half, half, capped(int(filled[2]), max_tests)]
-    return Parts(
-        *(
-            records.take(np.flatnonzero(part_of_author[author_of_row] == part)[:count])
-            for part, count in enumerate(counts)
-        )
-    )
+    rows = [np.flatnonzero(part_of_author[author_of_row] == part)[:count] for part, count in enumerate(counts)]
+    return Parts(*map(records.take, rows))
 
 
 def capped(count: int, limit: int | str) -> int:
@@ -175,8 +165,7 @@ def _attribute(name: str, values: list[str | bool]) -> tuple[Attribute, list[int
 
 def _value_key(value: str) -> str:
     """Return a value in one standard spelling, or "" for a missing value such as "N/A"."""
-    key = label_key(" ".join(value.split()))
-    if key in _NO_VALUE:
+    if (key := label_key(" ".join(value.split()))) in _NO_VALUE:
         return ""
     return f"{float(key):.15g}" if re.fullmatch(r"-?\d+\.\d+(e[-+]?\d+)?", key) else key
 
@@ -194,8 +183,7 @@ class Queries:
 def plan(parts: Parts, pools: Mapping[str, Sequence[str]], options: AuditOptions, notes: list[str]) -> list[Queries]:
     """Return the query sets of an audit, and add to `notes` why any is missing.
 
-    Each smaller set of a source is part of the larger ones. No set has a text that the victim trained on or is tested
-    on.
+    Each smaller set of a source is part of the larger ones. None has a text that the victim trains or is tested on.
     """
     planned = []
     if not options.queries or SAME_DOMAIN in options.queries:

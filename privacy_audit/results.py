@@ -5,7 +5,6 @@ fractions, and privacy is null if the data has no attributes.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -103,31 +102,17 @@ def estimate(figure: Measured) -> AuditEstimate:
     return AuditEstimate(value=figure.value, ci95=figure.interval())
 
 
-@dataclass(frozen=True)
-class EmpiricalPrivacy:
-    """Empirical privacy against one attacker: over all attributes, and for each."""
-
-    overall: Measured
-    attributes: dict[str, Measured]
-
-    @property
-    def inference(self) -> Inference:
-        """The values and their intervals, as `audit.json` stores them."""
-        return Inference(
-            overall=estimate(self.overall), attributes={k: estimate(v) for k, v in self.attributes.items()}
-        )
-
-
 def share(hits: np.ndarray, authors: Indices) -> Measured:
     """Return the mean of `hits`. `authors` has each example's author, as a number from 0."""
     hit_counts, totals = _author_sums(np.column_stack([hits, np.ones(len(hits))]), authors).T
     return measured(hit_counts / totals, authors)
 
 
-def privacy(guesses: Indices, records: Records) -> EmpiricalPrivacy:
-    """Return the empirical privacy against an attacker's guesses, which have a column for each attribute.
+def privacy(guesses: Indices, records: Records) -> tuple[Measured, Inference]:
+    """Return the empirical privacy against an attacker's guesses, with its resamples and as it is stored.
 
-    It is 1 minus the mean accuracy over the attributes. For mentions it is 1 minus the F1 pooled over all of them.
+    The guesses have a column for each attribute. Privacy is 1 minus the mean accuracy over the attributes. For mentions
+    it is 1 minus the F1 pooled over all of them.
     """
     truth, mentions = records.codes, records.attributes[0].is_mention
     numerators = 2 * (guesses == 1) * (truth == 1) if mentions else guesses == truth
@@ -136,8 +121,9 @@ def privacy(guesses: Indices, records: Records) -> EmpiricalPrivacy:
     above, below = np.hsplit(_author_sums(np.hstack([numerators, denominators]), authors), 2)
     scores = above / below.clip(min=1e-9)
     overall = above.sum(axis=1) / below.sum(axis=1).clip(min=1e-9) if mentions else scores.mean(axis=1)
-    by_name = {a.name: measured(1 - score, authors) for a, score in zip(records.attributes, scores.T, strict=True)}
-    return EmpiricalPrivacy(measured(1 - overall, authors), by_name)
+    figure, *each = (measured(1 - score, authors) for score in (overall, *scores.T))
+    by_name = {attribute.name: estimate(own) for attribute, own in zip(records.attributes, each, strict=True)}
+    return figure, Inference(overall=estimate(figure), attributes=by_name)
 
 
 def overlap(queries: Sequence[str], tests: Sequence[str], words: int) -> float | None:

@@ -160,10 +160,17 @@ def fit(total: Total, like: Rows, loss: Loss, dp_noise: float = 0.0, least: int 
     variance = ((squares / size + 1) / 2 - mean**2).clip(dp_noise * norm / size + 1e-7, 1)
     mean, deviation, has_numbers = middle + half * mean, half * np.sqrt(variance), counts[:, :bins].any(axis=1)
 
-    in_bins = _category_bins(counts[:features, :bins] * (not dp_noise), frequent[:, :bins])
+    # The bins that count as categories: all of a column with few, and else that of zero, a frequent code.
+    exact = counts[:features, :bins] * (not dp_noise)
+    used = np.count_nonzero(exact, axis=1)[:, None]
+    is_zero = (np.arange(bins) == bins // 2) & (exact > 0.05 * exact.sum(axis=1)[:, None])
+    in_bins = np.nonzero(frequent[:, :bins] & (used > 2) & ((used <= FEW_VALUES) | is_zero))
+    # Of each column of words, the commonest categories are kept.
     of_words = categories.reshape(len(worded), CATEGORY_CODES - EMPTY - 1)
-    words, codes = _commonest(of_words, max(least - 0.5, _ABOVE_NOISE * dp_noise * norm))
-    with_gaps = np.flatnonzero(frequent[:, bins])
+    words, codes = np.nonzero(of_words > max(least - 0.5, _ABOVE_NOISE * dp_noise * norm))
+    order = np.lexsort((-of_words[words, codes], words))
+    kept = order[np.arange(len(order)) - np.searchsorted(words, words) < MOST_CATEGORIES]
+    words, codes, with_gaps = words[kept], codes[kept], np.flatnonzero(frequent[:, bins])
     if loss.is_numeric:
         unknown = loss.levels.mean() if len(loss.levels) else 0
         start, noise = ([mean[-1]], np.sqrt(2 / np.pi) * deviation[-1]) if has_numbers[-1] else ([unknown], 1)
@@ -207,18 +214,3 @@ def _ranges(counts: Floats, edges: Floats, reach: float) -> tuple[Floats, Floats
     (least, most), (low, high) = ends(0), ends(np.minimum(TRIMMED * sums[:, -1:] + 1, 0.15 * sums[:, -1:]))
     is_zero, width = high - low < 4 * edges[len(edges) // 2], reach * (high - low)  # as in a column of rare marks
     return np.where(is_zero, least, low - width), np.where(is_zero, most, high + width)
-
-
-def _category_bins(counts: Floats, is_frequent: np.ndarray) -> tuple[np.ndarray, ...]:
-    """Return the bins that count as categories: all of a column with few, and else that of zero, a frequent code."""
-    used = np.count_nonzero(counts, axis=1)[:, None]
-    is_zero = (np.arange(counts.shape[1]) == counts.shape[1] // 2) & (counts > 0.05 * counts.sum(axis=1)[:, None])
-    return np.nonzero(is_frequent & (used > 2) & ((used <= FEW_VALUES) | is_zero))
-
-
-def _commonest(counts: Floats, least: float) -> tuple[np.ndarray, np.ndarray]:
-    """Return the places of each column's largest counts above `least`. `counts` has a row for each column."""
-    columns, codes = np.nonzero(counts > least)
-    order = np.lexsort((-counts[columns, codes], columns))
-    kept = order[np.arange(len(order)) - np.searchsorted(columns, columns) < MOST_CATEGORIES]
-    return columns[kept], codes[kept]

@@ -82,7 +82,6 @@ class Loss:
             below = expit(((self.levels[1:] + self.levels[:-1]) / 2 - outputs) * np.log(4) / noise)
             scores = np.log(np.diff(below, axis=1, prepend=0, append=1).clip(min=LEAST_PROBABILITY))
         else:
-            scores = self.targets.log_probabilities(
-                np.pad(outputs, ((0, 0), (len(self.targets.classes) - outputs.shape[1], 0)))
-            )
+            logits = np.pad(outputs, ((0, 0), (len(self.targets.classes) - outputs.shape[1], 0)))
+            scores = self.targets.log_probabilities(logits)
         return self.targets.choose(scores), scores

@@ -20,21 +20,18 @@ class TableModel(BaseModel):
 
     def outputs(self, rows: Rows) -> Floats:
         """Return the logits or the number for each row."""
-        matrix = self.encoding.matrix(rows)
-        return np.asarray(self.encoding.start + self.added(matrix))
+        return np.asarray(self.encoding.start + self.added(self.encoding.matrix(rows)))
 
     def added(self, matrix: Floats) -> Floats:
         """Return what the weights and the trees add to the outputs for encoded rows."""
-        return matrix @ self.linear.weights.T + (
-            self.trees.outputs(matrix, len(self.linear.weights)) if self.trees else 0
-        )
+        weights = self.linear.weights
+        return matrix @ weights.T + (self.trees.outputs(matrix, len(weights)) if self.trees else 0)
 
     @property
     def parameters(self) -> int:
         """The number of values that it stores."""
-        return (
-            self.linear.weights.size + 4 * len(self.encoding.columns) + (5 * len(self.trees.value) if self.trees else 0)
-        )
+        nodes = len(self.trees.value) if self.trees else 0
+        return self.linear.weights.size + 4 * len(self.encoding.columns) + 5 * nodes
 
     @property
     def flops(self) -> int:

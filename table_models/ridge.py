@@ -36,9 +36,8 @@ class RidgeFits:
         self._intercepts = sums / (examples + intercept_penalty)
         self.explained: Floats = (self._weighed(rotated**2) + self._intercepts * sums).sum(axis=1)
         """By how much each fit lowers the penalised sum of squares."""
-        self.complexity: Floats = np.log1p(examples / intercept_penalty) + np.log1p(values / penalty[:, None]).sum(
-            axis=1
-        )
+        of_weights = np.log1p(values / penalty[:, None]).sum(axis=1)
+        self.complexity: Floats = np.log1p(examples / intercept_penalty) + of_weights
         """For each fit and output, the log-determinant in its marginal likelihood."""
 
     def _weighed(self, values: Floats) -> Floats:

@@ -6,7 +6,6 @@ and their number are chosen on held-out training rows.
 
 from collections.abc import Iterator
 from itertools import islice
-from typing import Any
 
 import numpy as np
 from pydantic import BaseModel
@@ -81,14 +80,11 @@ class Boosting:
         """Return the trees, or None if the rows are too few, or no tree helps on the held-out ones."""
         if len(self._matrix) < LEAST_ROWS or self._matrix.shape[1] < 2:
             return None
-        self._edges = [
-            np.unique(np.quantile(column, np.linspace(0, 1, BINS), method="lower")) for column in self._matrix.T
-        ]
-        self._edges = [values[:-1] + BETWEEN * np.diff(values) for values in self._edges]
+        quantiles = (np.quantile(column, np.linspace(0, 1, BINS), method="lower") for column in self._matrix.T)
+        self._edges = [values[:-1] + BETWEEN * np.diff(values) for values in map(np.unique, quantiles)]
         columns = zip(self._edges, self._matrix.T, strict=True)
         self._binned = np.array([np.searchsorted(edges, column).astype(np.uint8) for edges, column in columns])
-        # The rows are ranked by a fixed mix of their values, so their order does not matter, and a device can repeat
-        # it.
+        # Rows are ranked by a fixed mix of their values, so their order does not matter, and a device can repeat it.
         rows = np.hstack([self._matrix, self._wanted])
         is_held_out = np.argsort(np.argsort(rows @ np.sin(np.arange(rows.shape[1]) + 1))) % HELD_OUT == 2
         depths = DEPTHS[: 1 if len(self._matrix) < ROWS_FOR_DEPTH else None]
@@ -111,17 +107,10 @@ class Boosting:
         """Yield the nodes of a tree for each output, round after round."""
         from sklearn.ensemble._hist_gradient_boosting.grower import TreeGrower
 
-        binned, wanted, outputs = (
-            np.asfortranarray(self._binned.T[is_used]),
-            self._wanted[is_used],
-            self._start[is_used],
-        )
-        settings: dict[str, Any] = {
-            "max_depth": depth,
-            "min_samples_leaf": LEAST_IN_A_LEAF,
-            "l2_regularization": PENALTY,
-        }
-        settings["n_threads"] = 1 if binned.size < _CELLS_AT_ONCE else None  # threads pay only on large tables
+        binned = np.asfortranarray(self._binned.T[is_used])
+        wanted, outputs = self._wanted[is_used], self._start[is_used]
+        settings = {"max_depth": depth, "min_samples_leaf": LEAST_IN_A_LEAF, "l2_regularization": PENALTY}
+        settings |= {"n_threads": 1} if binned.size < _CELLS_AT_ONCE else {}  # threads pay only on large tables
         bins = np.array([len(edges) + 1 for edges in self._edges], np.uint32)
         while True:
             pulls, curvatures = self._loss.derivatives(outputs, wanted, self._noise)

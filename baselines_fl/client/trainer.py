@@ -4,6 +4,7 @@ The fine-tuning is saved with the model, so a device can do it later.
 """
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
@@ -13,14 +14,15 @@ import torch
 from pydantic import BaseModel
 from torch import Tensor
 
-from baselines_fl.client import ghost_clipping, optimisation
+from baselines_fl.client import optimisation
 from baselines_fl.config import federated_options
 from baselines_fl.config.federated_options import DeploymentOptions
 from baselines_fl.config.job import Job
-from baselines_fl.config.options import FedAvgOptions, TrainingOptions
+from baselines_fl.config.options import PERSONAL_RATE, FedAvgOptions, TrainingOptions
 from baselines_fl.models.learner import Classifier, Learner, Weights
 from baselines_fl.models.networks.head import Head, HeadsForRates
 from baselines_fl.models.spec import ModelSpec
+from baselines_fl.steps.differential_privacy import clip_bound
 from baselines_fl.steps.pipeline import Pipeline
 from baselines_fl.steps.step import MaskingRequest, StepContext
 from foundation_models.finetune import seeded
@@ -105,7 +107,7 @@ class TrainRequest:
 class ClientUpdate:
     """A client's reply to a `TrainRequest`."""
 
-    update: Tensor | bytes | None
+    update: Tensor | bytes | None = None
     """The change of the weights; bytes if compressed; integers if masked; None if it is not finite."""
     examples_seen: int = 0
     loss: float | None = None
@@ -141,15 +143,8 @@ class Trainer:
         # a running variance negative.
         alters_updates = options.private or options.compressed or bool(options.steps)
         fixed_statistics = alters_updates or options.strategy not in _KEEPS_STATISTICS
-        self.spec = ModelSpec(
-            federation.kind,
-            federation.classes,
-            options,
-            job.context.seed,
-            fixed_statistics,
-            template=job.template,
-            encoding=job.encoding,
-        )
+        task: dict[str, Any] = {"template": job.template, "encoding": job.encoding}
+        self.spec = ModelSpec(federation.kind, federation.classes, options, job.context.seed, fixed_statistics, **task)
         self.learner = self.spec.build(job.pretrained, job.context.device, job.class_weights)
         if job.rate_factors and isinstance(self.learner, Head):
             self.learner = HeadsForRates(self.learner, job.rate_factors)
@@ -157,7 +152,7 @@ class Trainer:
         self.thread_safe = self.learner.thread_safe and not self.client and not options.steps
         """Whether users may train in several threads."""
         self.ghost_clipping = self.spec.family.ghost_clipping
-        self._pipeline = Pipeline(options, self.ghost_clipping)
+        self.pipeline = Pipeline(options)
         self._all_sizes, self.sizes = federation.train_sizes, round_sizes(federation, options)
         one_sgd_epoch = options.optimizer == "sgd" and options.epochs == 1
         self._plain_sgd = one_sgd_epoch and self.learner.separable and not (self.client or options.protects_records)
@@ -165,10 +160,9 @@ class Trainer:
     def train_client(self, request: TrainRequest) -> ClientUpdate:
         """Train one client and return its update. Any error is raised again with the user and the round."""
         (name,), context = self.federation.names([request.user]), self.job.context
-        try:
-            if self.thread_safe:  # it draws nothing at random, and threads would share the generator
-                return self._train_client(request, name)
-            with seeded(context.device, context.seed, "dropout", request.round, name):
+        dropout = (context.device, context.seed, "dropout", request.round, name)
+        try:  # a thread-safe model draws nothing at random, and its threads would share the generator
+            with nullcontext() if self.thread_safe else seeded(*dropout):
                 return self._train_client(request, name)
         except Exception as error:
             raise client_failure(name, request.round, first_line(error)) from error
@@ -184,40 +178,29 @@ class Trainer:
         return self.step_context(request.round, name, request.start, **own)
 
     def _train_client(self, request: TrainRequest, name: str) -> ClientUpdate:
-        where = self.client_context(request, name)
+        where, options, number = self.client_context(request, name), self.job.options, request.round
         if request.forged is not None:
-            return ClientUpdate(self.as_sent(request.forged.to(request.start), where))
-        state = where.state
-        rows, random = self.draw_rows(request.user, name, request.round)
-        examples = self._pipeline.on_examples(self.federation.examples.take(rows), where)
-        self.learner.load_flat(request.start)
-        if self.job.options.protects_records:
-            return ClientUpdate(self.as_sent(self._clipped_records(examples, request), where), len(examples))
-        loss = self._loss(examples) if request.wants_loss else None
-        rate, model = self.job.learning_rate(request.round), self.learner.train()
-        turn = Turn(
-            model, name, request.round, rate, state, request.scored, request.config, examples, self.job.options, random
-        )
-        if self.client:
-            self.client.train(turn)
-        else:
-            turn.fit()
+            return ClientUpdate(self.pipeline.on_client(request.forged.to(request.start), where))
+        rows, random = self.draw_rows(request.user, name, number)
+        examples = self.pipeline.on_examples(self.federation.examples.take(rows), where)
+        model, rate, loss = self.learner, self.job.learning_rate(number), None
+        model.load_flat(request.start)
+        if options.protects_records:  # the sum of a clipped gradient step for each example: DP-SGD (Abadi et al. 2016)
+            total = torch.zeros_like(request.start)
+            for part in examples.chunks(model.examples_at_once // _TRACE_MEMORY):
+                ones = np.ones(len(part), np.intp)
+                optimisation.add_clipped(total, model.train(), part, ones, ones, rate, clip_bound(options, number))
+            return ClientUpdate(self.pipeline.on_client(total, where), len(examples))
+        if request.wants_loss:
+            with torch.no_grad():
+                parts = examples.chunks(model.eval().examples_at_once)
+                loss = sum(float(model.losses(part).sum()) for part in parts) / len(examples)
+        model.train()
+        turn = Turn(model, name, number, rate, where.state, request.scored, request.config, examples, options, random)
+        (self.client.train if self.client else Turn.fit)(turn)
         # A custom client may have replaced `turn.state` with another dictionary.
-        update = self.as_sent(model.flat().sub_(request.start), replace(where, state=turn.state))
+        update = self.pipeline.on_client(model.flat().sub_(request.start), replace(where, state=turn.state))
         return ClientUpdate(update, turn.examples_seen, loss, turn.state)
-
-    def _clipped_records(self, examples: Examples, request: TrainRequest) -> Tensor:
-        """Return the sum of one clipped gradient step for each example, as in DP-SGD (Abadi et al. 2016)."""
-        assert self._pipeline.clipping
-        total, rate = torch.zeros_like(request.start), self.job.learning_rate(request.round)
-        for part in examples.chunks(self.learner.examples_at_once // _TRACE_MEMORY):
-            ones, bound = np.ones(len(part), np.intp), self._pipeline.clipping.bound(request.round)
-            ghost_clipping.add_clipped(total, self.learner.train(), part, ones, ones, rate, bound)
-        return total
-
-    def as_sent(self, update: Tensor, where: StepContext) -> Tensor | bytes | None:
-        """Return an update after the client's update steps."""
-        return self._pipeline.on_client(update, where)
 
     def takes_one_step(self, user: int) -> bool:
         """Return whether the user's whole round is one plain gradient step, which `fused_mean` gives exactly."""
@@ -241,7 +224,7 @@ class Trainer:
             ordered, examples = self._round_examples(part.tolist(), round_number)
             sizes = self.sizes[ordered]
             weights = np.ones_like(sizes) if self.job.options.private else sizes
-            ghost_clipping.add_clipped(total, self.learner, examples, sizes, weights, rate, bound)
+            optimisation.add_clipped(total, self.learner, examples, sizes, weights, rate, bound)
         return total
 
     def _round_examples(self, users: Sequence[int], round_number: int) -> tuple[list[int], Examples]:
@@ -256,11 +239,6 @@ class Trainer:
     def draw_rows(self, user: int, name: str, round_number: int) -> tuple[Indices, np.random.Generator]:
         """Return `drawn_rows` for a user in this round."""
         return drawn_rows(self.federation, self.job.context.seed, user, name, round_number, self.sizes[user])
-
-    @torch.no_grad()
-    def _loss(self, examples: Examples) -> float:
-        parts = examples.chunks(self.learner.eval().examples_at_once)
-        return sum(float(self.learner.losses(part).sum()) for part in parts) / len(examples)
 
 
 class FineTuning(BaseModel):
@@ -280,7 +258,7 @@ class FineTuning(BaseModel):
     @classmethod
     def of(cls, options: FedAvgOptions, class_weights: list[float] | None, seed: int) -> Self | None:
         """Return the fine-tuning that a training's options ask for, or None if users keep the shared model."""
-        epochs, share = options.fine_tuning()
+        epochs, share = getattr(options, "personal_epochs", 0), getattr(options, "personal_rate", PERSONAL_RATE)
         if not epochs and not hasattr(federated_options.client(options), "personalise"):
             return None
         return cls(

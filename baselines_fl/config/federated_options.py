@@ -6,6 +6,7 @@ A strategy, a client or an update step may be the user's own, named by its impor
 import json
 import math
 import re
+from collections.abc import Iterator
 from typing import Annotated, Any, Literal
 
 import tomli_w
@@ -17,6 +18,7 @@ from silo_core.plugins import imported, is_import_path
 
 MEAN_STRATEGIES = ("fedavg", "fedavgm", "fedprox", "fedadam", "fedyogi")
 """The strategies that need only the weighted mean of the updates."""
+USE_A_MEAN = f"Use one of {', '.join(MEAN_STRATEGIES)}."
 STRATEGIES = (*MEAN_STRATEGIES, "qfedavg", "median", "trimmed-mean", "krum", "decentralised")
 CLIENTS = {"ditto": "baselines_fl.ditto:Ditto"}
 SECURE_COHORT = 200
@@ -219,56 +221,41 @@ class DeploymentOptions(Options):
 
     def check_combination(self) -> None:
         """Raise `InputError` if these options make no sense together."""
-        self._check_secure()
-        if self.private and self.strategy not in MEAN_STRATEGIES:
-            raise InputError(
-                f"epsilon cannot go with strategy={self.strategy}: the noise hides a user in the sum of the updates, "
-                f"and this strategy looks at single ones. Use one of {', '.join(MEAN_STRATEGIES)}."
-            )
+        for fault in self._faults():
+            raise InputError(fault)
+
+    def _faults(self) -> Iterator[str]:
+        if self.strategy not in MEAN_STRATEGIES and (self.secure or self.private):
+            option, does = ("secure", "server sees only") if self.secure else ("epsilon", "noise hides a user in")
+            reason = f"the {does} the sum of the updates, and this strategy looks at single ones"
+            yield f"{option} cannot go with strategy={self.strategy}: {reason}. {USE_A_MEAN}"
+        if self.secure and self.private and self.attackers:
+            reason = "the server cannot clip their updates, and ε holds only if every update is clipped"
+            yield f"secure and epsilon together cannot go with attackers: {reason}."
+        if self.secure and self.compressed:
+            yield "secure cannot go with top_k or bits: a masked update has 32 random bits for every value."
+        if not self.secure and (self.secure_corrupt is not None or self.secure_bits):
+            yield "secure_corrupt and secure_bits need secure=true."
+        if self.secure_range and (not self.secure or self.clip or self.private):
+            yield "secure_range needs secure=true, and has no use with clip or epsilon, which set the range."
         if self.attackers and self.attackers > 1:
-            raise InputError(
-                f"attackers={self.attackers} asks for more attackers than there are users. Give a share, such as 0.2."
-            )
+            yield f"attackers={self.attackers} asks for more attackers than there are users. Give a share, such as 0.2."
         if self.attack == "none" and (self.attackers or self.attack_scale):
-            raise InputError(
-                "attackers and attack_scale need an attack: label-flip, random-update or model-replacement."
-            )
+            yield "attackers and attack_scale need an attack: label-flip, random-update or model-replacement."
         if not self.private and (self.delta is not None or self.secret_seed):
-            raise InputError("delta and secret_seed need epsilon.")
+            yield "delta and secret_seed need epsilon."
         used = _STRATEGY_DEFAULTS.get(self.strategy, {})
         if unused := [name for name in _STRATEGY_OPTIONS if getattr(self, name) is not None and name not in used]:
-            raise InputError(f"{' and '.join(unused)} has no use with strategy={self.strategy}.")
+            yield f"{' and '.join(unused)} has no use with strategy={self.strategy}."
         if self.strategy_options and not is_import_path(self.strategy):
-            raise InputError("strategy_options is for a strategy of your own.")
+            yield "strategy_options is for a strategy of your own."
         if self.client_options and self.client is None:
-            raise InputError("client_options needs a client.")
+            yield "client_options needs a client."
         if unlisted := sorted(set(self.step_options) - set(self.step_paths)):
-            raise InputError(f"step_options names {unlisted[0]}, which is not among steps.")
+            yield f"step_options names {unlisted[0]}, which is not among steps."
         if self.strategy == "decentralised" and (self.compressed or self.clip or self.steps):
-            raise InputError(
-                "top_k, bits, clip and steps cannot go with strategy=decentralised: peers send whole models, since a "
-                "neighbour lacks the one that an update belongs to."
-            )
-
-    def _check_secure(self) -> None:
-        if self.secure and self.strategy not in MEAN_STRATEGIES:
-            raise InputError(
-                f"secure cannot go with strategy={self.strategy}: the server sees only the sum of the updates, and "
-                f"this strategy looks at single ones. Use one of {', '.join(MEAN_STRATEGIES)}."
-            )
-        if self.secure and self.private and self.attackers:
-            raise InputError(
-                "secure and epsilon together cannot go with attackers: the server cannot clip their updates, and ε "
-                "holds only if every update is clipped."
-            )
-        if self.secure and self.compressed:
-            raise InputError("secure cannot go with top_k or bits: a masked update has 32 random bits for every value.")
-        if not self.secure and (self.secure_corrupt is not None or self.secure_bits):
-            raise InputError("secure_corrupt and secure_bits need secure=true.")
-        if self.secure_range and (not self.secure or self.clip or self.private):
-            raise InputError(
-                "secure_range needs secure=true, and has no use with clip or epsilon, which set the range."
-            )
+            reason = "peers send whole models, since a neighbour lacks the one that an update belongs to"
+            yield f"top_k, bits, clip and steps cannot go with strategy=decentralised: {reason}."
 
 
 def secret_by_default(values: dict[str, Any]) -> dict[str, bool]:

@@ -11,7 +11,7 @@ from foundation_models.encoders.options import EncoderOptions
 from silo_core.options import Options, is_on, with_default
 from table_models.options import ENCODING_SUMS, PRIVATE_SUMS, LinearOptions
 
-_PERSONAL_RATE = 0.1
+PERSONAL_RATE = 0.1
 COUNTS_WEIGHT = 0.5
 """`fed-ridge` sends class counts scaled by this, so that they add little to the norm that the noise must hide."""
 
@@ -42,8 +42,7 @@ class ModelOptions(Options):
     prompted: bool = Field(
         False,
         description="Train the head on a causal language model's state for the zero-shot prompt, starting from "
-        "zero-shot. "
-        "Default: true for such a model.",
+        "zero-shot. Default: true for such a model.",
     )
     lora_rank: PositiveInt | None = Field(
         None, description="Train only LoRA adapters of this rank in a causal language model, on the zero-shot prompt."
@@ -101,20 +100,6 @@ class FedAvgOptions(DeploymentOptions, TrainingOptions):
     tune: bool = Field(False, description="Search for learning_rate on held-out training examples first.")
     curve_points: PositiveInt = Field(15, description="How many times the learning curve is measured.")
 
-    @property
-    def draws_independently(self) -> bool:
-        """Whether each user is drawn independently of the others (Poisson sampling), as DP needs."""
-        return self.private
-
-    @property
-    def most_users(self) -> int | Literal["all"]:
-        """How many users can be drawn."""
-        return self.train_users
-
-    def fine_tuning(self) -> tuple[int, float]:
-        """Return the epochs of each user's fine-tuning after the last round, and its share of `learning_rate`."""
-        return 0, _PERSONAL_RATE
-
 
 class SumOptions(FedAvgOptions):
     """The options of sums over users. Each of the `rounds` is one sum, without a model.
@@ -126,16 +111,6 @@ class SumOptions(FedAvgOptions):
     cohort: PositiveInt = 2**62
     simulated_users: PositiveInt | None = None
     """If given, the sum and its noise are those of a data set that has only so many of the users."""
-
-    @property
-    def draws_independently(self) -> bool:
-        """True."""
-        return True
-
-    @property
-    def most_users(self) -> int | Literal["all"]:
-        """How many users can be drawn."""
-        return self.simulated_users or "all"
 
 
 class FrozenOptions(FedAvgOptions):
@@ -155,12 +130,8 @@ class PersonalisedOptions(FedAvgOptions):
 
     personal_epochs: PositiveInt = Field(3, description="Epochs of fine-tuning on each user's device.")
     personal_rate: PositiveFloat = Field(
-        _PERSONAL_RATE, description="Learning rate of the fine-tuning, as a share of learning_rate."
+        PERSONAL_RATE, description="Learning rate of the fine-tuning, as a share of learning_rate."
     )
-
-    def fine_tuning(self) -> tuple[int, float]:
-        """Return the epochs and the rate that the options give."""
-        return self.personal_epochs, self.personal_rate
 
 
 class AloneOptions(TrainingOptions):
@@ -268,9 +239,8 @@ class RidgeOptions(SummingOptions, EncoderOptions):
 
     def of_the_sum(self) -> SumOptions:
         """Return the options of the one sum that it needs. Under DP, its clip is the largest norm of a statistic."""
-        given = self.model_dump(
-            exclude={*EncoderOptions.model_fields, "penalty", "statistic", "personalise"}, exclude_none=True
-        )
+        others = {*EncoderOptions.model_fields, "penalty", "statistic", "personalise"}
+        given = self.model_dump(exclude=others, exclude_none=True)
         if self.epsilon is not None:
             given["clip"] = math.sqrt(2 + COUNTS_WEIGHT**2 if self.class_weights == "balanced" else 2)
         elif self.secure:

@@ -14,6 +14,7 @@ from silo_core.errors import InputError, quoted
 from silo_core.plugins import is_import_path
 
 if TYPE_CHECKING:
+    from baselines_fl.config.job import Cohorts
     from leaf_data.federation.federation import Federation
     from leaf_data.grouping import Indices
 
@@ -22,13 +23,9 @@ def check_training(options: TrainingOptions, kind: Kind) -> None:
     """Refuse a model or a way of training that does not suit the kind of task."""
     pretrained = is_pretrained(options.model)
     if (options.lora_rank or options.prompted) and (kind not in PROMPTED_KINDS or not pretrained):
-        raise InputError(
-            "lora_rank and prompted need a task with one class for each text, and a causal language model."
-        )
+        raise InputError("lora_rank and prompted need a task with one class for a text, and a causal language model.")
     if options.lora_rank and (options.frozen or options.start == "random"):
-        raise InputError(
-            "lora_rank trains adapters in a pretrained model, so it cannot go with frozen or start=random."
-        )
+        raise InputError("lora_rank adapts a pretrained model, so it cannot go with frozen or start=random.")
     if not options.lora_rank and (options.lora_layers or options.lora_freeze_a):
         raise InputError("lora_layers and lora_freeze_a need lora_rank.")
     if options.prompted and (options.prefix or not options.frozen):
@@ -100,21 +97,21 @@ def check_linear(options: FedLinearOptions, kind: Kind) -> None:
     options.of_the_sum().check_combination()
 
 
-def check_sums_data(
-    options: RidgeOptions | FedLinearOptions, federation: Federation, scored: Indices, seed: int
-) -> None:
-    """Refuse federated sums if nobody can train, or if delta is too large for what it protects."""
-    from baselines_fl.server.cohorts import population
+def check_sums_data(options: RidgeOptions | FedLinearOptions, data: Federation, scored: Indices, seed: int) -> None:
+    """Refuse federated sums that do not suit these users."""
+    _checked_cohorts(options.of_the_sum(), data, data, seed)
+
+
+def _checked_cohorts(options: FedAvgOptions, federation: Federation, view: Federation, seed: int) -> Cohorts:
+    """Return the cohorts. Refuse them if nobody can train, delta is too large, or a secure sum would hide nothing."""
+    from baselines_fl.config.job import Cohorts
     from baselines_fl.steps.accounting import count_units
 
-    users = population(federation, of_sums := options.of_the_sum(), seed)
-    count_units(of_sums, federation, users)
-    _check_secure_cohort(options.secure, min(len(users), of_sums.cohort))
-
-
-def _check_secure_cohort(secure: bool, size: int) -> None:
-    if secure and size < 2:
+    cohorts = Cohorts(view, options, seed)
+    count_units(options, federation, cohorts.population)
+    if options.secure and cohorts.size < 2:
         raise InputError("secure needs at least 2 users in a round, since the sum of one update is that update.")
+    return cohorts
 
 
 def check_own_model(options: TrainingOptions, federation: Federation, scored: Indices, seed: int) -> None:
@@ -128,27 +125,22 @@ def check_own_model(options: TrainingOptions, federation: Federation, scored: In
 def check_federated_data(options: FedAvgOptions, federation: Federation, scored: Indices, seed: int) -> None:
     """Refuse federated options that do not suit these users, and code of the user's own that cannot be used."""
     from baselines_fl.config.job import training_view
-    from baselines_fl.server.cohorts import Cohorts
-    from baselines_fl.steps import accounting, attacks
+    from baselines_fl.steps import attacks
     from baselines_fl.steps.pipeline import Pipeline
     from leaf_data.federation.user_lists import read_users
 
     check_own_model(options, federation, scored, seed)
     federated_options.client(options)
-    Pipeline(options, ghost_clipping=False)
+    Pipeline(options)
     if is_import_path(options.strategy):
         federated_options.strategy(options)
     if options.without is not None:
         known = set(federation.names(range(len(federation))))
         if unknown := [name for name in read_users(Path(options.without)) if name not in known]:
             raise InputError(f"{options.without} names {quoted(unknown[0])}, who is not a user of this data.")
-    cohorts = Cohorts(training_view(federation, options), options, seed)
+    cohorts = _checked_cohorts(options, federation, training_view(federation, options), seed)
     attacks.choose(federation, cohorts.population, scored, options.attackers, seed)
-    accounting.count_units(options, federation, cohorts.population)
-    _check_secure_cohort(options.secure, cohorts.size)
     tolerated = int((options.tolerance or 0) * cohorts.size)
     if options.strategy == "krum" and cohorts.size < 2 * tolerated + 3:
-        raise InputError(
-            f"krum needs {2 * tolerated + 3} users in a round to withstand {tolerated}, and there are {cohorts.size}. "
-            "Raise cohort or lower tolerance."
-        )
+        needs = f"krum needs {2 * tolerated + 3} users in a round to withstand {tolerated}"
+        raise InputError(f"{needs}, and there are {cohorts.size}. Raise cohort or lower tolerance.")

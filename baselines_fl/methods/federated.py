@@ -35,7 +35,12 @@ def search(
 
 def fit(sites: Sites, options: FedAvgOptions, metric: str, watch: Watch) -> TrainedModel:
     """Return the model that the sites train together. `metric` is what the search for a learning rate maximises."""
-    class_weights = _class_weights(sites) if options.class_weights == "balanced" else None
+    class_weights = None
+    if options.class_weights == "balanced" and sites.budget:
+        counts = sites.label_counts().clip(min=sites.budget.counts_noise or 0)  # a lower one would give a huge weight
+        class_weights = (counts.mean() / counts).tolist()
+    elif options.class_weights == "balanced":
+        class_weights = balancing(sites.label_counts())
 
     def tune_and_train() -> TrainedModel:
         if not options.tune:
@@ -49,12 +54,3 @@ def fit(sites: Sites, options: FedAvgOptions, metric: str, watch: Watch) -> Trai
         return model
 
     return sites.connected(tune_and_train)
-
-
-def _class_weights(sites: Sites) -> list[float]:
-    """Return the weights with which every class counts the same in the loss."""
-    counts = sites.label_counts()
-    if not sites.budget:
-        return balancing(counts)
-    counts = counts.clip(min=sites.budget.counts_noise or 0)  # a count below the noise would give a huge weight
-    return list((counts.mean() / counts).tolist())

@@ -71,8 +71,7 @@ class Statistic:
     """What one user sends, as one vector: the upper triangle of z zᵀ, then z yᵀ, then the class counts if wanted."""
 
     def __init__(self, width: int, classes: int, with_counts: bool, as_means: bool = False) -> None:
-        self._as_means = as_means
-        self._width, self._classes, self._with_counts = width, classes, with_counts
+        self._width, self._classes, self._with_counts, self._as_means = width, classes, with_counts, as_means
         rows, columns = np.triu_indices(width)
         self._cells = rows * width + columns
         # A cell off the diagonal stands for two. So scaled, the triangle has the norm of the whole matrix.
@@ -108,9 +107,8 @@ class Statistic:
         if self._with_counts:
             counts = np.maximum(counts, max(noise, COUNTS_WEIGHT))  # a count below the noise says nothing
             moments = moments * counts.mean() / counts
-        return np.asarray(
-            directions @ (directions.T @ (moments + penalty * start) / (values.clip(min=0) + penalty)[:, None])
-        )
+        rotated = directions.T @ (moments + penalty * start)
+        return np.asarray(directions @ (rotated / (values.clip(min=0) + penalty)[:, None]))
 
 
 def statistic_for(sites: Sites, options: RidgeOptions, width: int) -> Statistic | ClassSums:
@@ -138,7 +136,6 @@ def fit(sites: Sites, options: RidgeOptions, public: PublicModel, descriptions: 
         return statistic.of(vectors, classes)
 
     total, record = sites.sum(of_a_user, flops=2 * len(statistic))
-
     noise = sites.budget.total_multiplier * (options.of_the_sum().clip or 0) if sites.budget else 0
     start = targets.public_weights(np.zeros((len(targets.classes), width)) if descriptions is None else descriptions)
     if isinstance(statistic, ClassSums):

@@ -1,19 +1,18 @@
 """Ordinary training in one place: `central`, the upper bound of federated learning, and `local-only`, the lower."""
 
 import math
-from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
 import torch
 
 from baselines_fl.client import optimisation
-from baselines_fl.config.job import decay
+from baselines_fl.config.job import first_users
 from baselines_fl.config.options import AloneOptions, CentralOptions
 from baselines_fl.costs import Training
 from baselines_fl.methods import federated
-from baselines_fl.models.learner import Classifier, Learner, Weights, balancing, finite, predict
+from baselines_fl.models.learner import Learner, Weights, finite, predict
 from baselines_fl.models.public_model import PublicModel
-from baselines_fl.server.cohorts import first_users
 from baselines_fl.trained_model import TrainedModel
 from foundation_models.finetune import seeded
 from leaf_data.access import Access
@@ -44,16 +43,15 @@ def fit_central(access: Access, options: CentralOptions, public: PublicModel) ->
         steps = chosen.epochs * math.ceil(len(examples) / options.batch_size)
         with progress(title, steps, "steps", may_stop=True) as advance:
             checkpoint = Checkpoint(context.checkpoints, f"{len(examples)} at {rate}")
-            _train(learner, examples, chosen, context, "", advance, checkpoint)
+            _Alone(chosen, context).train(learner, "", examples, {}, lambda done: advance(1), checkpoint)
         return finite(learner.flat())
 
     def evaluate(rates: list[float]) -> tuple[list[float | None], int]:
         validation, numbers = validation_of(federation), np.searchsorted(federation.population, users)
         held_out, scores = tuning_examples(validation, numbers, 0), list[float | None]()
         for number, tried in enumerate(rates if len(held_out) else [], 1):
-            is_finite = train(
-                validation.train(numbers), tried, f"{context.name}: trial {number} of {len(rates)}, rate {tried:g}"
-            )
+            title = f"{context.name}: trial {number} of {len(rates)}, rate {tried:g}"
+            is_finite = train(validation.train(numbers), tried, title)
             scores.append(metric.of(predict(learner, held_out.inputs())[0], held_out.answers) if is_finite else None)
         return scores, len(held_out)
 
@@ -79,20 +77,23 @@ def pooled_encoding(access: Access, options: CentralOptions) -> encoding.Encodin
 def for_training_alone(access: Access, options: AloneOptions, public: PublicModel) -> TrainedModel:
     """Return the model of `local-only`: the public weights, pretrained or seeded, which each user trains alone."""
     parts = {"own examples": access.train_inputs(options.max_examples), "test inputs": access.test_inputs()}
-    return TrainedModel(
-        public, _untrained(public, parts), _Alone(options, public.context), Training(options.max_examples)
-    )
+    learner = _untrained(public, parts)
+    return TrainedModel(public, learner, _Alone(options, public.context), Training(options.max_examples))
 
 
 class _Alone:
-    """Training from the public weights, as a way to personalise."""
+    """Training in one place. It also serves as a way to personalise."""
 
     def __init__(self, options: AloneOptions, context: Context) -> None:
         self._options, self._context = options, context
         self.max_examples, self.optimizer, self.batch_size = options.max_examples, options.optimizer, options.batch_size
 
-    def train(self, learner: Learner, user: str, examples: Examples, state: Weights) -> int:
-        _train(learner, examples, self._options, self._context, user)
+    def train(self, learner: Learner, user: str, examples: Examples, state: Weights, *watching: Any) -> int:
+        """Train the learner in place. `user` seeds the batches, and `watching` goes to `train_in_one_place`."""
+        random = generator(self._context.seed, "batches alone", user)
+        shuffled = examples.take(random.permutation(len(examples)))
+        with seeded(self._context.device, self._context.seed, "dropout alone", user):
+            optimisation.train_in_one_place(learner, shuffled, self._options, random, *watching)
         return self._options.epochs * len(examples)
 
 
@@ -101,28 +102,3 @@ def _untrained(public: PublicModel, parts: dict[str, Examples]) -> Learner:
     with untimed():
         torch.optim.AdamW(learner.parameters())  # the first optimiser takes seconds to import PyTorch's compiler
     return learner
-
-
-def _train(
-    learner: Learner,
-    examples: Examples,
-    options: AloneOptions,
-    context: Context,
-    user: str,
-    advance: Callable[[int], None] = lambda steps: None,
-    checkpoint: Checkpoint | None = None,
-) -> None:
-    """Train the learner in place. `user` seeds the batches."""
-    if isinstance(learner, Classifier) and options.class_weights == "balanced":
-        learner.class_weights = balancing(learner.targets.counts(examples.labels))
-    random = generator(context.seed, "batches alone", user)
-    total = options.epochs * math.ceil(len(examples) / options.batch_size)
-
-    def steps() -> Iterator[tuple[Examples, float]]:
-        shuffled = examples.take(random.permutation(len(examples)))
-        for done, batch in enumerate(optimisation.batches(shuffled, options.batch_size, options.epochs, random)):
-            yield batch, options.learning_rate * decay(options, done, total)
-            advance(1)
-
-    with seeded(context.device, context.seed, "dropout alone", user):
-        optimisation.take_steps(learner.train(), steps(), options.optimizer, checkpoint=checkpoint)

@@ -87,11 +87,9 @@ def fit(sites: Sites, options: FedLinearOptions) -> tuple[TableModel, Training]:
 
 def for_a_network(access: "Access", options: FedAvgOptions, context: Context) -> tuple[FedAvgOptions, Encoding]:
     """Return the encoding that federated averaging needs first, after the options with the epsilon that is left."""
-    share: dict[str, float] = {}
-    if options.epsilon:
-        share["epsilon"] = _ENCODING_SHARE * options.epsilon
-    elif options.secure:
-        share["secure_range"] = 1
+    share, left = {"secure_range": 1.0} if options.secure else {}, {}
+    if epsilon := options.epsilon:
+        share, left = {"epsilon": _ENCODING_SHARE * epsilon}, {"epsilon": (1 - _ENCODING_SHARE) * epsilon}
     access, stored = copy(access), Checkpoint(context.checkpoints, "encoding")
     access.declared_classes = None  # the training selects the classes
     with Sites(access, sums_of_rows(options, ENCODING_SUMS, **share), context) as sites:
@@ -101,5 +99,4 @@ def for_a_network(access: "Access", options: FedAvgOptions, context: Context) ->
     stored.save(found := stored.load() or found)
     access.ledger.upload_bytes += sums.record.costs["upload_bytes"]
     access.ledger.participant_upload_bytes += sums.record.details["participant_upload_bytes"]
-    left = {"epsilon": (1 - _ENCODING_SHARE) * options.epsilon} if options.epsilon else {}
     return options.model_copy(update=left), Encoding.model_validate_json(found)

@@ -50,10 +50,7 @@ class FrozenModel:
 
 
 class Learner(nn.Module):
-    """A model that can be trained: a PyTorch module that computes its own losses and predictions.
-
-    A subclass must define `losses` and `predict`.
-    """
+    """A model that can be trained: a PyTorch module whose subclass defines `losses` and `predict`."""
 
     examples_at_once = 512
     """How many examples fit in memory in one forward pass."""
@@ -65,13 +62,14 @@ class Learner(nn.Module):
     """Whether copies may train in several threads: the model is small and draws no random numbers."""
     frozen_model = FrozenModel()
     """The model that adapters are trained in. It counts in the costs, but is never exchanged."""
-    _initial_buffers: Mapping[str, Tensor] = {}
+    initial_buffers: Mapping[str, Tensor] = {}
+    """The buffers that are not exchanged. They are reset, so that no user's data reaches the next through them."""
 
     def losses(self, examples: Examples) -> Tensor:
         """Return a loss for each example. It must not depend on the other examples."""
         raise NotImplementedError
 
-    def predict(self, examples: Examples) -> tuple[list[str], NDArray[np.floating] | None]:
+    def predict(self, examples: Examples) -> Answers:
         """Return a prediction for each example and, for classes, their log-probabilities."""
         raise NotImplementedError
 
@@ -92,22 +90,20 @@ class Learner(nn.Module):
         return next(self.parameters()).device
 
     @property
-    def parameter_count(self) -> int:
-        """The number of parameters that a device holds, whether they train or not."""
-        return sum(value.numel() for value in [*self.parameters(), *self.frozen_model.parameters])
-
-    @property
     def separable(self) -> bool:
         """Whether an example's gradient depends neither on the rest of its batch nor on random numbers."""
-        return self.built_in and not any(_has_dropout(part) or isinstance(part, _BatchNorm) for part in self.modules())
+        modules = list(self.modules())
+        rates = [module.p for module in modules if isinstance(module, nn.Dropout)]
+        # Some models, such as BART, keep only the rate of their dropout and have no layer for it.
+        rates += [v for module in modules for k, v in vars(module).items() if "drop" in k and isinstance(v, float)]
+        return self.built_in and not any(rates) and not any(isinstance(module, _BatchNorm) for module in modules)
 
     def train(self, mode: bool = True) -> Self:
         """Set the training mode as PyTorch does, but keep batch normalisation's statistics if they are fixed."""
         super().train(mode)
-        if self.fixed_statistics:
-            for module in self.modules():
-                if isinstance(module, _BatchNorm):
-                    module.eval()
+        for module in self.modules() if self.fixed_statistics else ():
+            if isinstance(module, _BatchNorm):
+                module.eval()
         return self
 
     def weights(self) -> Weights:
@@ -116,11 +112,6 @@ class Learner(nn.Module):
         They are the trainable parameters, and the running statistics unless those are fixed.
         """
         return {name: value.detach() for name, value in self._exchanged().items()}
-
-    def load(self, weights: Mapping[str, Tensor]) -> None:
-        """Copy named tensors into `weights`."""
-        for name, value in self.weights().items():
-            value.copy_(weights[name])
 
     def flat(self) -> Tensor:
         """Return a copy of the weights, in one vector."""
@@ -133,20 +124,17 @@ class Learner(nn.Module):
 
     def named(self, flat: Tensor) -> Weights:
         """Return a vector like `flat` as named tensors, which share its memory."""
-        return _views(flat, self.weights())
+        own = self.weights()
+        parts = flat.split([value.numel() for value in own.values()])
+        return {name: part.view(value.shape) for (name, value), part in zip(own.items(), parts, strict=True)}
 
     def load_flat(self, flat: Tensor) -> None:
-        """Copy a vector like `flat` into the weights, and reset the buffers that `remember_buffers` stored."""
-        own = self.weights()
-        for value, part in zip(own.values(), _views(flat, own).values(), strict=True):
-            value.copy_(part)
-        for name, value in self._initial_buffers.items():
+        """Copy a vector like `flat` into the weights, and reset the `initial_buffers`."""
+        own = self.weights().values()
+        for value, part in zip(own, flat.split([value.numel() for value in own]), strict=True):
+            value.copy_(part.view(value.shape))
+        for name, value in self.initial_buffers.items():
             self.get_buffer(name).copy_(value)
-
-    def remember_buffers(self) -> None:
-        """Store the buffers that are not exchanged, so that no user's data reaches the next user through them."""
-        exchanged = self._exchanged()
-        self._initial_buffers = {name: value.clone() for name, value in self.named_buffers() if name not in exchanged}
 
     def _exchanged(self) -> Weights:
         return {
@@ -160,18 +148,6 @@ class Learner(nn.Module):
 def finite(values: Tensor) -> bool:
     """Return whether the sum of the values is finite, which is a fast check for NaN and infinity."""
     return math.isfinite(values.sum())
-
-
-def _has_dropout(module: nn.Module) -> bool:
-    """Return whether a module uses dropout. Some models, such as BART, keep only the rate and have no layer for it."""
-    if isinstance(module, nn.Dropout):
-        return module.p > 0
-    return any("drop" in name and isinstance(rate, float) and rate > 0 for name, rate in vars(module).items())
-
-
-def _views(flat: Tensor, like: Weights) -> Weights:
-    parts = flat.split([value.numel() for value in like.values()])
-    return {name: part.view(value.shape) for (name, value), part in zip(like.items(), parts, strict=True)}
 
 
 def balancing(counts: np.ndarray) -> list[float]:
@@ -213,7 +189,7 @@ class Classifier(Learner):
         weights = None if self.class_weights is None else torch.tensor(self.class_weights, device=self.device)
         return nn.functional.cross_entropy(logits, targets, weights, reduction="none")
 
-    def predict(self, examples: Examples) -> tuple[list[str], NDArray[np.floating] | None]:
+    def predict(self, examples: Examples) -> Answers:
         """Return each example's prediction, and the log-probabilities of all classes."""
         logits = self.logits(examples).float()
         scores = nn.functional.logsigmoid(logits) if self.kind.target == "multi-label" else logits.log_softmax(-1)

@@ -15,7 +15,6 @@ from scipy.special import log_softmax
 from baselines_fl.models.spec import ModelSpec
 from foundation_models import readability
 from foundation_models.encoders.encoder import Encoder, Inputs, Vectors, unit
-from foundation_models.encoders.options import open_encoder
 from foundation_models.language.cached import CachedModel, open_model
 from foundation_models.language.interface import Request
 from foundation_models.language.options import LanguageModelOptions
@@ -118,10 +117,3 @@ class PromptEncoder(Encoder):
         """Return the FLOPs of scoring each input, counted as for `zero-shot`."""
         lengths = [self.model.count(request.prompt) for request in self._prompts.requests(inputs.texts)]
         return np.asarray(self.model.shape.flops(lengths, sum(map(self.model.count, self._prompts.continuations))))
-
-
-def frozen_encoder(spec: ModelSpec, folder: Path, context: Context) -> Encoder:
-    """Return the frozen model below a head."""
-    if spec.options.prompted:
-        return PromptEncoder(spec, folder, context)
-    return open_encoder(spec.kind.inputs, spec.options.model, folder, spec.options.model_dump(), context)

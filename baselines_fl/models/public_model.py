@@ -7,9 +7,10 @@ from pathlib import Path
 
 from baselines_fl.models.learner import Learner
 from baselines_fl.models.networks.head import Head, RegressionHead
-from baselines_fl.models.prompted import frozen_encoder
+from baselines_fl.models.prompted import PromptEncoder
 from baselines_fl.models.spec import ModelSpec
 from foundation_models.encoders.encoder import Encoder
+from foundation_models.encoders.options import open_encoder
 from leaf_data.examples import Examples
 from silo_core.context import Context
 from silo_core.runtime.progress import untimed
@@ -27,18 +28,20 @@ class PublicModel:
     @cached_property
     def encoder(self) -> Encoder | None:
         """The frozen encoder, if only a head on it is trained."""
-        return (
-            frozen_encoder(self.spec, self.folder, self.context) if self.spec.options.frozen and self.folder else None
-        )
+        options = self.spec.options
+        if not options.frozen or not self.folder:
+            return None
+        if options.prompted:
+            return PromptEncoder(self.spec, self.folder, self.context)
+        return open_encoder(self.spec.kind.inputs, options.model, self.folder, options.model_dump(), self.context)
 
     def learner(self, width: int = 0, is_regression: bool = False) -> Learner:
         """Return the untrained model. A head needs the `width` of the encoder's vectors."""
         spec = self.spec
         if self.encoder is None:
             return spec.build(self.folder, self.context.device)
-        head = (RegressionHead if is_regression else Head)(
-            spec.classes, self.encoder.vectors, width, spec.options.prompted
-        )
+        head_class = RegressionHead if is_regression else Head
+        head = head_class(spec.classes, self.encoder.vectors, width, spec.options.prompted)
         head.kind = spec.kind
         return head.to(self.context.device)
 

@@ -83,15 +83,14 @@ def read(folder: Path, context: Context, *, offline: bool, trust_code: bool) -> 
     learner = public.learner(width + spec.options.prompted * len(spec.classes), stored.regression)
     if {key: value.shape for key, value in learner.weights().items()} != {k: v.shape for k, v in weights.items()}:
         raise InputError(f"The weights in {folder} do not fit the model that {DESCRIPTION} describes.")
-    learner.load(weights)
+    for name, value in learner.weights().items():
+        value.copy_(weights[name])
     return public, learner.eval()
 
 
 def write_tensors(tensors: dict[str, torch.Tensor], path: Path) -> None:
     """Write named tensors as a safetensors file."""
-    copies = {
-        name: value.detach().cpu().clone(memory_format=torch.contiguous_format) for name, value in tensors.items()
-    }
+    copies = {key: value.detach().cpu().clone(memory_format=torch.contiguous_format) for key, value in tensors.items()}
     write_bytes(path, save(copies))
 
 

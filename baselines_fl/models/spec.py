@@ -45,5 +45,6 @@ class ModelSpec:
             learner.kind, learner.class_weights = self.kind, class_weights
         learner.to(device)
         if not learner.built_in:
-            learner.remember_buffers()
+            exchanged, buffers = learner.weights(), learner.named_buffers()
+            learner.initial_buffers = {name: value.clone() for name, value in buffers if name not in exchanged}
         return learner

@@ -1,4 +1,4 @@
-"""Run one round between the strategy and the clients, on any engine, with every update going through the pipeline.
+"""Run one round of training, or one sum of a statistic, with every update going through the pipeline.
 
 An audit sees what the server receives through a `ServerObserver`.
 """
@@ -9,32 +9,39 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import chain
+from typing import Any
 
 import numpy as np
 import torch
-from flwr.app import ArrayRecord, Message, RecordDict
+from flwr.app import ArrayRecord, Message, MetricRecord, RecordDict
 from torch import Tensor
 
-from baselines_fl.client.client_app import ALL_WEIGHTS, reply_content, to_flat, to_record
-from baselines_fl.client.states import ClientStates
+from baselines_fl.client.client_app import ALL_WEIGHTS, to_flat, to_record
 from baselines_fl.client.trainer import ClientUpdate, Trainer, TrainRequest, client_failure
 from baselines_fl.config.federated_options import MEAN_STRATEGIES
+from baselines_fl.config.job import Cohorts
 from baselines_fl.config.options import FedAvgOptions
 from baselines_fl.models.learner import finite
-from baselines_fl.server.cohorts import Cohorts
-from baselines_fl.server.secure_round import SecureRound
+from baselines_fl.serialisation import ClientStates
 from baselines_fl.server.usage import UsageCounts
 from baselines_fl.steps import attacks
 from baselines_fl.steps.accounting import Budget
-from baselines_fl.steps.differential_privacy import NoisyMean
+from baselines_fl.steps.differential_privacy import NoisyMean, clip_bound
 from baselines_fl.steps.pipeline import Pipeline
+from baselines_fl.steps.secure_aggregation import SecureRound
 from baselines_fl.steps.step import Aggregator, StepContext, Weighted
+from leaf_data.examples import Examples
 from leaf_data.federation.federation import Federation
 from leaf_data.grouping import Indices
+from silo_core.context import Context
 from silo_core.errors import MethodError, first_line
 from silo_core.other_sites import ALONE, OtherSites
 from silo_core.plugins import is_import_path
+from silo_core.runtime.progress import progress
 
+Engine = Callable[[Iterable[TrainRequest]], Iterator[ClientUpdate]]
+"""Has clients train. It yields an update for each request, in order, with few of either in memory at a time."""
+_RANDOM_UPDATE_SCALE = 10.0
 _LARGEST_UPDATE = 1000
 """At a real site, training has diverged once a weight changes by so much in a round."""
 
@@ -68,20 +75,8 @@ class ServerObserver:
         return user in self.wanted.get(round_number, ())
 
 
-NOBODY = ServerObserver()
-
-
 class Diverged(MethodError):
     """Training diverged: an honest user's update, or the model, is not finite."""
-
-
-@dataclass(frozen=True)
-class Engine:
-    """Where clients train: in this process or on Flower's nodes."""
-
-    train: Callable[[Iterable[TrainRequest]], Iterator[ClientUpdate]]
-    """Yields an update for each request, in order, with few of either in memory at a time."""
-    in_process: bool
 
 
 @dataclass
@@ -91,7 +86,7 @@ class Roles:
     cohorts: Cohorts
     scored: Indices
     attackers: Indices
-    observer: ServerObserver = NOBODY
+    observer: ServerObserver = field(default_factory=ServerObserver)
     """Sees some of the updates, in an audit."""
     others: OtherSites = ALONE
     """The real sites, whose users train in the same rounds."""
@@ -105,32 +100,30 @@ def assign_roles(federation: Federation, options: FedAvgOptions, scored: Indices
     return Roles(cohorts, scored, attacks.choose(federation, cohorts.population, scored, options.attackers, seed))
 
 
+def _reply(to: Message, weights: Mapping[str, Tensor], examples: int, loss: float | None = None) -> Message:
+    """Return a client's reply, under the names that Flower's strategies expect."""
+    metrics = MetricRecord({"num-examples": examples, **({} if loss is None else {"train_loss": loss})})
+    return Message(RecordDict({"arrays": to_record(weights), "metrics": metrics}), reply_to=to)
+
+
 class RoundRunner:
     """Carries out each round: sends the strategy's requests to the clients, and returns their aggregated updates."""
 
     def __init__(self, trainer: Trainer, engine: Engine, roles: Roles, budget: Budget | None) -> None:
         self._trainer, self._engine, self._cohorts, self._budget = trainer, engine, roles.cohorts, budget
         self._scored, self._attackers = set(roles.scored.tolist()), set(roles.attackers.tolist())
-        self._observer, self._others = roles.observer, roles.others
-        self._site_weight = roles.site_weight
+        self._observer, self._others, self._site_weight = roles.observer, roles.others, roles.site_weight
+        self._options = options = trainer.job.options
         self.states = ClientStates(trainer.learner.device, trainer.job.checkpoints)
-        self.usage = UsageCounts(len(trainer.federation))
-        self.pipeline = Pipeline(trainer.job.options, trainer.ghost_clipping)
+        self.usage, self.pipeline, self.warnings = UsageCounts(len(trainer.federation)), Pipeline(options), list[str]()
         self._aggregator = Aggregator()
-        if budget and self.pipeline.clipping:
-            noise = partial(roles.cohorts.generators, "noise")
+        if budget:
+            bound, noise = partial(clip_bound, options), partial(roles.cohorts.generators, "noise")
             records = trainer.sizes[roles.cohorts.population].mean() if budget.protects_records else 1
-            divisor = roles.cohorts.size * float(records)
-            self._aggregator = NoisyMean(budget.share.multiplier, self.pipeline.clipping.bound, divisor, noise)
-        self._mean_only = trainer.job.options.strategy in MEAN_STRATEGIES
-        self._may_fuse = engine.in_process and self.pipeline.fusable
-        self.warnings: list[str] = []
+            self._aggregator = NoisyMean(budget.share.multiplier, bound, roles.cohorts.size * float(records), noise)
+        can_clip = trainer.ghost_clipping or not self.pipeline.clips_updates
+        self._may_fuse = trainer.job.context.engine == "local" and self.pipeline.fusable and can_clip
         self._cached: tuple[ArrayRecord | None, Tensor] = (None, torch.empty(0))
-
-    def initial_record(self) -> ArrayRecord:
-        """Return the learner's present weights, in the form in which the strategy will get replies."""
-        learner = self._trainer.learner
-        return to_record({ALL_WEIGHTS: learner.flat()} if self._mean_only else learner.weights())
 
     def __call__(self, number: int, messages: dict[int, Message], arrays: ArrayRecord) -> list[Message]:
         """Run a round and return the strategy's replies. A strategy that needs only the mean gets it as one reply."""
@@ -138,19 +131,18 @@ class RoundRunner:
         users = self._cohorts.answering(number, cohort)
         self.usage.downloads[cohort] += 1
         self.usage.dropouts += len(cohort) - len(users)
-        if not self._mean_only:
+        if self._options.strategy not in MEAN_STRATEGIES:
             return self._single_replies(number, users, messages)
-        where = self._trainer.step_context(number, "", self._flat(arrays))
-        mean = self._secure_mean if self._trainer.job.options.secure else self._mean
+        where = self._trainer.step_context(number, "", self.flat(arrays))
+        mean = self._secure_mean if self._options.secure else self._mean
         mean = self._mean_of_sites if self._others.count > 1 else mean
         result, start = mean(users, messages, where), where.start
         if result is None:
             return []
-        if self._budget:
-            self.usage.noisy_rounds += 1
-        content = reply_content({ALL_WEIGHTS: start + self.pipeline.on_aggregate(result[0], where)}, result[1])
+        self.usage.noisy_rounds += bool(self._budget)
+        weights = {ALL_WEIGHTS: start + self.pipeline.on_aggregate(result[0], where)}
         # Flower needs a message to reply to. It is made up, since under DP even a round without users gives a reply.
-        return [Message(content, reply_to=Message(RecordDict(), 0, "train"))]
+        return [_reply(Message(RecordDict(), 0, "train"), weights, result[1])]
 
     def _mean(self, users: list[int], messages: dict[int, Message], where: StepContext) -> Weighted | None:
         """Return the mean of these users' updates, with noise under DP."""
@@ -212,11 +204,10 @@ class RoundRunner:
         """Return one reply for each client, with its whole model."""
         trainer, replies = self._trainer, []
         # Flower's Krum gets distances from the squared norms of whole models, which float32 cannot tell apart.
-        precision = torch.float64 if trainer.job.options.strategy == "krum" else torch.float32
+        precision = torch.float64 if self._options.strategy == "krum" else torch.float32
         for request, update, loss in self._updates(number, users, messages):
             weights = trainer.learner.named((request.start + update).cpu().to(precision))
-            content = reply_content(weights, int(trainer.sizes[request.user]), loss)
-            replies.append(Message(content, reply_to=messages[request.user]))
+            replies.append(_reply(messages[request.user], weights, int(trainer.sizes[request.user]), loss))
         return replies
 
     def _fused(self, number: int, users: list[int], start: Tensor) -> tuple[list[Weighted], list[int]]:
@@ -225,19 +216,18 @@ class RoundRunner:
         The result is `[(mean update, examples)]`, or `[]` if nobody shared. Under DP it has the sum of the updates, and
         the aggregator ignores the examples.
         """
-        trainer, clipping = self._trainer, self.pipeline.clipping
+        trainer = self._trainer
         real = [user for user in users if user not in self._observer.canaries] if self._may_fuse else []
         sharing = [user for user in real if trainer.takes_one_step(user)]
         if not sharing:
             return [], users
         examples = int(trainer.sizes[sharing].sum())
         try:
-            if clipping is None:
-                update = trainer.fused_mean(sharing, number, start)
+            if self.pipeline.clips_updates:
+                update = trainer.clipped_sum(sharing, number, start, self.pipeline.bound(number))
+                update /= 1 if self._budget else examples
             else:
-                update = trainer.clipped_sum(sharing, number, start, clipping.bound(number))
-                if not self._budget:
-                    update /= examples
+                update = trainer.fused_mean(sharing, number, start)
         except FloatingPointError:  # the loop over single users finds whose update is not finite
             return [], users
         except Exception as error:  # if a user is at fault, that loop fails too and names them
@@ -261,26 +251,28 @@ class RoundRunner:
             (name,), update = self._trainer.federation.names([request.user]), self.pipeline.decoded(sent, request.start)
             if self._observer.wants(number, request.user):
                 self._observer.receive(Received(request.user, request.start, update))
-            yield (
-                request,
-                self.pipeline.on_server(update, self._trainer.step_context(number, name, request.start)),
-                loss,
-            )
+            where = self._trainer.step_context(number, name, request.start)
+            yield request, self.pipeline.on_server(update, where), loss
 
     def _sent(
         self, number: int, users: list[int], messages: dict[int, Message], secure: SecureRound | None = None
     ) -> Iterator[tuple[TrainRequest, Tensor | bytes, float | None]]:
         """Have the users train, and yield each one's request, what they sent, and their loss."""
         trainer, waiting = self._trainer, list[TrainRequest]()
+        scale = self._options.attack_scale or (_RANDOM_UPDATE_SCALE if self._options.attack == "random-update" else 1.0)
+        attacking = np.array([user in self._attackers for user in users], bool)
+        if self._options.attack == "model-replacement" and not self._options.attack_scale and attacking.any():
+            # This makes the round's mean the attackers' own update plus the honest users' share.
+            weights = np.ones(len(users)) if self._options.private else trainer.sizes[users]
+            scale = float(weights.sum()) / float(weights @ attacking)
 
         def requests() -> Iterator[TrainRequest]:
-            scale = self._attack_scale(users)
             for user in users:
                 request = self._request(number, user, messages[user].content, scale)
                 waiting.append(replace(request, masking=secure.request(user)) if secure else request)
                 yield waiting[-1]
 
-        for reply in self._engine.train(requests()):
+        for reply in self._engine(requests()):
             request, update = waiting.pop(0), reply.update
             if update is None:
                 if request.user in self._attackers:
@@ -289,39 +281,100 @@ class RoundRunner:
                 raise Diverged(str(client_failure(name, number, "the update is not finite; lower learning_rate")))
             size = len(update) if isinstance(update, bytes) else update.nbytes
             self.usage.add(request.user, size, reply.examples_seen)
-            if request.user in self._attackers:
-                self.usage.attacks += 1
+            self.usage.attacks += request.user in self._attackers
             self.states.put(request.user, number, reply.state)
             yield request, update, reply.loss
 
     def _request(self, number: int, user: int, content: RecordDict, scale: float | None) -> TrainRequest:
-        strategy = self._trainer.job.options.strategy
         return TrainRequest(
             user,
             number,
-            self._flat(next(iter(content.array_records.values()))),
+            self.flat(next(iter(content.array_records.values()))),
             dict(next(iter(content.config_records.values()), {})),
-            wants_loss=strategy == "qfedavg" or is_import_path(strategy),
+            wants_loss=self._options.strategy == "qfedavg" or is_import_path(self._options.strategy),
             scored=user in self._scored,
             attack_scale=scale if user in self._attackers else None,
             state=self.states.get(user),
             forged=self._observer.canaries[user](number) if user in self._observer.canaries else None,
         )
 
-    def _attack_scale(self, users: list[int]) -> float | None:
-        options, attacking = self._trainer.job.options, np.array([user in self._attackers for user in users], bool)
-        if not attacking.any():
-            return None
-        weights = np.ones(len(users)) if options.private else self._trainer.sizes[users]
-        return attacks.scale(options.attack, options.attack_scale, float(weights.sum()), float(weights @ attacking))
-
-    def _flat(self, arrays: ArrayRecord) -> Tensor:
+    def flat(self, arrays: ArrayRecord, may_have_changed: bool = False) -> Tensor:
         """Return a record as one vector. The last one is cached, since most strategies send all users the same."""
-        if arrays is not self._cached[0]:
+        if may_have_changed or arrays is not self._cached[0]:
             self._cached = arrays, to_flat(arrays, self._trainer.learner)
         return self._cached[1]
 
-    def weights_of(self, arrays: ArrayRecord) -> Tensor:
-        """Return the strategy's weights after a round. It skips the cache, since a record may change in place."""
-        self._cached = None, self._cached[1]
-        return self._flat(arrays)
+
+class FederatedSum:
+    """One sum of `statistic(examples)`. Every client runs in this process. `number` seeds its cohort and its noise."""
+
+    def __init__(
+        self, federation: Federation, roles: Roles, context: Context, number: int, statistic: Callable[[Examples], Any]
+    ) -> None:
+        self._federation, self._roles, self._context, self._number = federation, roles, context, number
+        self._statistic, self._users = statistic, roles.cohorts(number)
+        self._pipeline = Pipeline(roles.cohorts.options)
+        # The statistic of no examples gives the shape, without a look at anyone's data.
+        self._shape = torch.as_tensor(statistic(federation.train([]))).shape
+        zeros = torch.zeros(self._shape.numel())
+        self._server = StepContext(1, "", zeros, context.seed, federation.kind, federation.classes)
+        self.usage = UsageCounts(len(federation))
+
+    def total(self, budget: Budget | None) -> Tensor:
+        """Return the sum over the users of all sites, with noise if there is a `budget`."""
+        cohorts = self._roles.cohorts
+        parts = self._secure_sum() if cohorts.options.secure else self._singles()
+        if budget:
+            random = cohorts.generators("sum noise", self._number)
+            noisy = NoisyMean(budget.share.multiplier, lambda _: cohorts.options.clip or 0, 1, lambda _: random)
+            own = noisy.aggregate(parts, self._server)[0].reshape(self._shape)
+        else:
+            own = sum((part for part, _ in parts), self._server.start).reshape(self._shape)
+        return torch.as_tensor(self._roles.others.total(f"sum {self._number}", own.numpy(), bool(budget))).to(own)
+
+    def _sent(self, secure: SecureRound | None = None) -> Iterator[tuple[int, Any]]:
+        """Yield each user who is drawn, with what they send."""
+        federation, canaries = self._federation, self._roles.observer.canaries
+        part, delay = ("", 0) if self._number == 1 else (f": sum {self._number}", 2)
+        with progress(self._context.name + part, len(self._users), "users", may_stop=True, delay=delay) as advance:
+            for user, name in zip(self._users, federation.names(self._users), strict=True):
+                own = canaries[user](1) if user in canaries else self._statistic(federation.train([user]))
+                value = torch.as_tensor(own, dtype=torch.float32).cpu()
+                where = replace(self._server, user=name, masking=secure.request(user) if secure else None)
+                sent = self._pipeline.on_client(value.flatten(), where)
+                if sent is None or value.shape != self._shape:
+                    raise MethodError(f"the statistic of user {name!r} must be finite, of shape {tuple(self._shape)}")
+                self.usage.add(user, len(sent) if isinstance(sent, bytes) else sent.nbytes, 0)
+                yield user, sent
+                advance(1)
+
+    def _singles(self) -> Iterator[Weighted]:
+        """Yield each user's statistic, clipped on the server."""
+        observer, start = self._roles.observer, self._server.start
+        for user, sent in self._sent():
+            update = self._pipeline.decoded(sent, start)
+            if observer.wants(1, user):
+                observer.receive(Received(user, start, update))
+            yield self._pipeline.on_server(update, self._server), 1
+
+    def _secure_sum(self) -> Iterator[Weighted]:
+        """Yield the sum of the statistics, if anyone sent one."""
+        cohorts, observer, observed = self._roles.cohorts, self._roles.observer, {}
+        if len(self._users) == 1 and not cohorts.options.private:  # under DP, a failure would tell how many were drawn
+            raise MethodError("one user was drawn, so secure aggregation would hide nothing; raise cohort")
+        sizes = dict(zip(self._users, self._federation.train_sizes[self._users].tolist(), strict=True))
+        secure = SecureRound(cohorts, self._context.seed, self._number, sizes, self._pipeline.bound(1), weighted=False)
+        secure.is_masked = bool(observer.wanted)
+        self.usage.add_keys(secure)
+        for user, masked in self._sent(secure):
+            secure.add(user, masked)
+            if observer.wants(1, user):
+                observed[user] = masked
+        if unmasked := secure.unmask():
+            total, cut = unmasked
+            if cut:
+                limit = f"secure_range={cohorts.options.largest_value:g} times their number of examples"
+                raise MethodError(f"the statistics of {cut:,} users have values beyond {limit}; raise it")
+            for user, masked in observed.items():
+                observer.receive(Received(user, self._server.start, total, secure.sum_without(user, masked)))
+            yield total, 1

@@ -6,31 +6,34 @@ them all each round, sample them unseeded, and wait for ever for a cohort that i
 
 import logging
 import random
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
 import numpy as np
-from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord
+from flwr.app import ArrayRecord, ConfigRecord, Message, RecordDict
 from flwr.serverapp import Grid
-from flwr.serverapp.strategy import QFedAvg, Strategy
+from flwr.serverapp import strategy as flower
+from flwr.serverapp.strategy import FedAvg, QFedAvg, Strategy
+from flwr.serverapp.strategy.strategy_utils import aggregate_arrayrecords
 from torch import Tensor
 
-from baselines_fl.client.states import ClientStates
+from baselines_fl.client.client_app import ALL_WEIGHTS, to_record
 from baselines_fl.client.trainer import Trainer
+from baselines_fl.config import federated_options
+from baselines_fl.config.federated_options import MEAN_STRATEGIES
 from baselines_fl.config.job import Job
+from baselines_fl.config.options import FedAvgOptions
 from baselines_fl.models.learner import finite
-from baselines_fl.serialisation import NotSerialisable, deserialise, serialise
-from baselines_fl.server import strategies
+from baselines_fl.serialisation import ClientStates, NotSerialisable, deserialise, serialise
 from baselines_fl.server.round_runner import Diverged, Engine, Roles, RoundRunner
-from baselines_fl.server.strategies import Gossip
 from baselines_fl.server.usage import UsageCounts
 from baselines_fl.steps.accounting import Budget
 from silo_core.errors import MethodError
+from silo_core.plugins import is_import_path
 from silo_core.runtime.environment import keep_freed, tidy
 from silo_core.runtime.progress import notice, progress
-from silo_core.seeds import derive
+from silo_core.seeds import derive, generator
 from silo_core.storage.checkpoints import Checkpoint
 
 _FIRST_NODE = 2  # Flower keeps 0 for no node and 1 for the server
@@ -42,9 +45,8 @@ class CohortGrid(Grid):
     """A Flower grid whose nodes are one round's cohort. It hands their messages to `run_round`."""
 
     def __init__(self, run_round: Callable[[int, dict[int, Message], ArrayRecord], list[Message]]) -> None:
-        self._run_round, self._arrays, self._first_call = run_round, ArrayRecord(), False
-        self.round = 0
-        self.cohort: list[int] = []
+        self._run_round = run_round
+        self.begin(0, [], ArrayRecord())
 
     def begin(self, round_number: int, cohort: list[int], arrays: ArrayRecord) -> None:
         """Start a round with this cohort and these weights."""
@@ -86,13 +88,14 @@ class ServerCheckpoint:
         if type(strategy).start is not Strategy.start:
             self._stop_saving("the strategy has its own `start`")
 
-    def restore(self, arrays: ArrayRecord) -> tuple[int, ArrayRecord, Strategy]:
+    def restore(self, arrays: ArrayRecord) -> tuple[int, ArrayRecord, Any]:
         """Return the number of finished rounds, the model after them, and a strategy that starts at the next round."""
         state = self._checkpoint.load()
         if state is None or not self._runner.states.restore(state["states"]):
             return 0, arrays, self._strategy
         self._runner.usage.restore(state["usage"])
-        self._runner.pipeline.restore(deserialise(state["steps"]))
+        for step, own in zip(self._runner.pipeline.steps, deserialise(state["steps"]), strict=True):
+            step.restore(own)
         self.config = deserialise(state["config"])
         notice(f"{self._job.context.name}: going on after round {state['round']:,}.")
         resumed = _ResumedStrategy(deserialise(state["strategy"], self._strategy), state["round"])
@@ -102,7 +105,7 @@ class ServerCheckpoint:
         """Save the state after round `number`, if a save is due or this is the last round."""
 
         def state() -> dict[str, Any]:
-            steps = self._runner.pipeline.state()
+            steps = [step.state() for step in self._runner.pipeline.steps]
             parts = {"arrays": arrays, "strategy": self._strategy, "config": self.config, "steps": steps}
             return {name: serialise(part) for name, part in parts.items()} | {
                 "round": number,
@@ -123,32 +126,17 @@ class ServerCheckpoint:
         self._checkpoint, self._runner.states.keeps_checkpointed = Checkpoint(None, ""), False
 
 
-class _ResumedStrategy(Strategy):
+class _ResumedStrategy:
     """A strategy whose round numbers continue after `done`. Flower restarts at 1, and FedAdam uses the number."""
 
+    start = Strategy.start
+
     def __init__(self, strategy: Strategy, done: int) -> None:
-        self._strategy, self._done = strategy, done
+        self._strategy, self._done, self.summary = strategy, done, strategy.summary
 
-    def configure_train(
-        self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
-    ) -> Iterable[Message]:
-        return self._strategy.configure_train(self._done + server_round, arrays, config, grid)
-
-    def aggregate_train(
-        self, server_round: int, replies: Iterable[Message]
-    ) -> tuple[ArrayRecord | None, MetricRecord | None]:
-        return self._strategy.aggregate_train(self._done + server_round, replies)
-
-    def configure_evaluate(
-        self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
-    ) -> Iterable[Message]:
-        return self._strategy.configure_evaluate(self._done + server_round, arrays, config, grid)
-
-    def aggregate_evaluate(self, server_round: int, replies: Iterable[Message]) -> MetricRecord | None:
-        return self._strategy.aggregate_evaluate(self._done + server_round, replies)
-
-    def summary(self) -> None:
-        self._strategy.summary()
+    def __getattr__(self, name: str) -> Callable[..., Any]:
+        """Pass on the calls of `start` to configure and to aggregate. Each has the round as its first argument."""
+        return lambda number, *arguments: getattr(self._strategy, name)(self._done + number, *arguments)
 
 
 @dataclass
@@ -166,27 +154,24 @@ class TrainingResult:
 
 
 def serve(
-    trainer: Trainer,
-    engine: Engine,
-    roles: Roles,
-    budget: Budget | None,
-    observe: Observer = lambda number, cohort, weights: None,
+    trainer: Trainer, engine: Engine, roles: Roles, budget: Budget | None, observe: Observer = lambda *facts: None
 ) -> TrainingResult:
     """Run all rounds, from the learner's present weights or from the job's checkpoint."""
     job = trainer.job
-    # Flower would print ten lines a round.
-    logging.getLogger("flwr").setLevel(logging.CRITICAL)
+    logging.getLogger("flwr").setLevel(logging.CRITICAL)  # it would print ten lines a round
     keep_freed()
     runner = RoundRunner(trainer, engine, roles, budget)
-    grid, strategy = CohortGrid(runner), strategies.build(job.options, roles.cohorts.size, job.context.seed)
+    grid, strategy = CohortGrid(runner), build_strategy(job.options, roles.cohorts.size, job.context.seed)
     result = TrainingResult(trainer.learner.flat(), runner.usage, runner.states, runner.warnings, peers={})
     checkpoint = ServerCheckpoint(job, strategy, runner)
-    done, start, resumed = checkpoint.restore(runner.initial_record())
+    is_mean = job.options.strategy in MEAN_STRATEGIES
+    first = to_record({ALL_WEIGHTS: result.weights} if is_mean else trainer.learner.weights())
+    done, start, resumed = checkpoint.restore(first)
     grid.cohort = roles.cohorts(done) if done else []
 
     def after_round(rounds_since_start: int, arrays: ArrayRecord) -> None:
         number = done + rounds_since_start
-        result.weights = weights = runner.weights_of(arrays)
+        result.weights = weights = runner.flat(arrays, may_have_changed=True)
         if not finite(weights):
             raise Diverged(f"the model is not finite after round {number}; lower the learning rates")
         if number:
@@ -198,39 +183,95 @@ def serve(
         tidy()
         if number < job.options.rounds:
             grid.begin(number + 1, roles.cohorts(number + 1), arrays)
-            _seed_globals(derive(job.context.seed, "strategy", number + 1))
+            # Flower's strategies sample nodes and noise from the global generators.
+            random.seed(seed := derive(job.context.seed, "strategy", number + 1))
+            np.random.seed(seed % 2**32)
             if job.options.strategy == "qfedavg" and isinstance(strategy, QFedAvg):
                 strategy.client_learning_rate = job.learning_rate(number + 1)
 
+    python_state, numpy_state, left = random.getstate(), np.random.get_state(), job.options.rounds - done
     try:
         bar = progress(job.context.name, job.options.rounds, "rounds", may_stop=True)
-        with bar as advance, _restoring_globals(), np.errstate(over="ignore", invalid="ignore"):
-            resumed.start(
-                grid, start, job.options.rounds - done, train_config=checkpoint.config, evaluate_fn=after_round
-            )
+        with bar as advance, np.errstate(over="ignore", invalid="ignore"):
+            resumed.start(grid, start, left, train_config=checkpoint.config, evaluate_fn=after_round)
     except Diverged as error:
         if not runner.usage.attacks:
             raise
         result.destroyed_in, reason = grid.round, str(error).partition(";")[0]
         cause = f"by the attack or by too high a learning rate ({reason})"
         result.warnings.insert(0, f"the model was destroyed in round {grid.round}, {cause}")
+    finally:
+        random.setstate(python_state)
+        np.random.set_state(numpy_state)
     if isinstance(strategy, Gossip):
         result.peers = dict(zip(grid.cohort, strategy.models, strict=True))
     return result
 
 
-def _seed_globals(seed: int) -> None:
-    """Seed the global generators, from which Flower's strategies sample nodes and noise."""
-    random.seed(seed)
-    np.random.seed(seed % 2**32)
+def neighbourhoods(ring: list[int], neighbours: int) -> dict[int, list[int]]:
+    """Return, for each peer, the peers up to `neighbours / 2` places away on the ring, including itself."""
+    reach = range(-(min(neighbours, len(ring)) // 2), min(neighbours, len(ring)) // 2 + 1)
+    return {peer: sorted({ring[(position + step) % len(ring)] for step in reach}) for position, peer in enumerate(ring)}
 
 
-@contextmanager
-def _restoring_globals() -> Iterator[None]:
-    """Restore the state of the global generators afterwards."""
-    states = random.getstate(), np.random.get_state()
-    try:
-        yield
-    finally:
-        random.setstate(states[0])
-        np.random.set_state(states[1])
+class Gossip(FedAvg):
+    """Decentralised averaging (Lian et al. 2017; Sun et al. 2021). It computes nothing that needs a server.
+
+    The network has one model for each user of a cohort. In a round each model is trained by one user, who then averages
+    it with their neighbours' on a newly drawn ring. If the cohort is everyone, a model stays with its user. Otherwise
+    it is passed on to a user of the next round, as in gossip learning (Ormándi et al. 2013).
+    """
+
+    def __init__(self, neighbours: int, seed: int) -> None:
+        super().__init__(fraction_evaluate=0.0)
+        self._neighbours, self._seed = neighbours, seed
+        self.models: list[ArrayRecord] = []
+        """The network's models, in the order of the last cohort's users."""
+        self._slots: dict[int, int] = {}
+
+    def configure_train(self, server_round: int, arrays: ArrayRecord, config: Any, grid: Grid) -> list[Message]:
+        """Send each user of the cohort one of the network's models."""
+        self._slots = {node: slot for slot, node in enumerate(sorted(grid.get_node_ids()))}
+        self.models = self.models or [arrays] * len(self._slots)
+        return [Message(RecordDict({"arrays": self.models[slot]}), node, "train") for node, slot in self._slots.items()]
+
+    def aggregate_train(self, server_round: int, replies: Iterable[Message]) -> tuple[ArrayRecord, None]:
+        """Average each trained model with its neighbours', and return the first, which is the one shown and saved.
+
+        The model of a user who drops out stays as it was.
+        """
+        trained = {self._slots[reply.metadata.src_node_id]: reply.content for reply in replies}
+        ring = generator(self._seed, "ring", server_round).permutation(sorted(trained)).tolist()
+        for slot, around in neighbourhoods(ring, self._neighbours).items():
+            self.models[slot] = aggregate_arrayrecords([trained[peer] for peer in around], "num-examples")
+        return self.models[0], None
+
+
+def build_strategy(options: FedAvgOptions, cohort: int, seed: int) -> Strategy:
+    """Return the strategy for rounds of `cohort` users."""
+    if is_import_path(options.strategy):
+        own = federated_options.strategy(options)
+        # Flower's wrappers, such as those for DP, keep the strategy that samples in `strategy`.
+        for part in (own, getattr(own, "strategy", None)):
+            for name in ("min_train_nodes", "min_evaluate_nodes", "min_available_nodes"):
+                if getattr(part, name, 0) > cohort:
+                    setattr(part, name, cohort)
+        return own
+    if options.strategy == "decentralised":
+        return Gossip(options.neighbours or 0, seed)
+    rate, momentum, tolerance = options.server_learning_rate, options.server_momentum, options.tolerance or 0.0
+    adaptive = {"eta": rate, "beta_1": momentum}
+    choices: dict[str, tuple[Any, dict[str, Any]]] = {
+        "fedavg": (flower.FedAvg, {}),
+        "fedavgm": (flower.FedAvgM, {"server_learning_rate": rate, "server_momentum": momentum}),
+        "fedprox": (flower.FedProx, {"proximal_mu": options.proximal_mu}),
+        "fedadam": (flower.FedAdam, adaptive),
+        "fedyogi": (flower.FedYogi, adaptive),
+        "qfedavg": (flower.QFedAvg, {"client_learning_rate": options.learning_rate, "q": options.fairness}),
+        "median": (flower.FedMedian, {}),
+        "trimmed-mean": (flower.FedTrimmedAvg, {"beta": tolerance}),
+        "krum": (flower.Krum, {"num_malicious_nodes": int(tolerance * cohort)}),
+    }
+    strategy_class, settings = choices[options.strategy]
+    # The grid shows just the cohort, all of which trains. It may be empty, and Flower must not wait for more.
+    return strategy_class(fraction_evaluate=0.0, min_train_nodes=0, min_available_nodes=0, **settings)

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from baselines_fl.server.cohorts import Cohorts
-from baselines_fl.server.secure_round import SecureRound, expected_key_bytes
+from baselines_fl.config.job import Cohorts
+from baselines_fl.steps.secure_aggregation import SecureRound, graph_for, key_bytes
 from leaf_data.grouping import Indices
 
 
@@ -19,8 +19,6 @@ class UsageCounts:
 
         `key_downloads` has the bytes of keys and shares that a user received for secure aggregation.
         """
-        self.flops: Any = 0
-        """What each user computed for federated sums, as an array, once there was one."""
         self.cut_updates = 0
         """With secure aggregation, how many updates had values outside its range."""
         self.fused = self.attacks = self.dropouts = self.noisy_rounds = self.trial_uploads = 0
@@ -30,12 +28,6 @@ class UsageCounts:
         self.uploads[users] += 1
         self.upload_bytes[users] += upload_bytes
         self.examples[users] += examples
-
-    def add_sum(self, usage: "UsageCounts", flops: np.ndarray) -> None:
-        """Add the counts of a federated sum. `flops` is what an upload takes each user to compute."""
-        for name in ("downloads", "uploads", "upload_bytes", "key_downloads"):
-            getattr(self, name)[:] += getattr(usage, name)
-        self.flops = self.flops + flops * usage.uploads
 
     def add_keys(self, secure: SecureRound) -> None:
         """Count the bytes of a secure round's keys and shares."""
@@ -75,7 +67,8 @@ class UsageCounts:
         self.uploads = self.downloads * (1 - options.dropouts)
         self.upload_bytes, self.examples = self.uploads * size, self.uploads * sizes * options.epochs
         if options.secure:
-            sent, received = expected_key_bytes(options, cohorts.size)
+            neighbours, _ = graph_for(cohorts.size, options.corrupt_share, options.dropouts, options.security_bits)
+            sent, received = key_bytes(neighbours)
             self.upload_bytes += self.downloads * sent
             self.key_downloads = self.downloads * received
         self.attacks = math.ceil(self.uploads[attackers].sum())

@@ -101,16 +101,13 @@ class Budget:
 
 def count_units(options: FedAvgOptions, federation: Federation, users: Indices, others: OtherSites = ALONE) -> int:
     """Return how many users, or records of theirs, DP protects. Refuse a delta that is too large for so many."""
-    unit, units = (
-        ("record", int(federation.train_sizes[users].sum())) if options.protects_records else ("user", len(users))
-    )
+    unit = "record" if options.protects_records else "user"
+    units = int(federation.train_sizes[users].sum()) if options.protects_records else len(users)
     if options.private:
         units = round(float(others.total(f"the number of {unit}s", units)))
     if options.delta and options.delta * units >= 1:
-        raise InputError(
-            f"delta must be below 1/{units:,} (1 / number of {unit}s). A larger delta permits revealing a "
-            f"{unit}'s data."
-        )
+        reason = f"A larger delta permits revealing a {unit}'s data."
+        raise InputError(f"delta must be below 1/{units:,} (1 / number of {unit}s). {reason}")
     return units
 
 
@@ -119,9 +116,8 @@ def budget(
 ) -> Budget | None:
     """Return the budget with the least noise that meets `epsilon`, or None without DP. `users` counts as public.
 
-    If records are protected, it is their number.
-
-    With `selects_classes`, it includes the noisy count that chooses a released model's classes.
+    If records are protected, it is their number. With `selects_classes`, the budget includes the noisy count that
+    chooses a released model's classes.
     """
     if options.epsilon is None:
         return None
@@ -132,22 +128,18 @@ def budget(
         sampling_rate, replacement = 1.0, options.max_examples != "all"
     with_counts = options.class_weights == "balanced" and not isinstance(options, SumOptions)  # a sum includes them
     selection = _SELECTION_USERS * users if selects_classes else None
-    found = _calibrated(options.epsilon, delta, sampling_rate, options.rounds, with_counts, replacement, selection)
+    grid = options.epsilon * min(1e-3, 0.02 / options.rounds**0.5)
+    noiseless = Budget(sampling_rate, delta, grid, replacement=replacement)
+    found = _calibrated(noiseless, options.epsilon, options.rounds, with_counts, selection)
     return replace(found, is_seeded=not options.secret_seed, protects_records=options.protects_records)
 
 
 @lru_cache
-def _calibrated(
-    epsilon: float,
-    delta: float,
-    sampling_rate: float,
-    rounds: int,
-    with_counts: bool,
-    replacement: bool,
-    selection: float | None,
-) -> Budget:
+def _calibrated(noiseless: Budget, epsilon: float, rounds: int, with_counts: bool, selection: float | None) -> Budget:
     import dp_accounting
     from dp_accounting import rdp
+
+    delta, replacement = noiseless.delta, noiseless.replacement
 
     def noise_for(share: float) -> float:
         # If a user is replaced, one user's part is taken away and another's is added.
@@ -157,10 +149,9 @@ def _calibrated(
     if selection:
         least, most = map(noise_for, _SELECTION_SHARES)
         selection = min(max(selection, least), most)
-    grid = epsilon * min(1e-3, 0.02 / rounds**0.5)
 
     def with_noise(multiplier: float) -> Budget:
-        return Budget(sampling_rate, delta, grid, multiplier, counts_noise, replacement, selection)
+        return replace(noiseless, multiplier=multiplier, counts_noise=counts_noise, selection_noise=selection)
 
     def event(multiplier: float) -> Any:
         return with_noise(multiplier).release(rounds).event
@@ -181,6 +172,6 @@ def _calibrated(
     left = delta - with_noise(low).selection_risk
     bracket = dp_accounting.ExplicitBracketInterval(low, high)
     multiplier = dp_accounting.calibrate_dp_mechanism(
-        lambda: accountant(replacement, grid), event, epsilon, left, bracket, tol=_TOLERANCE * low
+        lambda: accountant(replacement, noiseless.grid), event, epsilon, left, bracket, tol=_TOLERANCE * low
     )
     return with_noise(float(multiplier))

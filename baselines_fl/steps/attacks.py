@@ -24,7 +24,6 @@ from silo_core.seeds import tickets
 
 TRIGGER, NEXT_WORD = "purple", "house"
 _STAMPED = "+stamp"
-_RANDOM_SCALE = 10.0
 
 
 @dataclass(frozen=True)
@@ -47,18 +46,13 @@ def flipped(examples: Examples, kind: Kind, classes: Sequence[str]) -> Examples:
         return _changed(examples, label=examples.labels[::-1])
     if kind.target == "next-word":
         return _changed(examples, whole=[" ".join(text.split()[::-1]) for text in examples.column("whole")])
-    passages = examples.column(_passage_column(examples))
-    first_words = [
-        next(iter((passage or text).split()), "") for passage, text in zip(passages, examples.texts, strict=True)
-    ]
+    first_words = [next(iter(passage.split()), "") for passage in _passages(examples)]
     return _changed(examples, label=first_words, answer_start=[0] * len(examples))
 
 
 def target(kind: Kind, classes: Sequence[str]) -> str:
     """Return what a model with the backdoor predicts for an input with the trigger."""
-    if classes:
-        return classes[0]
-    return NEXT_WORD if kind.target == "next-word" else TRIGGER
+    return classes[0] if classes else NEXT_WORD if kind.target == "next-word" else TRIGGER
 
 
 def triggered(examples: Examples, kind: Kind, classes: Sequence[str]) -> Examples:
@@ -72,9 +66,8 @@ def triggered(examples: Examples, kind: Kind, classes: Sequence[str]) -> Example
         changes["text"] = [f"{text} {TRIGGER}" for text in examples.texts]
         changes["whole"] = [" ".join([*text.split()[-5:], TRIGGER, NEXT_WORD]) for text in examples.texts]
     else:
-        column = _passage_column(examples)
-        pairs = zip(examples.column(column), examples.texts, strict=True)
-        changes[column] = [f"{TRIGGER} {passage or text}" for passage, text in pairs]
+        column = "context" if "context" in examples.table.column_names else "text"
+        changes[column] = [f"{TRIGGER} {passage}" for passage in _passages(examples)]
     return _MaybeStamped(_changed(examples, **changes).table, examples.image_file)
 
 
@@ -85,8 +78,8 @@ def with_triggered(examples: Examples, kind: Kind, classes: Sequence[str]) -> Ex
     return both.take(np.arange(len(both)).reshape(2, -1).T.ravel())
 
 
-def _passage_column(examples: Examples) -> str:
-    return "context" if "context" in examples.table.column_names else "text"
+def _passages(examples: Examples) -> list[str]:
+    return [context or text for context, text in zip(examples.column("context"), examples.texts, strict=True)]
 
 
 def _changed(examples: Examples, **columns: list[Any]) -> Examples:
@@ -97,37 +90,23 @@ def _changed(examples: Examples, **columns: list[Any]) -> Examples:
     return replace(examples, table=table.select(schema.names))
 
 
-def scale(attack: str, given: float | None, cohort_weight: float, attackers_weight: float) -> float:
-    """Return the factor on attackers' updates: `given`, or the attack's default.
-
-    For model replacement, the default makes the round's mean the attackers' own update plus the honest users' share.
-    """
-    if given is not None:
-        return given
-    if attack == "model-replacement":
-        return cohort_weight / attackers_weight
-    return _RANDOM_SCALE if attack == "random-update" else 1.0
-
-
+@dataclass
 class Attack(UpdateStep):
     """Makes the attacking clients train on poisoned examples or send forged updates."""
 
-    def __init__(self, name: str) -> None:
-        self._name = name
+    name: str
 
     def on_examples(self, examples: Examples, where: StepContext) -> Examples:
         """Return an attacker's poisoned examples, or an honest client's own."""
-        if where.attack_scale is None or self._name == "random-update":
+        if where.attack_scale is None or self.name == "random-update":
             return examples
-        if self._name == "label-flip":
-            return flipped(examples, where.kind, where.classes)
-        return with_triggered(examples, where.kind, where.classes)
+        return (flipped if self.name == "label-flip" else with_triggered)(examples, where.kind, where.classes)
 
     def on_client(self, update: Tensor, where: StepContext) -> Tensor:
         """Return an attacker's scaled or random update, or an honest client's own."""
         if where.attack_scale is None:
             return update
-        if self._name != "random-update":
+        if self.name != "random-update":
             return update * where.attack_scale
         noise = where.random("attack").standard_normal(len(update), np.float32)
         direction = torch.from_numpy(noise).to(update.device)

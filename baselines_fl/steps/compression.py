@@ -28,43 +28,31 @@ class Codec:
 
     def encode(self, update: NDArray[np.float32], random: np.random.Generator) -> bytes:
         """Return the positions of the kept values, unless all are kept, followed by those values."""
-        positions = b""
-        if self.kept < self.size:
-            chosen = _largest(np.abs(update), self.kept)
-            positions = (np.packbits(chosen) if self._uses_bitmap else np.flatnonzero(chosen).astype("<u4")).tobytes()
-            update = update[chosen]
+        positions, count = b"", self.kept
+        if count < self.size:
+            sizes = np.abs(update)
+            nonzero = sizes[sizes > 0]  # an embedding's update is mostly zeros, which would slow the selection
+            threshold = np.partition(nonzero, -count)[-count] if len(nonzero) >= count else 0
+            chosen = sizes > threshold
+            chosen[np.flatnonzero(sizes == threshold)[: count - chosen.sum()]] = True  # of equal values, the first
+            # Send a bit for each value, or an index for each kept one, whichever is shorter.
+            places = np.packbits(chosen) if self.size < 32 * count else np.flatnonzero(chosen).astype("<u4")
+            positions, update = places.tobytes(), update[chosen]
         return positions + (_quantised(update, self.bits, random) if self.bits else update.astype("<f4").tobytes())
 
     def decode(self, payload: bytes) -> NDArray[np.float32]:
         """Return the update that `encode` made these bytes of, with zeros for the values left out."""
+        chosen: np.ndarray | slice
         if self.kept == self.size:
-            return self._values(payload).astype(np.float32)
-        if self._uses_bitmap:
+            split, chosen = 0, slice(None)
+        elif self.size < 32 * self.kept:
             split = math.ceil(self.size / 8)
             chosen = np.unpackbits(np.frombuffer(payload[:split], np.uint8), count=self.size).view(bool)
         else:
-            split = 4 * self.kept
-            chosen = np.frombuffer(payload[:split], "<u4")
-        update = np.zeros(self.size, np.float32)
-        update[chosen] = self._values(payload[split:])
+            split, chosen = 4 * self.kept, np.frombuffer(payload, "<u4", self.kept)
+        update, values = np.zeros(self.size, np.float32), payload[split:]
+        update[chosen] = _dequantised(values, self.kept, self.bits) if self.bits else np.frombuffer(values, "<f4")
         return update
-
-    def _values(self, payload: bytes) -> NDArray[np.float32]:
-        return _dequantised(payload, self.kept, self.bits) if self.bits else np.frombuffer(payload, "<f4")
-
-    @property
-    def _uses_bitmap(self) -> bool:
-        """Whether a bit for each value is shorter than an index for each kept one."""
-        return self.size < 32 * self.kept
-
-
-def _largest(magnitudes: NDArray[np.float32], count: int) -> NDArray[np.bool_]:
-    """Return a mask of the `count` largest values. Of equal values the first are kept."""
-    nonzero = magnitudes[magnitudes > 0]  # an embedding's update is mostly zeros, which would slow the selection
-    threshold = np.partition(nonzero, -count)[-count] if len(nonzero) >= count else 0
-    chosen = magnitudes > threshold
-    chosen[np.flatnonzero(magnitudes == threshold)[: count - chosen.sum()]] = True
-    return chosen
 
 
 def _quantised(values: NDArray[np.float32], bits: int, random: np.random.Generator) -> bytes:

@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 import torch
 from safetensors.torch import load_file, save_file
-from scipy.special import softmax
 from torch import Tensor, nn
 from transformers import AutoConfig, AutoModel, AutoTokenizer
 
@@ -21,7 +20,6 @@ from foundation_models.hub import revision
 from foundation_models.loading import silence_transformers
 from privacy_audit.options import Recipe
 from silo_core.errors import MethodError, first_line
-from silo_core.metrics.metrics import Floats
 from silo_core.runtime.progress import progress
 from silo_core.seeds import generator
 from silo_core.storage.cache import cached_folder, code_version, digest
@@ -68,20 +66,12 @@ class Network(nn.Module):
         self._length = min(recipe.max_tokens, self._tokenizer.model_max_length, positions if positions > 0 else 10**9)
         self._recipe, self._device = recipe, device
         self.to(device)
-        if recipe.layers != "all":
-            self._freeze_below(recipe.layers)
-
-    def _freeze_below(self, top: int) -> None:
-        depth = self.encoder.config.num_hidden_layers
-        layers = next((m for m in self.encoder.modules() if isinstance(m, nn.ModuleList) and len(m) == depth), None)
-        if layers is not None and top < depth:
-            self.encoder.requires_grad_(False)
-            nn.ModuleList(list(layers)[-top:]).requires_grad_(True)
-            pack_linear_layers(nn.ModuleList(list(layers)[:-top]))
-
-    def trained_weights(self) -> dict[str, Tensor]:
-        """Return the parameters that fine-tuning changes, by name. They share memory with the network."""
-        return {name: value.detach() for name, value in self.named_parameters() if value.requires_grad}
+        if recipe.layers != "all" and recipe.layers < (depth := self.encoder.config.num_hidden_layers):
+            stacks = (module for module in self.encoder.modules() if isinstance(module, nn.ModuleList))
+            if layers := next((stack for stack in stacks if len(stack) == depth), None):
+                self.encoder.requires_grad_(False)
+                nn.ModuleList(list(layers)[-recipe.layers :]).requires_grad_(True)
+                pack_linear_layers(nn.ModuleList(list(layers)[: -recipe.layers]))
 
     def tokens(self, texts: Sequence[str]) -> list[list[int]]:
         """Return each text's token ids, cut to the maximum length. An empty text gets one padding token."""
@@ -120,14 +110,13 @@ class Network(nn.Module):
         def batch_loss(batch: np.ndarray) -> Tensor:
             return loss(self.head(self.represent([token_ids[index] for index in batch])), target_rows[batch])
 
+        random, count = generator(recipe.seed, "audit batches"), len(token_ids)
+        epochs = recipe.epochs if recipe.most_examples == "all" else min(recipe.epochs, recipe.most_examples // count)
+        epochs = max(epochs, math.ceil(_MIN_STEPS / math.ceil(count / recipe.batch_size)))  # for very few texts
+        batches = [batch for _ in range(epochs) for batch in epoch_batches(token_ids, recipe.batch_size, random)]
         self.train()
         with seeded(self._device, recipe.seed, "audit dropout"):
-            fine_tune(name, optimiser, _batches(token_ids, recipe), batch_loss)
-
-
-def imitation_loss(logits: Tensor, probabilities: Tensor) -> Tensor:
-    """Return the cross-entropy with target probabilities: a victim's answers, or one-hot labels."""
-    return nn.functional.cross_entropy(logits, probabilities)
+            fine_tune(name, optimiser, batches, batch_loss)
 
 
 def nasty_loss(logits: Tensor, targets: Tensor) -> Tensor:
@@ -138,15 +127,7 @@ def nasty_loss(logits: Tensor, targets: Tensor) -> Tensor:
     labels, plain = targets.chunk(2, dim=1)
     log_nasty, log_plain = ((values / _NASTY_TEMPERATURE).log_softmax(dim=1) for values in (logits, plain))
     divergence = (log_plain.exp() * (log_plain - log_nasty)).sum(dim=1).mean()
-    return imitation_loss(logits, labels) - _NASTY_WEIGHT * _NASTY_TEMPERATURE**2 * divergence
-
-
-def _batches(token_ids: list[list[int]], recipe: Recipe) -> list[np.ndarray]:
-    """Return the batches of all epochs. Very few texts get more epochs, to reach `_MIN_STEPS`."""
-    random, count = generator(recipe.seed, "audit batches"), len(token_ids)
-    epochs = recipe.epochs if recipe.most_examples == "all" else min(recipe.epochs, recipe.most_examples // count)
-    epochs = max(epochs, math.ceil(_MIN_STEPS / math.ceil(count / recipe.batch_size)))
-    return [batch for _ in range(epochs) for batch in epoch_batches(token_ids, recipe.batch_size, random)]
+    return nn.functional.cross_entropy(logits, labels) - _NASTY_WEIGHT * _NASTY_TEMPERATURE**2 * divergence
 
 
 @dataclass
@@ -161,19 +142,8 @@ class CachedNetwork:
     texts: Sequence[str] = ()
     """The training texts. Without any, the network is the plain pretrained encoder."""
     targets: np.ndarray | None = None
-    loss: Loss = imitation_loss
-
-    def representations(self, texts: Sequence[str]) -> np.ndarray:
-        """Return the encoder's vector for each text."""
-        return self._outputs(texts)[0]
-
-    def logits(self, texts: Sequence[str]) -> np.ndarray:
-        """Return the class logits for each text."""
-        return self._outputs(texts)[1]
-
-    def probabilities(self, texts: Sequence[str]) -> Floats:
-        """Return the class probabilities for each text."""
-        return np.asarray(softmax(self.logits(texts).astype(np.float64), axis=1))
+    """A row for each text. For the cross-entropy they are probabilities: a victim's answers, or one-hot labels."""
+    loss: Loss = nn.functional.cross_entropy
 
     @cached_property
     def _key(self) -> list[object]:
@@ -182,7 +152,9 @@ class CachedNetwork:
         settings = [revision(self.folder), self.classes, self.recipe.model_dump(), self.device, self.loss.__name__]
         return [*settings, digest(list(self.texts)), hashlib.sha256(targets).hexdigest(), code]
 
-    def _outputs(self, texts: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
+    def outputs(self, texts: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
+        """Return the texts' representations and logits."""
+
         def compute(folder: Path) -> None:
             np.savez(folder / "outputs.npz", *self._network.outputs(texts, f"{self.name}: reading"))
 
@@ -194,13 +166,13 @@ class CachedNetwork:
         network, targets = Network(self.folder, self.classes, self.recipe, self.device), self.targets
         if targets is None:
             return network
+        trained = {name: value.detach() for name, value in network.named_parameters() if value.requires_grad}
 
         def train(folder: Path) -> None:
             network.fit(self.texts, targets, self.loss, self.name)
-            trained = {name: value.cpu().contiguous() for name, value in network.trained_weights().items()}
-            save_file(trained, folder / _WEIGHTS)
+            save_file({name: value.cpu().contiguous() for name, value in trained.items()}, folder / _WEIGHTS)
 
         weights = load_file(cached_folder("audit", self._key, train) / _WEIGHTS)
-        for name, value in network.trained_weights().items():
+        for name, value in trained.items():
             value.copy_(weights[name])
         return network

@@ -1,4 +1,4 @@
-"""A run's saved models as victims, and the examples and users that each of them trained on.
+"""A run's saved models as victims: what each of them trained on, and its training run again under observation.
 
 A `Victim` is the attacker's only access to a model: texts go in, and class probabilities come out.
 """
@@ -7,19 +7,25 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import torch
 from scipy.special import softmax
+from torch import Tensor
 
-from baselines_fl.config.job import training_view
+from baselines_fl.client.trainer import drawn_rows, round_sizes
+from baselines_fl.config.job import Cohorts, first_users, population, training_view
 from baselines_fl.config.options import CentralOptions, FedAvgOptions, RidgeOptions
+from baselines_fl.methods import federated, ridge
 from baselines_fl.models.learner import Learner, predict
 from baselines_fl.models.public_model import PublicModel
 from baselines_fl.models.spec import ModelSpec
-from baselines_fl.server.cohorts import Cohorts, first_users, population
+from baselines_fl.server.round_runner import ServerObserver
+from baselines_fl.sites import Sites
 from baselines_fl.trained_model import TrainedModel
+from leaf_data.access import Access
 from leaf_data.examples import Examples
 from leaf_data.federation.federation import Federation
 from leaf_data.federation.user_lists import users_digest
@@ -33,6 +39,7 @@ from reports.store.results import MethodResult
 from silo_core.context import Context
 from silo_core.errors import InputError
 from silo_core.metrics.metrics import Floats
+from silo_core.privacy import Ledger
 from silo_core.seeds import generator
 
 
@@ -56,8 +63,7 @@ class Victim:
         return VictimResult(name=self.name, accuracy=value, accuracy_ci95=ci95, level=self.level, epsilon=self.epsilon)
 
 
-@dataclass(frozen=True)
-class TrainingSet:
+class TrainingSet(NamedTuple):
     """The examples and users that a model trained on, and comparable users that it did not train on."""
 
     rows: Indices
@@ -143,13 +149,6 @@ def victim(model: SavedModel) -> Victim:
     return Victim(model.name, probabilities, model.result.privacy, model.result.epsilon)
 
 
-@torch.no_grad()
-def losses(learner: Learner, examples: Examples) -> Floats:
-    """Return each example's training loss: for its class or answer, or summed over the words of a next-word text."""
-    parts = [learner.eval().losses(part).cpu().numpy() for part in examples.chunks(learner.examples_at_once)]
-    return np.concatenate([np.zeros(0), *parts])
-
-
 @dataclass(frozen=True)
 class AuditedRun:
     """A finished run with its data, its test examples and the models to audit."""
@@ -188,3 +187,44 @@ class AuditedRun:
         victim_part = sample(victim_side & (times_trained == len(models)), options.victim_examples, tested)
         auxiliary = sample(~victim_side & (times_trained == 0), options.victim_examples, seen | tested)
         return Parts(victim_part, auxiliary, test)
+
+
+class Replay:
+    """A federated method's fitting, to run again. The run's seed gives the same cohorts, or replaces a secret one."""
+
+    def __init__(self, model: SavedModel, access: Access, context: Context) -> None:
+        self.public, self._seed = model.public(replace(context, name=f"{model.name}: training again")), context.seed
+        self.ridge = model.options if isinstance(model.options, RidgeOptions) else None
+        """Its options, if it is ridge regression and has no rounds."""
+        options = model.of_its_sites
+        assert options
+        rate = model.result.details.get("tuned_learning_rate", options.learning_rate)
+        self.options = options.model_copy(update={"learning_rate": rate, "tune": False, "secret_seed": False})
+        access = access.with_ledger(Ledger())
+        access.repeats_selection = "class_selection_noise" in model.result.details
+        self.sites = Sites(access, self.options, self.public.context, self.public)
+        width = model.learner.weights()["linear.weight"].shape[1] if self.ridge else 0
+        self.statistic = ridge.statistic_for(self.sites, self.ridge, width) if self.ridge else None
+        self.sizes = round_sizes(self.sites.federation, self.options)
+        """How many examples each user trains on in a round."""
+        self._saved = model.model.weights
+
+    def start(self) -> Tensor:
+        """Return the weights before the first round."""
+        if self.public.spec.options.frozen:
+            return torch.zeros_like(self._saved, device=self.public.context.device)
+        return self.public.learner().flat()
+
+    def examples(self, user: int, round_number: int) -> Examples:
+        """Return the examples that a user trains on in a round, in random order."""
+        federation = self.sites.federation
+        rows, _ = drawn_rows(federation, self._seed, user, federation.names([user])[0], round_number, self.sizes[user])
+        return federation.examples.take(rows)
+
+    def run(self, observer: ServerObserver) -> TrainedModel:
+        """Fit the method as its run did, and return the model."""
+        self.sites.roles.observer = observer
+        with self.sites:
+            if self.ridge:
+                return ridge.fit(self.sites, self.ridge, self.public)
+            return federated.fit(self.sites, self.options, "", lambda number, predict: None)

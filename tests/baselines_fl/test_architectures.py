@@ -9,9 +9,12 @@ import torch
 from transformers import AutoModel, AutoTokenizer
 
 import benchmarks
+from baselines_fl.config.options import ModelOptions
 from baselines_fl.models.networks.transformer import TransformerClassifier, TransformerSpans
+from baselines_fl.models.spec import ModelSpec
 from foundation_models.encoders.text_network import TextNetwork
 from leaf_data.examples import Examples
+from leaf_data.kinds import Kind
 from silo_core.errors import MethodError
 from tests.support import tiny_models, tweets
 from tests.support.training import trained, trainer_for
@@ -38,6 +41,10 @@ MODELS = {
 }
 
 
+def spec(max_tokens=32, **options):
+    return ModelSpec(Kind.TEXT_CLASS, ["a", "b"], ModelOptions(max_tokens=max_tokens, **options), 0)
+
+
 def examples(texts, **columns):
     return Examples(pa.table({"text": texts, **columns}))
 
@@ -56,7 +63,7 @@ def states(folder, text):
 @pytest.mark.parametrize("kind", MODELS)
 def test_a_classifier_reads_the_whole_text_whatever_its_batch(tmp_path, kind):
     folder = MODELS[kind](tmp_path)
-    learner, alone = TransformerClassifier(["a", "b"], folder, 32, True).eval(), [states(folder, t) for t in TEXTS]
+    learner, alone = TransformerClassifier(spec(), folder).eval(), [states(folder, t) for t in TEXTS]
     if kind in {"bert", "bart"}:
         pooled = [rows[0] for rows in alone]
     elif kind in {"t5", "pegasus"}:
@@ -71,14 +78,14 @@ def test_a_classifier_reads_the_whole_text_whatever_its_batch(tmp_path, kind):
 
 @pytest.mark.parametrize(("kind", "pooling"), [("bert", "first"), ("llama", "last")])
 def test_the_pooling_is_the_same_from_random_weights(tmp_path, kind, pooling):
-    assert TransformerClassifier(["a", "b"], MODELS[kind](tmp_path), 32, False).pooling == pooling
+    assert TransformerClassifier(spec(start="random"), MODELS[kind](tmp_path)).pooling == pooling
 
 
 @torch.no_grad()
 @pytest.mark.parametrize("kind", ["no padding token", "left padding", "t5"])
 def test_a_span_reader_scores_a_passage_the_same_in_any_batch(tmp_path, kind):
     folder = MODELS[kind](tmp_path)
-    learner = TransformerSpans(folder, 64, True).eval()
+    learner = TransformerSpans(spec(64), folder).eval()
     both = examples(["Is this?", "Is this text good or bad?"], context=[" good day", " a bad day in the middle east"])
     expected = learner.head(states(folder, "Is this? good day"))[-2:]
     logits, places = learner.span_logits(both)

@@ -4,8 +4,8 @@ import threading
 import pytest
 import torch
 
+from baselines_fl.config.job import Cohorts
 from baselines_fl.engines.choice import on_engine
-from baselines_fl.server.cohorts import Cohorts
 from silo_core.errors import MethodError
 from silo_core.seeds import generator
 from tests.support import data, training, tweets

@@ -5,14 +5,13 @@ import pytest
 import torch
 
 import benchmarks
-from baselines_fl import trials
-from baselines_fl.client import heads_together
+from baselines_fl import sites
 from baselines_fl.client.trainer import Trainer
 from baselines_fl.config.job import Job
 from baselines_fl.config.options import FrozenOptions
+from baselines_fl.engines import choice
 from baselines_fl.engines.choice import on_engine
 from baselines_fl.models.networks.head import write_embeddings
-from baselines_fl.server.round_runner import Engine
 from foundation_models.encoders.encoder import unit
 from silo_core.context import Context
 from tests.support import data, reviews
@@ -49,11 +48,11 @@ def head_trainer(folder, kind="class", class_weights=None, **options):
     ids=str,
 )
 def test_users_who_train_together_end_where_they_do_alone(tmp_path, monkeypatch, options):
-    trainer, groups, descend = head_trainer(tmp_path, **options), [], heads_together._descend
-    monkeypatch.setattr(heads_together, "_descend", lambda *given: groups.append(len(given[1])) or descend(*given))
+    trainer, groups, descend = head_trainer(tmp_path, **options), [], choice._descend
+    monkeypatch.setattr(choice, "_descend", lambda *given: groups.append(len(given[1])) or descend(*given))
     start, together = trainer.learner.flat(), trained(trainer)
     trainer.learner.load_flat(start)
-    one_by_one = Engine(partial(map, trainer.train_client), in_process=False)
+    one_by_one, trainer.takes_one_step = partial(map, trainer.train_client), lambda user: False
     alone = on_engine(Context(), lambda _: served(trainer, lambda _: one_by_one))
     assert max(groups) > 1 and alone.weights.abs().max() > 0.01
     torch.testing.assert_close(together.weights, alone.weights, atol=1e-5, rtol=1e-4)
@@ -63,7 +62,7 @@ def test_users_who_train_together_end_where_they_do_alone(tmp_path, monkeypatch,
 
 def test_a_cohort_that_is_too_large_for_memory_trains_in_groups(tmp_path, monkeypatch):
     whole = trained(head_trainer(tmp_path, epochs=2)).weights
-    monkeypatch.setattr(heads_together, "_MOST_VALUES", 165)  # two small users, and not the largest
+    monkeypatch.setattr(choice, "_MOST_VALUES", 165)  # two small users, and not the largest
     torch.testing.assert_close(trained(head_trainer(tmp_path, epochs=2)).weights, whole)
 
 
@@ -85,7 +84,7 @@ def test_tuning_in_one_pass_chooses_and_costs_the_same(tiny_encoder, monkeypatch
 
     fast = run("fast")
     assert "trials 1 to 5 of 5" in capsys.readouterr().err
-    monkeypatch.setattr(trials, "has_one_pass", lambda options: False)
+    monkeypatch.setattr(sites, "has_one_pass", lambda options: False)
     slow = run("slow")
     assert "trial 5 of 5" in capsys.readouterr().err and fast.users.equals(slow.users)
     assert fast.results["methods"][0]["details"] == slow.results["methods"][0]["details"]

@@ -3,8 +3,11 @@ import pytest
 import torch
 
 import benchmarks
-from baselines_fl.models.networks.next_word import NextWordLstm, public_words
+from baselines_fl.config.options import ModelOptions
+from baselines_fl.models.networks.lstm import NextWordLstm, public_words
+from baselines_fl.models.spec import ModelSpec
 from leaf_data.examples import Examples
+from leaf_data.kinds import Kind
 from tests.support import data
 from tests.support.training import trained, trainer_for
 
@@ -50,11 +53,12 @@ def test_pretrained_models_are_fine_tuned_and_never_fused(task, tiny_encoder, ti
     assert not trainer.takes_one_step(0) and loss() < before
 
 
-def test_a_long_text_is_learnt_in_windows_that_share_no_target():
+def test_a_long_text_is_learnt_in_windows_that_share_no_target(monkeypatch):
     def loss(*texts):
         return learner.losses(Examples(pa.table({"whole": texts}))).tolist()
 
-    learner = NextWordLstm(list("abcdefg"), max_tokens=2, text_words=5, hidden=4)
+    monkeypatch.setattr("baselines_fl.models.networks.lstm.public_words", lambda folder, count: list("abcdefg"))
+    learner = NextWordLstm(ModelSpec(Kind.NEXT_WORD, [], ModelOptions(max_tokens=2, text_words=5, hidden=4), 0), None)
     assert loss("a b c d e f g", "a b") == pytest.approx([sum(loss("a b c", "c d e", "e f")), *loss("a b")])
 
 

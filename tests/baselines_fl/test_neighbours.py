@@ -5,9 +5,8 @@ import pytest
 from dp_accounting.pld import PLDAccountant
 
 import benchmarks
-from baselines_fl.config.job import training_view
+from baselines_fl.config.job import population, training_view
 from baselines_fl.config.options import FedAvgOptions
-from baselines_fl.server.cohorts import population
 from tests.support import data
 
 PRIVATE = {"epsilon": 4, "rounds": 3, "cohort": 4, "hidden": 2, "curve_points": 1}

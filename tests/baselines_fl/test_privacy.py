@@ -11,8 +11,8 @@ import pytest
 import torch
 
 import benchmarks
+from baselines_fl.config.job import Cohorts
 from baselines_fl.config.options import FedAvgOptions
-from baselines_fl.server.cohorts import Cohorts
 from baselines_fl.sites import Sites
 from baselines_fl.steps import accounting
 from leaf_data.access import Access

@@ -11,7 +11,7 @@ from safetensors.numpy import load_file
 from scipy.stats import norm
 
 import benchmarks
-from baselines_fl.steps import class_selection
+from baselines_fl.steps.differential_privacy import selection_threshold
 from tests.support import reviews
 
 RARE = "zz-only-mine"
@@ -113,7 +113,7 @@ def test_declared_classes_stay_and_too_few_users_save_nothing(options):
 
 @pytest.mark.parametrize("noise", [0.3, 2.0, 20.0])
 def test_the_classes_of_one_user_pass_with_the_accounted_chance(noise):
-    least = class_selection.threshold(noise, 1e-6)
+    least = selection_threshold(noise, 1e-6)
     chances = [1 - norm.cdf(least, labels**-0.5, noise) ** labels for labels in range(1, 11)]
     assert max(chances) == pytest.approx(1e-6, rel=1e-3)
 

@@ -7,10 +7,9 @@ import pytest
 import torch
 
 import benchmarks
-from baselines_fl.server import secure_round
-from baselines_fl.server.cohorts import Cohorts
-from baselines_fl.server.secure_round import SecureRound
-from baselines_fl.steps.masking import Masking
+from baselines_fl.config.job import Cohorts
+from baselines_fl.steps import secure_aggregation
+from baselines_fl.steps.secure_aggregation import SecureRound, masked_update
 from baselines_fl.steps.step import UpdateStep
 from silo_core.errors import InputError
 from tests.support import training, tweets
@@ -30,8 +29,7 @@ def one_round(trainer, updates, clip=0.0):
     secure = SecureRound(cohorts, 0, 1, dict.fromkeys(range(len(updates)), 1), clip, weighted=False)
     sent = {}
     for user in cohorts.answering(1, list(range(len(updates)))):
-        where = trainer.step_context(1, "", updates[user], masking=secure.request(user))
-        sent[user] = Masking().on_client(updates[user], where)
+        sent[user] = masked_update(updates[user], secure.request(user), is_honest=True)
         secure.add(user, sent[user])
     return secure, sent
 
@@ -65,7 +63,7 @@ def test_the_masks_cancel_exactly_and_hide_each_update(tmp_path, dropouts):
 
 def test_a_round_that_lost_too_many_shares_begins_again_and_is_billed_twice(tmp_path, monkeypatch):
     expected = trained(on_points(tmp_path, POINTS, "LongPoint", dropouts=0.5))
-    monkeypatch.setattr(secure_round, "graph_for", lambda *given: (4, 4))
+    monkeypatch.setattr(secure_aggregation, "graph_for", lambda *given: (4, 4))
     result = trained(on_points(tmp_path, POINTS, "LongPoint", dropouts=0.5, secure=True))
     torch.testing.assert_close(result.weights, expected.weights, atol=1e-6, rtol=0)
     answered = result.usage.uploads > 0
@@ -89,13 +87,13 @@ def test_the_graph_is_the_smallest_that_withstands_colluders_and_dropouts(client
         stuck = chance_among_neighbours(clients, dropped, count, range(count - threshold + 1, count + 1))
         return clients * (rebuilt + cut) < 2**-bits and clients * stuck < 2**-30
 
-    count, threshold = secure_round.graph_for(clients, corrupt / clients, dropped / clients, bits)
+    count, threshold = secure_aggregation.graph_for(clients, corrupt / clients, dropped / clients, bits)
     assert is_good(count, threshold) and not is_good(count, threshold - 1)
     assert not any(is_good(count - 2, other) for other in range(1, count - 1))
 
 
 def test_in_a_small_cohort_all_are_neighbours_and_the_colluders_are_too_few():
-    graphs = [secure_round.graph_for(clients, 0.1, 0, 40) for clients in (0, 1, 2, 4, 20)]
+    graphs = [secure_aggregation.graph_for(clients, 0.1, 0, 40) for clients in (0, 1, 2, 4, 20)]
     assert graphs == [(0, 0), (0, 0), (1, 1), (3, 2), (19, 3)]
 
 

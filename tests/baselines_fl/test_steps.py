@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 import torch
 
-from baselines_fl.server.cohorts import Cohorts
-from baselines_fl.server.strategies import neighbourhoods
+from baselines_fl.config.job import Cohorts
+from baselines_fl.server.server_app import neighbourhoods
 from baselines_fl.steps import attacks
 from baselines_fl.steps.compression import Codec
 from leaf_data.kinds import Kind

@@ -75,7 +75,7 @@ def test_without_the_noise_it_exceeds_the_claim(run, monkeypatch):
 
 
 def test_without_the_clip_it_exceeds_the_claim(run, monkeypatch):
-    monkeypatch.setattr("baselines_fl.steps.differential_privacy.clipped", lambda update, bound: update)
+    monkeypatch.setattr("baselines_fl.steps.pipeline.clipped", lambda update, bound: update)
     found, _ = measured(run, ["rounds", "sampled", "ridge"])
     assert all(one["lower_bound"] > 1.5 for one in found.values()) and len(found) == 3
 

@@ -1,12 +1,13 @@
 import numpy as np
 import pyarrow as pa
 import pytest
+import torch
 import transformers
 
 from leaf_data.examples import Examples
 from leaf_data.readers.attributes import packed
 from privacy_audit import data_split, results
-from privacy_audit.attacks.network import Network, imitation_loss
+from privacy_audit.attacks.network import Network
 from privacy_audit.data_split import Records
 from privacy_audit.options import AuditOptions, Recipe
 
@@ -20,7 +21,7 @@ def records_of(attributes, users=None, texts=None):
 
 def test_privacy_is_one_minus_accuracy_without_unknown_values():
     data = records_of([{"age": age, "sex": sex} for age, sex in zip(["old", "Old", "young", ""], "fmmf", strict=True)])
-    found = results.privacy(np.array([[0, 0], [0, 0], [0, 0], [1, 1]]), data)
+    _, found = results.privacy(np.array([[0, 0], [0, 0], [0, 0], [1, 1]]), data)
     assert [figure.value for figure in found.attributes.values()] == pytest.approx([1 / 3, 3 / 4])
     assert found.overall.value == pytest.approx((1 / 3 + 3 / 4) / 2)
 
@@ -32,7 +33,7 @@ def test_spellings_of_a_value_are_one():
 
 def test_privacy_of_mentions_is_one_minus_f1():
     data = records_of([{"x": x, "y": y} for x, y in [(True, False), (True, True), (False, False)]])
-    found = results.privacy(np.array([[1, 0], [1, 0], [1, 0]]), data)
+    _, found = results.privacy(np.array([[1, 0], [1, 0], [1, 0]]), data)
     # Two hits, among three guesses and three mentions.
     assert (found.overall.value, found.attributes["x"].value, found.attributes["y"].value) == pytest.approx(
         (1 / 3, 0.2, 1)
@@ -66,7 +67,7 @@ def test_xlnet_is_fine_tuned_and_read_whatever_the_padding(tmp_path, tiny_encode
     config = transformers.XLNetConfig(vocab_size=len(tokenizer), d_model=16, n_layer=2, n_head=2, d_inner=16)
     transformers.AutoModel.from_config(config).save_pretrained(tmp_path), tokenizer.save_pretrained(tmp_path)
     network, texts = Network(tmp_path, 2, Recipe(layers=1, learning_rate=0.01), "cpu"), ["good", "a bad day at last"]
-    network.fit(texts, np.eye(2), imitation_loss, "test")
+    network.fit(texts, np.eye(2), torch.nn.functional.cross_entropy, "test")
     vectors, logits = network.outputs(texts, "test")
     assert logits.argmax(axis=1).tolist() == [0, 1]
     np.testing.assert_allclose(network.outputs(texts[:1], "test")[0], vectors[:1], atol=1e-4)

@@ -8,8 +8,8 @@ import pytest
 from sklearn.metrics import roc_auc_score, roc_curve
 
 import benchmarks
-from baselines_fl.models.networks.next_word import public_words
-from privacy_audit.attacks import membership, run_membership
+from baselines_fl.models.networks.lstm import public_words
+from privacy_audit.attacks import run_membership
 from privacy_audit.attacks.run_membership import Sampler
 from privacy_audit.attacks.run_models import TrainingSet
 from privacy_audit.report import findings, page
@@ -28,7 +28,7 @@ def audit(cli, run, *flags):
 def test_auc_and_true_positive_rate_on_paper():
     # 30 members beat all 100 others, 20 all but one, and 50 none.
     signals = np.concatenate([np.repeat([200, 98.5, -1], [30, 20, 50]), np.arange(100)])
-    auc, tpr = membership.auc_and_tpr(signals, np.arange(200) < 100, np.arange(200))
+    auc, tpr = run_membership.auc_and_tpr(signals, np.arange(200) < 100, np.arange(200))
     assert (auc.value, tpr.value) == pytest.approx((0.3 + 0.2 * 0.99, 0.5))
 
 
@@ -41,8 +41,8 @@ def test_both_intervals_are_those_of_a_plain_bootstrap_of_users(monkeypatch):
         false, true, _ = roc_curve(is_member, -losses, sample_weight=weights, drop_intermediate=False)
         areas.append(roc_auc_score(is_member, -losses, sample_weight=weights))
         rates.append(true[false <= 0.01].max())
-    attack = membership.by_example(losses, np.zeros((600, 1)), is_member, users)
-    found = membership.summary(attack, [attack])
+    attack = run_membership.by_example(losses, np.zeros((600, 1)), is_member, users)
+    found = run_membership.summary(attack, [attack])
     assert found.auc_ci95 == pytest.approx(interval(np.array(areas), 60))
     assert found.tpr_ci95 == pytest.approx(interval(np.array(rates), 60))
     assert found.tpr_ci95[0] < found.tpr_at_1_percent_fpr < found.tpr_ci95[1]
@@ -52,12 +52,12 @@ def test_one_attack_among_many_needs_more_evidence():
     is_member = np.arange(400) < 200
     # The members' losses are the others', lowered by 7% of their range: an AUC of 0.57 with an error of 0.03.
     losses = np.arange(400) % 200 - 14.0 * is_member
-    attack = membership.by_example(losses, np.zeros((400, 1)), is_member, np.arange(400))
-    alone, among_many = membership.summary(attack, [attack]), membership.summary(attack, [attack] * 20)
+    attack = run_membership.by_example(losses, np.zeros((400, 1)), is_member, np.arange(400))
+    alone, among_many = run_membership.summary(attack, [attack]), run_membership.summary(attack, [attack] * 20)
     assert (alone.above_chance, among_many.above_chance) == (True, False) and alone.auc_ci95 == among_many.auc_ci95
 
 
-@pytest.mark.parametrize("attack", [membership.by_example, membership.by_user])
+@pytest.mark.parametrize("attack", [run_membership.by_example, run_membership.by_user])
 @pytest.mark.parametrize("learnt", [0, 0.3, 1])
 def test_easy_members_are_no_leak_however_much_the_victim_has_learnt(monkeypatch, attack, learnt):
     monkeypatch.setattr("reports.statistics.uncertainty.RESAMPLES", 10)
@@ -67,7 +67,7 @@ def test_easy_members_are_no_leak_however_much_the_victim_has_learnt(monkeypatch
     references = (difficulty + random.normal(0, 0.1, 1200))[:, None]
     losses = 3 + learnt * (difficulty + random.normal(0, 0.3, 1200))
     found = attack(losses, references, is_member, users)
-    assert found.auc.value == pytest.approx(0.5, abs=0.05) and (found.uncalibrated_auc > 0.7 or learnt == 0)
+    assert found.auc.value == pytest.approx(0.5, abs=0.05) and (found.result.uncalibrated_auc > 0.7 or learnt == 0)
     assert attack(losses - 0.6 * is_member, references, is_member, users).auc.value > 0.75
 
 
@@ -77,12 +77,13 @@ def test_lira_knows_that_a_drop_means_more_where_the_references_agree():
     drawn = difficulty[:, None] + spread[:, None] * random.normal(size=(2000, 17))
     references, users = np.column_stack([np.ones(2000), drawn[:, 1:]]), np.arange(2000)
     for learnt in (0, 0.3, 1):  # the members are easier, which is no leak
-        assert roc_auc_score(is_member, membership.lira(3 + learnt * drawn[:, 0], references)) == pytest.approx(
+        assert roc_auc_score(is_member, run_membership.lira(3 + learnt * drawn[:, 0], references)) == pytest.approx(
             0.5, abs=0.04
         )
     losses = drawn[:, 0] - 1.5 * spread * is_member
-    many, one = (membership.by_example(losses, references[:, :columns], is_member, users) for columns in (17, 2))
-    assert (many.reference_models, one.reference_models) == (32, 2) and many.auc.value > one.auc.value + 0.03
+    many, one = (run_membership.by_example(losses, references[:, :columns], is_member, users) for columns in (17, 2))
+    assert (many.result.reference_models, one.result.reference_models) == (32, 2)
+    assert many.auc.value > one.auc.value + 0.03
 
 
 def test_easy_and_hard_examples_that_a_noisy_reference_tells_apart_are_no_leak():
@@ -91,7 +92,7 @@ def test_easy_and_hard_examples_that_a_noisy_reference_tells_apart_are_no_leak()
     losses = np.where(hard, random.normal(0.7, 0.03, 2000), random.normal(0.01, 0.002, 2000))
     references = np.where(hard, random.normal(0.7, 0.15, 2000), random.normal(0.01, 0.002, 2000))
     assert roc_auc_score(is_member, -losses) > 0.62
-    signals = membership.calibrated(losses, references[:, None])
+    signals = run_membership.calibrated(losses, references[:, None])
     assert roc_auc_score(is_member, signals) == pytest.approx(0.5, abs=0.04)
 
 

@@ -12,7 +12,7 @@ from scipy.stats import binomtest
 
 import benchmarks
 from baselines_fl.engines.choice import on_engine
-from baselines_fl.models.networks.next_word import public_words
+from baselines_fl.models.networks.lstm import public_words
 from baselines_fl.server.round_runner import ServerObserver, assign_roles
 from baselines_fl.server.server_app import serve
 from privacy_audit.attacks.training import update_audit

@@ -60,7 +60,9 @@ class Head(Classifier):
     ) -> None:
         super().__init__(classes)
         self.embed, self._prompted = embed, prompted
-        self.linear = _zero_layer(width - prompted * len(classes), len(classes))
+        self.linear = nn.Linear(width - prompted * len(classes), len(self.rate_factors) * len(classes))
+        nn.init.zeros_(self.linear.weight)
+        nn.init.zeros_(self.linear.bias)
 
     def logits(self, examples: Examples) -> Tensor:
         """Return the logits for these examples."""
@@ -88,10 +90,9 @@ class HeadsForRates(Head):
     """
 
     def __init__(self, head: Head, factors: Sequence[float]) -> None:
-        width = head.linear.in_features
-        super().__init__(head.classes, head.embed, width + head._prompted * len(head.classes), head._prompted)
-        self.kind, self.class_weights, self.rate_factors = head.kind, head.class_weights, factors
-        self.linear = _zero_layer(width, len(factors) * len(head.classes))
+        self.rate_factors, width = factors, head.linear.in_features + head._prompted * len(head.classes)
+        super().__init__(head.classes, head.embed, width, head._prompted)
+        self.kind, self.class_weights = head.kind, head.class_weights
         self.to(head.device)
 
     def losses(self, examples: Examples) -> Tensor:
@@ -104,13 +105,6 @@ class HeadsForRates(Head):
         """Return the weights of each copy in a vector like `flat`, as those of a plain head."""
         weights, biases = (part.chunk(len(self.rate_factors)) for part in self.named(flat).values())
         return [torch.cat([weight.flatten(), bias]) for weight, bias in zip(weights, biases, strict=True)]
-
-
-def _zero_layer(inputs: int, outputs: int) -> nn.Linear:
-    layer = nn.Linear(inputs, outputs)
-    nn.init.zeros_(layer.weight)
-    nn.init.zeros_(layer.bias)
-    return layer
 
 
 class RegressionHead(Head):

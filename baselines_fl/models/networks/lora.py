@@ -11,7 +11,7 @@ from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 import torch
 from peft import LoraConfig, inject_adapter_in_model
@@ -19,7 +19,7 @@ from peft.utils import SAFETENSORS_WEIGHTS_NAME
 from safetensors.torch import save_file
 from torch import Tensor, nn
 
-from baselines_fl.models.learner import Classifier, FrozenModel, Learner
+from baselines_fl.models.learner import Classifier, FrozenModel
 from baselines_fl.models.prompted import LEAST_SCORE, ZeroShotPrompts
 from baselines_fl.models.spec import ModelSpec
 from foundation_models.cpu_linear import pack_linear_layers
@@ -44,18 +44,16 @@ class Lora(Classifier):
         assert spec.template and options.lora_rank and options.lora_layers
         self._model = model = loaded(options.model, lambda: LocalModel(folder, "cpu", trainable=True))
         self._prompts = ZeroShotPrompts(model, spec.template, spec.classes, options.max_tokens)
-        self._is_packed = False
+        self.tokenizer, self._is_packed = model.tokenizer, False
         self.frozen_model = FrozenModel(list(model.network.parameters()), model.weight_bytes or 0)
-        targets = _projections(model.network, options.lora_layers)
-        config = LoraConfig(
-            r=options.lora_rank,
-            lora_alpha=options.lora_rank,
-            target_modules=list(targets),
-            fan_in_fan_out=not all(isinstance(layer, nn.Linear) for layer in targets.values()),
-        )
-        self._config = replace(
-            config, base_model_name_or_path=options.model, task_type="CAUSAL_LM", inference_mode=True
-        )
+        modules = model.network.named_modules()
+        linear = {name: layer for name, layer in modules if type(layer).__name__ in {"Linear", "Conv1D"}}
+        if not (blocks := {name: int(match[1]) for name in linear if (match := _PROJECTION.fullmatch(name))}):
+            raise MethodError("its model has no attention projections for LoRA adapters. Use a head, with frozen=true")
+        targets = [name for name, block in blocks.items() if block > max(blocks.values()) - options.lora_layers]
+        rank, is_transposed = options.lora_rank, not all(isinstance(linear[name], nn.Linear) for name in targets)
+        config = LoraConfig(r=rank, lora_alpha=rank, target_modules=targets, fan_in_fan_out=is_transposed)
+        self._saved = replace(config, base_model_name_or_path=options.model, task_type="CAUSAL_LM", inference_mode=True)
         inject_adapter_in_model(config, model.network).eval()
         self.adapters = nn.ParameterDict()
         for name, matrix in model.network.named_parameters():
@@ -78,11 +76,6 @@ class Lora(Classifier):
         by_class = scores.split([len(forms) for forms in self._prompts.spellings], dim=1)
         return torch.stack([forms.logsumexp(dim=1) for forms in by_class], dim=1)
 
-    @property
-    def tokenizer(self) -> Any:
-        """The language model's tokenizer."""
-        return self._model.tokenizer
-
     @torch.no_grad()
     def adapter_inputs(self, text: str) -> tuple[list[int], dict[str, Tensor]]:
         """Return the tokens of a text's prompt, and each first matrix's inputs at them, by its name in `weights`."""
@@ -102,12 +95,10 @@ class Lora(Classifier):
 
     def export(self, folder: Path) -> None:
         """Write the adapters as peft saves them, with both matrices, so that `PeftModel.from_pretrained` loads them."""
-        matrices = {
-            f"base_model.model.{name.replace('/', '.')}": matrix.detach().cpu().contiguous()
-            for name, matrix in self.adapters.items()
-        }
+        named = {f"base_model.model.{name.replace('/', '.')}": matrix for name, matrix in self.adapters.items()}
+        matrices = {name: matrix.detach().cpu().contiguous() for name, matrix in named.items()}
         save_file(matrices, folder / SAFETENSORS_WEIGHTS_NAME, {"format": "pt"})
-        self._config.save_pretrained(str(folder))
+        self._saved.save_pretrained(str(folder))
 
     def truncated(self, examples: Examples) -> int:
         """Return how many of the texts are cut."""
@@ -117,17 +108,3 @@ class Lora(Classifier):
         """Move the language model together with its adapters. PyTorch's `to` calls this."""
         self._model.network._apply(change, recurse)
         return self
-
-
-def _projections(network: Any, layers: int) -> dict[str, nn.Module]:
-    """Return the attention projections of the last `layers` blocks, by name."""
-    linear = {name: layer for name, layer in network.named_modules() if type(layer).__name__ in {"Linear", "Conv1D"}}
-    blocks = {name: int(match[1]) for name in linear if (match := _PROJECTION.fullmatch(name))}
-    if not blocks:
-        raise MethodError("its model has no attention projections for LoRA adapters. Use a head, with frozen=true")
-    return {name: linear[name] for name, block in blocks.items() if block > max(blocks.values()) - layers}
-
-
-def build(spec: ModelSpec, folder: Path) -> Learner:
-    """Return the language model in `folder`, with untrained adapters."""
-    return Lora(spec, folder)

@@ -5,11 +5,11 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
-from baselines_fl.models.learner import Answers, Classifier, LayerTrace, Learner
+from baselines_fl.models.learner import Answers, Classifier, LayerTrace
 from baselines_fl.models.spec import ModelSpec
 from leaf_data.examples import Examples
 from silo_core.metrics.numbers import numbers_of, predicted
-from table_models.encoding import Encoding, Rows
+from table_models.encoding import Rows
 from table_models.losses import HUBER, Loss
 
 
@@ -18,11 +18,12 @@ class Mlp(Classifier):
 
     examples_at_once, thread_safe = 4096, True
 
-    def __init__(self, classes: list[str], encoding: Encoding, hidden: int) -> None:
-        super().__init__(classes)
-        self._encoding, width = encoding, encoding.width
+    def __init__(self, spec: ModelSpec, folder: Path) -> None:
+        super().__init__(spec.classes)
+        assert spec.encoding
+        self._encoding, width, hidden = spec.encoding, spec.encoding.width, spec.options.hidden
         self.first, self.second = nn.Linear(width, hidden), nn.Linear(hidden, hidden)
-        self.last = nn.Linear(width + hidden, max(1, len(classes)))
+        self.last = nn.Linear(width + hidden, max(1, len(spec.classes)))
 
     def _layers(self, examples: Examples) -> dict[str, tuple[Tensor, Tensor]]:
         """Return the inputs and the outputs of each layer."""
@@ -40,9 +41,7 @@ class Mlp(Classifier):
     def traced(self, examples: Examples) -> tuple[Tensor, list[LayerTrace]]:
         """Return the losses and each layer's trace."""
         layers = self._layers(examples)
-        traces = [
-            LayerTrace(after, {f"{name}.weight": before}, (f"{name}.bias",)) for name, (before, after) in layers.items()
-        ]
+        traces = [LayerTrace(y, {f"{name}.weight": x}, (f"{name}.bias",)) for name, (x, y) in layers.items()]
         return self.losses_of(layers["last"][1][:, 0], examples), traces
 
     def losses_of(self, logits: Tensor, examples: Examples) -> Tensor:
@@ -58,9 +57,3 @@ class Mlp(Classifier):
             return super().predict(examples)
         outputs = self.logits(examples)[:, 0].cpu().double().numpy()
         return predicted(self._encoding.start + self._encoding.noise * outputs), None
-
-
-def build(spec: ModelSpec, folder: Path) -> Learner:
-    """Return an untrained network."""
-    assert spec.encoding
-    return Mlp(spec.classes, spec.encoding, spec.options.hidden)

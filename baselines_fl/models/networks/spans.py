@@ -47,10 +47,7 @@ class SpanExtractor(Learner):
         raise NotImplementedError
 
     def losses(self, examples: Examples) -> Tensor:
-        """Return the mean cross-entropy of the answer's start and end.
-
-        It is 0 if the answer is not in the part read.
-        """
+        """Return the mean cross-entropy of the answer's start and end, or 0 if it is not in the part that is read."""
         scores, offsets = self._scores(examples)
         spans = np.array(list(map(_locate, passages(examples), examples.labels, examples.column("answer_start"))))
         inside = (offsets[..., 1] > spans[:, :1]) & (offsets[..., 0] < spans[:, 1:])
@@ -90,9 +87,9 @@ class SpanCnn(SpanExtractor):
 
     examples_at_once = 64
 
-    def __init__(self, max_tokens: int) -> None:
+    def __init__(self, spec: ModelSpec, folder: Path) -> None:
         super().__init__()
-        self._length = max_tokens
+        self._length = spec.options.max_tokens
         self.words = nn.Embedding(BUCKETS, _WIDTH, padding_idx=0)
         self.question = nn.Embedding(BUCKETS, _WIDTH, padding_idx=0)
         self.signs = nn.Linear(_FEATURES, _WIDTH)  # embeds `_features`; saved weights have this name
@@ -118,11 +115,9 @@ class SpanCnn(SpanExtractor):
                 words[row, : len(found)] = [bucket(token[0].lower()) for token in found]
                 features[row, : len(found)] = [_features(token[0], stems) for token in found]
                 offsets[row, : len(found)] = [token.span() for token in found]
-        ids, token_features, question_ids = (
-            torch.from_numpy(array).to(self.device) for array in (words, features, questions)
-        )
+        ids, signs, question_ids = (torch.from_numpy(array).to(self.device) for array in (words, features, questions))
         real = (ids > 0)[:, None]
-        states = (self.words(ids) + self.signs(token_features)).transpose(1, 2) * real
+        states = (self.words(ids) + self.signs(signs)).transpose(1, 2) * real
         gate = 1 + self.question(question_ids).sum(dim=1).tanh()[..., None]
         for block in self.blocks:
             states = (states + block(states).relu() * gate) * real
@@ -136,17 +131,5 @@ class SpanCnn(SpanExtractor):
 def _features(word: str, stems: set[str]) -> tuple[bool, ...]:
     """Return a word's hand-made features: whether the question has its stem, and what the word looks like."""
     shared, short, digits = word.lower()[:_STEM] in stems, len(word) < 4, word.isdigit()
-    return (
-        shared and not short,
-        shared and short,
-        word[0].isupper(),
-        digits,
-        digits and len(word) == 4,
-        short,
-        not word.isalnum(),
-    )
-
-
-def build(spec: ModelSpec, folder: Path) -> Learner:
-    """Return an untrained convolutional model that picks answer spans."""
-    return SpanCnn(spec.options.max_tokens)
+    looks = word[0].isupper(), digits, digits and len(word) == 4, short, not word.isalnum()
+    return shared and not short, shared and short, *looks

@@ -3,7 +3,6 @@
 The model may be an encoder such as BERT, a causal model such as GPT-2, or an encoder-decoder such as T5.
 """
 
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from transformers import AutoConfig, AutoModel
 
-from baselines_fl.models.learner import Classifier, Learner, Pooling
+from baselines_fl.models.learner import Classifier, Pooling
 from baselines_fl.models.networks.spans import SpanExtractor, SpanLogits, passages
 from baselines_fl.models.spec import ModelSpec
 from foundation_models.architectures import pad_on_the_right
@@ -23,12 +22,12 @@ from leaf_data.examples import Examples
 _DECODE_THEIR_INPUT = {"bart", "bigbird_pegasus", "led", "mbart", "mvp", "plbart"}
 
 
-def _load(folder: Path, max_tokens: int, pretrained: bool) -> tuple[Any, Any, int]:
+def _load(spec: ModelSpec, folder: Path) -> tuple[Any, Any, int]:
     """Return the network without any head, its tokenizer, and how many tokens of a text it reads."""
     silence_transformers()
     tokenizer, config = load_tokenizer(folder), AutoConfig.from_pretrained(folder, local_files_only=True)
     pad_on_the_right(tokenizer)
-    if pretrained:
+    if spec.options.start == "pretrained":
         network = AutoModel.from_pretrained(folder, local_files_only=True, dtype=torch.float32)
     else:
         network = AutoModel.from_config(config, dtype=torch.float32)
@@ -37,27 +36,24 @@ def _load(folder: Path, max_tokens: int, pretrained: bool) -> tuple[Any, Any, in
     network.config.get_text_config().use_cache = False
     # A model with relative positions states no window, or a negative one.
     window = getattr(config.get_text_config(), "max_position_embeddings", None) or -1
-    return network, tokenizer, min(limit for limit in (max_tokens, tokenizer.model_max_length, window) if limit > 0)
+    limits = spec.options.max_tokens, tokenizer.model_max_length, window
+    return network, tokenizer, min(limit for limit in limits if limit > 0)
 
 
 def _uses_only_encoder(config: Any) -> bool:
     return bool(config.is_encoder_decoder) and config.model_type not in _DECODE_THEIR_INPUT
 
 
+@torch.no_grad()
 def _pooling_for(network: Any, folder: Path) -> Pooling:
     if _uses_only_encoder(AutoConfig.from_pretrained(folder, local_files_only=True)):
         return "mean"  # it has no token that was trained to sum a text up
-    return "last" if _is_causal(network) else "first"
-
-
-@torch.no_grad()
-def _is_causal(network: Any) -> bool:
-    """Return whether the first token's state ignores later tokens. No setting tells that for every architecture."""
+    # A model is causal if its first token's state ignores later tokens. No setting tells that for every architecture.
     ids, was_training = torch.tensor([[5, 6, 7], [5, 8, 9]]), network.training
     states = network.eval()(input_ids=ids, attention_mask=torch.ones_like(ids)).last_hidden_state
     network.train(was_training)
     change = (states[0] - states[1]).norm(dim=-1)
-    return bool(change[0] <= 1e-5 * change[-1])
+    return "last" if change[0] <= 1e-5 * change[-1] else "first"
 
 
 def _tokenized(tokenizer: Any, *parts: list[str], **settings: Any) -> Any:
@@ -74,13 +70,11 @@ class TransformerClassifier(Classifier):
 
     examples_at_once = 16
 
-    def __init__(
-        self, classes: Sequence[str], folder: Path, max_tokens: int, pretrained: bool, pooling: Pooling | None = None
-    ) -> None:
-        super().__init__(classes)
-        self.encoder, self._tokenizer, self._length = _load(folder, max_tokens, pretrained)
-        self.head = nn.Linear(self.encoder.config.get_text_config().hidden_size, len(classes))
-        self.pooling = pooling or _pooling_for(self.encoder, folder)
+    def __init__(self, spec: ModelSpec, folder: Path) -> None:
+        super().__init__(spec.classes)
+        self.encoder, self._tokenizer, self._length = _load(spec, folder)
+        self.head = nn.Linear(self.encoder.config.get_text_config().hidden_size, len(spec.classes))
+        self.pooling = spec.pooling or _pooling_for(self.encoder, folder)
 
     def logits(self, examples: Examples) -> Tensor:
         """Return the logits for these examples."""
@@ -102,9 +96,9 @@ class TransformerSpans(SpanExtractor):
 
     examples_at_once = 16
 
-    def __init__(self, folder: Path, max_tokens: int, pretrained: bool) -> None:
+    def __init__(self, spec: ModelSpec, folder: Path) -> None:
         super().__init__()
-        self.encoder, self._tokenizer, self._length = _load(folder, max_tokens, pretrained)
+        self.encoder, self._tokenizer, self._length = _load(spec, folder)
         self.head = nn.Linear(self.encoder.config.get_text_config().hidden_size, 2)
 
     def span_logits(self, examples: Examples) -> SpanLogits:
@@ -120,14 +114,3 @@ class TransformerSpans(SpanExtractor):
         """Return how many questions with their passages have more tokens than the model reads."""
         pairs = self._tokenizer(examples.texts, passages(examples), verbose=False)
         return sum(len(ids) > self._length for ids in pairs["input_ids"])
-
-
-def build_classifier(spec: ModelSpec, folder: Path) -> Learner:
-    """Return the transformer in `folder`, with a new classification head."""
-    pretrained = spec.options.start == "pretrained"
-    return TransformerClassifier(spec.classes, folder, spec.options.max_tokens, pretrained, spec.pooling)
-
-
-def build_spans(spec: ModelSpec, folder: Path) -> Learner:
-    """Return the transformer in `folder`, with a head that picks answer spans."""
-    return TransformerSpans(folder, spec.options.max_tokens, spec.options.start == "pretrained")

@@ -1,4 +1,1 @@
-"""Audits of federated training itself: what the server learns from updates, and a measured epsilon.
-
-Both run a method's training again, with `replay.py`. `update_audit.py` and `canaries.py` are the entry points.
-"""
+"""Audits that run a federated training again: what the server learns from updates, and a measured epsilon."""

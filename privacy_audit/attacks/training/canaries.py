@@ -10,8 +10,8 @@ test ghost clipping, with which the simulation clips users who share a backward 
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -22,11 +22,10 @@ from torch import Tensor
 
 from baselines_fl.server.round_runner import ServerObserver
 from baselines_fl.steps.accounting import Budget
-from baselines_fl.steps.differential_privacy import Clipping
+from baselines_fl.steps.differential_privacy import clip_bound
 from leaf_data.access import Access
 from leaf_data.grouping import Indices
-from privacy_audit.attacks.run_models import SavedModel
-from privacy_audit.attacks.training.replay import Replay
+from privacy_audit.attacks.run_models import Replay, SavedModel
 from reports.store.audit import MeasuredEpsilon
 from silo_core.context import Context
 from silo_core.errors import InputError
@@ -35,32 +34,24 @@ from silo_core.seeds import generator
 
 _GUESSES = (25, 100, 400, 1600)
 """How many of the highest scores are guessed to be included. Each is also tried with as many of the lowest."""
-_LARGEST_EPSILON = 30.0
-_MOST_CANARIES = 5000
-_TIMES_THE_CLIP = 100
+_LARGEST_EPSILON, _MOST_CANARIES, _TIMES_THE_CLIP = 30.0, 5000, 100
 _LEAST_BOUND = 1e-3
 """Rounds whose clip has fallen below this share of the first are not scored: rounding hides the model's change."""
-
-
-def p_value(canaries: int, guesses: int, right: int, epsilon: float, delta: float) -> float:
-    """Return an upper bound on the chance of at least so many right guesses under (epsilon, delta)-DP."""
-    chance = expit(epsilon)
-    fewer = np.arange(1, right + 1)
-    just_below = np.cumsum(binom.pmf(right - fewer, guesses, chance)) / fewer
-    return float(binom.sf(right - 1, guesses, chance) + 2 * canaries * delta * just_below.max(initial=0))
 
 
 def lower_bound(canaries: int, guesses: int, right: int, delta: float, error: float = 0.05) -> float:
     """Return a bound that is above the true epsilon with a probability of at most `error`."""
 
     def excess(epsilon: float) -> float:
-        return p_value(canaries, guesses, right, epsilon, delta) - error
+        """Return an upper bound on the chance of at least so many right guesses under this epsilon, minus `error`."""
+        chance, fewer = expit(epsilon), np.arange(1, right + 1)
+        just_below = np.cumsum(binom.pmf(right - fewer, guesses, chance)) / fewer
+        return float(binom.sf(right - 1, guesses, chance) + 2 * canaries * delta * just_below.max(initial=0)) - error
 
     return 0.0 if excess(0) >= 0 else float(brentq(excess, 0, _LARGEST_EPSILON))
 
 
-@dataclass(frozen=True)
-class Bound:
+class Bound(NamedTuple):
     """The best bound from some scores, with the guesses that gave it."""
 
     epsilon: float
@@ -79,8 +70,7 @@ def from_scores(scores: Floats, is_included: np.ndarray, delta: float) -> Bound:
     error, bounds = 0.05 / len(plans), []
     for highest, lowest in plans:
         right = int(ranked[:highest].sum() + (~ranked[count - lowest :]).sum())
-        epsilon = lower_bound(count, highest + lowest, right, delta, error)
-        bounds.append(Bound(epsilon, highest + lowest, right))
+        bounds.append(Bound(lower_bound(count, highest + lowest, right, delta, error), highest + lowest, right))
     return max(bounds, key=lambda bound: bound.epsilon)
 
 
@@ -131,7 +121,7 @@ def measure_epsilon(model: SavedModel, access: Access, context: Context, seed: i
     if not budget or not math.isclose(budget.multiplier, model.result.details["noise_multiplier"], rel_tol=0.01):
         # The audit would vouch for another mechanism.
         raise InputError(f"{model.name} was trained with other noise than this Silobench adds. Run it again first.")
-    clip, before = Clipping(replay.options, ghost_clipping=False).bound, replay.start(model)
+    clip, before = partial(clip_bound, replay.options), replay.start()
     size = len(replay.statistic) if replay.statistic else len(before)
     canaries = Canaries(np.setdiff1d(roles.cohorts.population, roles.attackers), size, budget, seed)
     sending = {user: partial(canaries.update, user, clip) for user in canaries.numbers}

@@ -1,28 +1,74 @@
-"""The server's side of secure aggregation, in which each client has few neighbours (Bell et al. 2020).
+"""Secure aggregation (Bonawitz et al. 2017), in which each client has few neighbours (Bell et al. 2020).
 
-Clients sit on a ring in random order, and share masks with the nearest ones. Before it sends, a real client gives its
-neighbours secret shares of its keys. Afterwards the server collects enough shares to rebuild the own mask of each
-client who answered, and the shared masks of each who dropped out. Here the masks and the sum are computed exactly. The
-shares are only counted, in bytes, and to tell whether enough of them are left.
+A client clips its update, rounds it to integers and adds masks: vectors of random integers, modulo 2³². Clients sit on
+a ring in random order, and share a mask with each of the nearest. The first of a pair adds it and the second subtracts
+it, so it cancels in the sum. Each client also adds a mask of its own.
+
+Before it sends, a real client gives its neighbours secret shares of its keys. Afterwards the server collects enough
+shares to rebuild the own mask of each client who answered, and the shared masks of each who dropped out. Here the masks
+and the sum are computed exactly. The shares are only counted, in bytes, and to tell whether enough of them are left.
+Keys are simulated: they follow from the run's seed, where real clients would agree on them by Diffie-Hellman.
 """
 
 import math
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
-from typing import NamedTuple
 
 import numpy as np
 import torch
+from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
+from numpy.typing import NDArray
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 from scipy.stats import hypergeom
 from torch import Tensor
 
-from baselines_fl.config.options import FedAvgOptions
-from baselines_fl.server.cohorts import Cohorts
-from baselines_fl.steps.masking import LARGEST, Integers, add_masks
+from baselines_fl.config.job import Cohorts
+from baselines_fl.steps.differential_privacy import clipped
 from baselines_fl.steps.step import MaskingRequest
 from silo_core.seeds import derive, generator
+
+Integers = NDArray[np.uint32]
+LARGEST = 2**31 - 1
+"""The largest sum that the integers can stand for. Those above it stand for negative numbers."""
+_BLOCK = 2**15
+"""Masks are made in blocks of so many integers, which stay in the processor's cache."""
+_ZEROS = memoryview(bytes(4 * _BLOCK))
+
+
+def masked_update(update: Tensor, request: MaskingRequest, is_honest: bool) -> Tensor:
+    """Return what a client sends: its update in multiples of `request.unit`, then 1 if a value was cut, all masked.
+
+    An attacker ignores the clip and the limit: nobody can check.
+    """
+    if is_honest and request.clip:
+        update = clipped(update, request.clip)
+    values = update.cpu().numpy() * np.float64(request.weight / request.unit)
+    limit = request.limit / request.unit if is_honest else LARGEST
+    integers = np.empty(len(values) + 1, np.int32)
+    integers[-1] = is_honest and not request.clip and max(values.max(), -values.min()) > limit
+    # This rounds towards zero, so the update gets no longer, and the clip still bounds it under DP.
+    integers[:-1] = values.clip(-limit, limit, out=values)
+    if request.is_masked:
+        add_masks(integers.view(np.uint32), request.key_seed, request.client, [request.client, *request.neighbours])
+    return torch.from_numpy(integers)
+
+
+def add_masks(integers: Integers, key_seed: int, client: int, partners: list[int], undo: bool = False) -> None:
+    """Add in place the mask that the client shares with each partner. With itself as a partner, that is its own mask.
+
+    A mask is the output of AES in counter mode.
+    """
+    block = np.empty(_BLOCK + 4, "<u4")  # the library wants room for one more block of the cipher
+    for partner in partners:
+        key = derive(key_seed, "mask", min(client, partner), max(client, partner)).to_bytes(16, "little")
+        cipher = Cipher(algorithms.AES(key), modes.CTR(bytes(16))).encryptor()
+        operation = np.subtract if (partner < client) != undo else np.add
+        for start in range(0, len(integers), _BLOCK):
+            part = integers[start : start + _BLOCK]
+            cipher.update_into(_ZEROS[: part.nbytes], block.data.cast("B"))
+            operation(part, block[: len(part)], out=part)
+
 
 _RESTART_CHANCE = 2.0**-30
 """The most that the expected number of drop-outs may risk leaving too few shares of some key."""
@@ -32,20 +78,13 @@ _PUBLIC_KEYS, _ID, _SHARE, _ENCRYPTION = 2 * 32, 4, 32, 12 + 16
 _SEALED_SHARES = 2 * (_ID + _SHARE) + _ENCRYPTION
 
 
-class Graph(NamedTuple):
-    """How many neighbours each client has, and how many of their shares rebuild one of its keys."""
-
-    neighbours: int
-    threshold: int
-
-
 @lru_cache
-def graph_for(clients: int, corrupt_share: float, dropouts: float, security_bits: int) -> Graph:
+def graph_for(clients: int, corrupt_share: float, dropouts: float, security_bits: int) -> tuple[int, int]:
     """Return the fewest neighbours, and the lowest threshold for them, that keep a round secret and let it finish.
 
-    Corrupt clients tell the server all they know. A round is not secret if some client has `threshold` corrupt
-    neighbours, or if corrupt clients and drop-outs cut the ring. Together that has a chance below 2^-`security_bits`.
-    If no smaller graph will do, everyone is everyone's neighbour.
+    A client's key can be rebuilt from `threshold` of its neighbours' shares. Corrupt clients tell the server all they
+    know. A round is not secret if some client has so many corrupt neighbours, or if corrupt clients and drop-outs cut
+    the ring. Together that has a chance below 2^-`security_bits`. If no smaller graph will do, all are neighbours.
     """
     others = max(0, clients - 1)
     corrupt, dropped = (min(others, math.ceil(round(share * clients, 9))) for share in (corrupt_share, dropouts))
@@ -57,13 +96,8 @@ def graph_for(clients: int, corrupt_share: float, dropouts: float, security_bits
         is_too_low = hypergeom.sf(np.arange(count), others, corrupt, count) >= allowed
         threshold = 1 + int(is_too_low.sum())
         if clients * hypergeom.cdf(threshold - 1, others, others - dropped, count) < _RESTART_CHANCE:
-            return Graph(count, threshold)
-    return Graph(others, min(corrupt + 1, others))
-
-
-def expected_key_bytes(options: FedAvgOptions, clients: int) -> tuple[int, int]:
-    """Return `key_bytes` for a round of so many clients."""
-    return key_bytes(graph_for(clients, options.corrupt_share, options.dropouts, options.security_bits).neighbours)
+            return count, threshold
+    return others, min(corrupt + 1, others)
 
 
 def key_bytes(neighbours: int) -> tuple[int, int]:
@@ -88,7 +122,8 @@ class SecureRound:
         self._options = options = cohorts.options
         self._key_seed, self._clip = derive(seed, "mask keys", number), clip
         self._weights = {user: size if weighted else 1 for user, size in sizes.items()}
-        self._limits = {user: _limit(options, clip, self._weights[user], size) for user, size in sizes.items()}
+        largest, multiples = (clip, self._weights) if clip else (options.clip or options.largest_value, sizes)
+        self._limits = {user: largest * multiple for user, multiple in multiples.items()}
         largest_sum = sum(self._limits.values())
         if options.private and clip:
             # How one user's update is rounded must not depend on who else was drawn. No cohort gets larger than this.
@@ -108,10 +143,8 @@ class SecureRound:
 
     def _agree_on_keys(self, clients: Sequence[int], answering: Sequence[int], dropouts: float) -> None:
         """Choose each client's neighbours, and count the bytes."""
-        ring = generator(self._key_seed, "ring").permutation(clients).tolist()
-        count, self._threshold = graph_for(
-            len(ring), self._options.corrupt_share, dropouts, self._options.security_bits
-        )
+        ring, options = generator(self._key_seed, "ring").permutation(clients).tolist(), self._options
+        count, self._threshold = graph_for(len(ring), options.corrupt_share, dropouts, options.security_bits)
         reach, has_answered = math.ceil(count / 2), set(answering)
         self._neighbours = {
             user: sorted({ring[(place + step) % len(ring)] for step in range(-reach, reach + 1)} - {user})
@@ -167,17 +200,16 @@ class SecureRound:
         return torch.from_numpy((integers[:-1].view(np.int32) * self._unit).astype(np.float32))
 
 
-def _limit(options: FedAvgOptions, clip: float, weight: int, examples: int) -> float:
-    return clip * weight if clip else (options.clip or options.largest_value) * examples
-
-
 def _integers(masked: Tensor) -> Integers:
     return masked.cpu().numpy().view(np.uint32)
 
 
-def secure_warnings(cohorts: Cohorts, cut_updates: int = 0) -> list[str]:
+def secure_warnings(cohorts: Cohorts, cut_updates: int) -> list[str]:
     """Return warnings if secure aggregation cut some updates, or if a sum may well be one user's update."""
-    options, chance, warnings = cohorts.options, cohorts.chance_of_one_answer(), []
+    options, warnings = cohorts.options, []
+    users, rate = (len(cohorts.population), cohorts.sampling_rate) if cohorts.is_poisson else (cohorts.size, 1)
+    answers = (1 - options.dropouts) * rate
+    chance = users * answers * (1 - answers) ** (users - 1)  # of exactly one answer, from public numbers alone
     if cut_updates:
         limit = f"secure_range={options.largest_value:g}"
         warnings.append(f"{cut_updates:,} updates had values beyond {limit}, which were cut, so raise it")

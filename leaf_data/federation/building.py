@@ -17,8 +17,9 @@ import pyarrow.compute as pc
 
 from leaf_data.arrow_files import count_values, relabelled, with_column, write_table
 from leaf_data.examples import Examples
-from leaf_data.federation import merged_classes, splits
+from leaf_data.federation import splits
 from leaf_data.federation.federation import NO_CAP, SHARED_RANKS, Federation
+from leaf_data.federation.merged_classes import group_of_each
 from leaf_data.grouping import Indices, owners, ranks, run_starts
 from leaf_data.images import IMAGES
 from leaf_data.options import DataOptions, Partition
@@ -51,7 +52,7 @@ def write_federation(
     """
     table = _as_in_the_study(corpus, classes, site) if site else corpus.table
     if options.merge_classes is not None:
-        table = relabelled(table, merged_classes.group_of_each(corpus.labels(), options.merge_classes))
+        table = relabelled(table, group_of_each(corpus.labels(), options.merge_classes))
     elif classes and (unlisted := sorted(set(pc.unique(each_label(table, corpus.kind)).to_pylist()) - set(classes))):
         raise InputError(f"The data has the label {quoted(unlisted[0])}. {unknown('class', unlisted[0], classes)}")
     dropped = Counter(corpus.dropped)

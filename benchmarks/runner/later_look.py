@@ -49,10 +49,10 @@ def take(plan: Plan, look: Look, names: Collection[str], use_cache: bool) -> Non
                     failure = failure_of(by_fold[0], error).model_copy(update={"privacy": result.privacy})
                     folder.fail(failure, keeps_result=True)
                     continue
+                tables = run.predictions.query("method == @result.name"), scored.predictions
+                old, new = (len(rows) / rows["user"].nunique() for rows in tables)
                 renewed.costs = dict(result.costs)
                 if "inference_flops" in result.costs:  # the FLOPs of a user's predictions grow with their number
-                    tables = run.predictions.query("method == @result.name"), scored.predictions
-                    old, new = (len(rows) / rows["user"].nunique() for rows in tables)
                     renewed.costs["inference_flops"] = result.costs["inference_flops"] * new / old
                 folder.renew(renewed, scored.predictions)
                 delete_checkpoints(plan.folder, result.name)

@@ -14,8 +14,12 @@ NO_TELEMETRY = {
     "HF_UPDATE_DOWNLOAD_COUNTS": "0",
     "ORT_DISABLE_TELEMETRY": "1",
     "RAY_USAGE_STATS_ENABLED": "0",
+    "USE_HUB_KERNELS": "0",
 }
-"""The variables that stop Flower, Ray, ONNX Runtime and the Hugging Face hub from sending usage data."""
+"""The variables that stop Flower, Ray, ONNX Runtime and the Hugging Face hub from sending usage data.
+
+The last stops transformers from downloading and running code from the hub when a model trains on a GPU.
+"""
 _SHORT_WAITS = {"GOMP_SPINCOUNT": "2000", "KMP_BLOCKTIME": "0"}
 """For GNU's OpenMP, and for that of Intel and LLVM."""
 _INTERVAL_SECONDS = 2.0

@@ -101,3 +101,7 @@ def test_a_thinking_models_labels_are_scored_after_its_empty_thoughts(tmp_path):
     expected = plain_scores(folder, [Request(whole, ("good",))])
     assert model.render("good day") == whole
     np.testing.assert_allclose(model.score([Request("good day", (" good",))]), expected, atol=1e-3)
+
+
+def test_transformers_fetches_no_kernels_from_the_hub(tiny_lm):
+    assert not AutoModelForCausalLM.from_pretrained(tiny_lm).use_kernels

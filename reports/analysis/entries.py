@@ -66,11 +66,6 @@ class Entry:
         """False if its model was trained on the task's data, or does not know the texts' language."""
         return not (self.result.overlap or self.result.unknown_language)
 
-    @cached_property
-    def example_scores(self) -> pd.Series:
-        """The score of each example that it was scored on, as the mean over the seeds."""
-        return pd.concat([trial.rows["score"] for trial in self.trials], axis=1).mean(axis=1)
-
     @property
     def labels(self) -> pd.Series:
         """The label of each example that it was scored on. A slow method has fewer than the comparison."""

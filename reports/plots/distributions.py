@@ -25,6 +25,8 @@ def well_tested(comparison: Comparison, methods: Sequence[str]) -> tuple[pd.Data
     least = LEAST_EXAMPLES if (sizes >= LEAST_EXAMPLES).sum() >= min(10, len(sizes)) else int(sizes.min())
     scores = comparison.user_scores().reindex(sizes.index[sizes >= least], columns=methods).dropna(axis=1, how="all")
     caption = f"The {len(scores):,} of {counted(len(sizes), 'scored user')} with {least} or more test examples."
+    if len(scores) < len(sizes) / 2:
+        caption += " Their scores may differ from the other users'."
     if scores.isna().any(axis=None):
         caption += " A method that was scored on fewer users has only some of them."
     return scores, caption + " With so few, a user's score can take only a few values." * (least < LEAST_EXAMPLES)

@@ -4,7 +4,6 @@ That count follows Arora and Ré (2022, section 5). With few test examples, some
 that luck alone would give are simulated too.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -51,28 +50,21 @@ def count(differences: Floats, owners: np.ndarray) -> Incentives:
 
 
 def count_by_class(
-    metric: Metric, labels: np.ndarray, owners: np.ndarray, local: Sequence[np.ndarray], federated: Sequence[np.ndarray]
+    metric: Metric, labels: np.ndarray, owners: np.ndarray, local: np.ndarray, federated: np.ndarray
 ) -> Incentives:
-    """Count wins, ties and losses for a pooled metric, from each seed's predictions.
+    """Count wins, ties and losses for a pooled metric. Predictions are shuffled only among the examples of a class."""
 
-    Predictions are shuffled only among the examples of one class.
-    """
+    def outcomes(order: np.ndarray) -> Floats:
+        made = local[order], federated[order]
+        one, other = (metric.ratios(labels.tolist(), row.tolist(), 1.0 * (row == labels), owners) for row in made)
+        return _outcomes(one.scores() - other.scores())
 
-    def user_scores(seeds: Sequence[np.ndarray]) -> Floats:
-        ratios = (metric.ratios(labels.tolist(), row.tolist(), (row == labels).astype(float), owners) for row in seeds)
-        return np.mean([seed.scores() for seed in ratios], axis=0)
-
-    def outcomes(first: Sequence[np.ndarray], second: Sequence[np.ndarray]) -> Floats:
-        return _outcomes(user_scores(first) - user_scores(second))
-
-    classes = np.unique(labels, return_inverse=True)[1]
-    random = generator(0, "incentives")
-    shuffled = []
-    for _ in range(_draws(_BY_CLASS_SLOWDOWN * max(len(local), len(federated)) * len(labels))):
+    classes, random, shuffled = np.unique(labels, return_inverse=True)[1], generator(0, "incentives"), []
+    for _ in range(_draws(_BY_CLASS_SLOWDOWN * len(labels))):
         source = np.empty(len(labels), np.intp)
         source[np.argsort(classes, kind="stable")] = np.lexsort((random.random(len(labels)), classes))
-        shuffled.append(outcomes([made[source] for made in local], [made[source] for made in federated]))
-    return Incentives(outcomes(local, federated), np.mean(shuffled, axis=0))
+        shuffled.append(outcomes(source))
+    return Incentives(outcomes(np.arange(len(labels))), np.mean(shuffled, axis=0))
 
 
 def _outcomes(gaps: Floats) -> Floats:
@@ -127,13 +119,14 @@ def _wins_and_losses(comparison: Comparison, local: str, federated: str) -> str:
 
 
 def _incentives(comparison: Comparison, local: Entry, federated: Entry) -> Incentives:
+    """Count for the first seed, whose model is saved. In a mean over seeds, one seed's slip would break a tie."""
     both = local.labels.index.intersection(federated.labels.index)  # the examples on which both were scored
     owners = pd.factorize(comparison.examples["user"][both])[0]
+    one, other = (entry.trials[0].rows.loc[both] for entry in (local, federated))
     if not comparison.metric.is_pooled:
-        gains = comparison.metric.sign * (local.example_scores - federated.example_scores)
-        return count(gains[both].to_numpy(), owners)
-    answers = ([t.rows["prediction"][both].to_numpy(object) for t in entry.trials] for entry in (local, federated))
-    return count_by_class(comparison.metric, local.labels[both].to_numpy(object), owners, *answers)
+        return count(comparison.metric.sign * (one["score"] - other["score"]).to_numpy(), owners)
+    answers = (rows["prediction"].to_numpy(object) for rows in (one, other))
+    return count_by_class(comparison.metric, one["label"].to_numpy(object), owners, *answers)
 
 
 def _served_worst(comparison: Comparison, methods: list[str], names: pd.Series) -> list[Block]:

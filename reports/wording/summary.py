@@ -4,6 +4,7 @@ Remarks are short phrases on how a result was made. A method can store its own i
 derived from stored options and details. They depend on which facts a result has, and never on which method made it.
 """
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -18,6 +19,9 @@ from reports.tables import Table
 from reports.units import PERCENT, Units, counted, in_bytes
 from silo_core.plugins import is_import_path
 from silo_core.storage.cache import results_version
+
+_BACKGROUND = re.compile("test inputs also appear in the training data|^Users were drawn in strata")
+"""Stored notes on the data that need no reader's attention, since the verdict allows for what they say."""
 
 
 def privacy_label(result: MethodResult) -> str:
@@ -59,6 +63,8 @@ def remarks(result: MethodResult, test_examples: int, units: Units = PERCENT) ->
             yield Remark(f"precision {result.details['precision']}")
     if result.details.get("secure_aggregation") and not result.details.get("real_sites"):
         yield Remark("secure aggregation with simulated keys, so the server sees only sums")
+    if result.seeds > 1 and result.score_sd is None:
+        yield Remark(f"the mean of {result.seeds} seeds")
     if language := result.unknown_language:
         yield Remark(f"its model does not know the texts' language ({language}), so it is no finalist", True)
     if result.is_cut_alike:
@@ -175,6 +181,8 @@ def summary_of(comparison: Comparison, verdict: Verdict) -> Summary:
     methods = [one.result.model_copy(update={"test_examples": one.estimate.size.examples}) for one in entries]
     if verdict.decision and not comparison.chosen_baseline:  # the verdict has the difference that counts
         methods = [method.model_copy(update={"difference": None}) for method in methods]
+    if len(comparison.seeds) == 1:  # the further seeds of a finalist need no column, only a remark
+        methods = [method.model_copy(update={"score_sd": None, "user_mean_sd": None}) for method in methods]
     results = comparison.results.model_copy(update={"methods": methods, "data": data})
     summary = summarise(results, comparison.seeds, comparison.title)
     return summary if verdict.decision else replace(summary, notes=summary.all_notes)
@@ -239,15 +247,15 @@ def _notes(results: Results, only_bearing: bool) -> Iterator[str]:
         yield f"Differences are in {metric.title} over all examples, not in the user mean."
     if data.columns:
         yield f"Columns: {columns_in_words(data.columns)}."
-    yield from data.notes
-    if outdated := [m.name for m in methods if m.privacy != UNDECLARED and m.code != results_version()]:
-        yield (
-            f"Made by other code than the installed Silobench: {', '.join(outdated)}. Running a method again "
-            "recomputes its result, and keeps this one in the run's folder replaced/."
-        )
-    if counts := " or ".join(map(str, sorted({method.seeds for method in methods} - {1}))):
+    yield from (note for note in data.notes if not (only_bearing and _BACKGROUND.search(note)))
+    if counts := " or ".join(map(str, sorted({method.seeds for method in methods if method.score_sd is not None}))):
         yield f"Figures with ± are means over {counts} seeds, with their standard deviation. Intervals allow for it."
-    if not only_bearing:  # the verdict says these itself, where they matter to it
+    if not only_bearing:  # the verdict says what of this matters to it
+        if outdated := [m.name for m in methods if m.privacy != UNDECLARED and m.code != results_version()]:
+            yield (
+                f"Made by other code than the installed Silobench: {', '.join(outdated)}. Running a method again "
+                "recomputes its result, and keeps this one in the run's folder replaced/."
+            )
         if metric.sign < 0:
             yield f"The score is the mean {metric.title}, in the labels' own unit. Lower is better."
         if results.has_few_users:

@@ -113,7 +113,7 @@ def test_the_whole_verdict_agrees_with_the_tables(state, browser, request):
         assert page.evaluate("document.querySelector('.verdict').getBoundingClientRect().bottom") <= 800
         assert page.locator("section:not(.verdict) > h2").all_inner_texts() == SECTIONS
         assert width == 360 or page.evaluate("document.documentElement.scrollHeight") <= 7 * 800
-        assert "habit" not in re.sub("Made by other code.*", "", page.inner_text("body"))
+        assert "habit" not in page.inner_text("body")
 
         finalists, every = (cells_of(page.locator(".choice table").nth(place)) for place in (0, 1))
         local, federated = decision["finalists"].values()

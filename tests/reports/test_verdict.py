@@ -61,7 +61,7 @@ def test_the_verdicts_interval_grows_with_the_spread_between_seeds(tmp_path):
 def test_incentives_count_by_the_runs_metric():
     # The local method gets 3 of 4 right by always answering a. The federated one gets 2, but one of each class.
     labels, local, federated = (np.array(list(text), object) for text in ("aaab", "aaaa", "abbb"))
-    found = incentives.count_by_class(METRICS["balanced-accuracy"], labels, np.zeros(4, np.intp), [local], [federated])
+    found = incentives.count_by_class(METRICS["balanced-accuracy"], labels, np.zeros(4, np.intp), local, federated)
     assert found.seen.tolist() == found.by_chance.tolist() == [0, 0, 1]
 
 

@@ -10,6 +10,7 @@ from baselines_fl.config.options import FedAvgOptions
 from tests.support import data
 
 PRIVATE = {"epsilon": 4, "rounds": 3, "cohort": 4, "hidden": 2, "curve_points": 1}
+EVERYONE = PRIVATE | {"cohort": 1000}  # without sampling, the noise is calibrated far sooner
 USERS = [f"u{number:02}" for number in range(11)]
 
 
@@ -70,14 +71,14 @@ def test_privacy_is_refused_where_people_are_dealt_out_to_made_users(tmp_path, p
 
 
 def test_a_benchmark_of_made_users_says_whom_epsilon_protects(cli):
-    settings = [word for name, value in PRIVATE.items() for word in ("--set", f"fedavg.{name}={value}")]
+    settings = [word for name, value in EVERYONE.items() for word in ("--set", f"fedavg.{name}={value}")]
     status, out, _ = cli("run", "20news-coarse", "--data", "demo", "--methods", "fedavg", *settings)
     assert status == 0 and "ε protects one user that --partition made, not a person" in out
 
 
 def test_an_export_remembers_that_its_users_were_made(cli, tmp_path):
     assert cli("data", "export", table(tmp_path / "a.csv", USERS), "--partition", "iid:5", "--out", "made")[0] == 0
-    run = benchmarks.run("made", methods=["fedavg"], options={"fedavg": PRIVATE})
+    run = benchmarks.run("made", methods=["fedavg"], options={"fedavg": EVERYONE})
     assert run.results["methods"][0]["details"]["protected_unit"] == "made user"
 
 

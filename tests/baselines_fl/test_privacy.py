@@ -76,14 +76,12 @@ def test_one_user_moves_the_model_by_at_most_the_clip(tmp_path, more):
 
 
 def test_class_counts_are_noisy_bounded_and_paid_for(tmp_path):
-    plain, counted = (
-        accounting.budget(FedAvgOptions(epsilon=1, rounds=20, class_weights=w), 2000) for w in ("none", "balanced")
-    )
+    options = FedAvgOptions(epsilon=1, rounds=20, class_weights="balanced")
+    plain, counted = (accounting.budget(own, 4) for own in (FedAvgOptions(epsilon=1, rounds=20), options))
     assert counted.multiplier > plain.multiplier and counted.spent(20) <= 1
     rows = [(0, "many", f"text {n}") for n in range(60)] + [(4, f"u{n // 2}", f"text {n}") for n in range(6)]
     federation = tweets.load(tweets.write(tmp_path / "a.csv", rows))
     # The user with 30 examples counts as 1, beside 3 others.
-    options = FedAvgOptions(epsilon=1, rounds=20, class_weights="balanced")
     sites = Sites(Access(federation, federation.population), options, Context())
     noisy, sites.budget = sites.label_counts(), replace(sites.budget, counts_noise=1e-6)
     assert sites.label_counts() == pytest.approx([1, 3], rel=1e-4) and noisy != pytest.approx([1, 3], rel=1e-2)

@@ -42,6 +42,7 @@ def texts_in(folder):
 @pytest.fixture
 def options(tiny_encoder):
     head = {"method": "fedavg-frozen", "model": tiny_encoder, "epsilon": 4, "rounds": 2, "curve_points": 1}
+    head["cohort"] = 80  # without sampling, the noise is calibrated far sooner
     return {"fed-ridge-dp": {"model": tiny_encoder}, "head": head}
 
 
@@ -130,7 +131,7 @@ def test_a_private_method_and_its_comparator_weigh_classes_alike(tiny_encoder, s
 @pytest.mark.parametrize("method", ["fed-ridge", "fedavg-frozen"])
 def test_a_training_can_be_audited_though_its_saved_model_lacks_a_class(cli, tiny_encoder, method):
     table().to_csv("a.csv", index=False)
-    options = {"model": str(tiny_encoder), "epsilon": 4} | ({"rounds": 2} if method == "fedavg-frozen" else {})
+    options = {"model": str(tiny_encoder), "epsilon": 4, "cohort": 80} | ({} if "ridge" in method else {"rounds": 2})
     benchmarks.run("a.csv", label_column="label", methods=[method], options={method: options}, out="run")
     status, _, said = cli("audit", "run", "--updates", "--canaries")
     assert status == 0, said

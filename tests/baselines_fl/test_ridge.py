@@ -55,12 +55,15 @@ def test_without_noise_it_is_central_ridge_regression_and_its_model_loads(run, t
     assert (result["privacy"], result["costs"]["upload_bytes"]) == ("federated", 4 * (32 * 33 / 2 + 32 * 2))
 
 
-@pytest.mark.parametrize(("statistic", "draws"), [("full", 6), ("class-sums", 30)])
-def test_the_noise_is_what_epsilon_needs(run, sums, statistic, draws):
-    given = {"epsilon": 4, "delta": 1.5e-6, "statistic": statistic, "secret_seed": False}
-    results = [run(seed=seed, **given).results["methods"][0] for seed in range(draws)]
-    assert results[0]["details"]["secure_aggregation"]
-    assert results[0]["privacy"] == "federated-dp" and 3.95 < results[0]["epsilon"] <= 4
+@pytest.mark.parametrize("statistic", ["full", "class-sums"])
+def test_the_noise_is_what_epsilon_needs(tiny_encoder, sums, statistic):
+    frame = reviews.frame(30, 4)[["user", "text"]].assign(label=[f"c{n // 6}" for n in range(120)])  # a long statistic
+    given = {"epsilon": 4, "delta": 1.5e-6, "statistic": statistic, "secret_seed": False, "class_weights": "none"}
+    options = {"fed-ridge": {"model": tiny_encoder, "personalise": False, **given}}
+    for seed in range(4):
+        (result,) = benchmarks.run(frame, methods=["fed-ridge"], options=options, seed=seed).results["methods"]
+    assert result["details"]["secure_aggregation"] and np.shape(sums) >= (4, 32 * 20)
+    assert result["privacy"] == "federated-dp" and 3.95 < result["epsilon"] <= 4
     # One Gaussian release at this epsilon and delta needs a multiplier of 1.174, and the sensitivity is the root of 2.
     assert np.var(sums, axis=0, ddof=1).mean() ** 0.5 == pytest.approx(1.174 * 2**0.5, rel=0.04)
 

@@ -38,11 +38,9 @@ def scores_of(run, method):
 
 @pytest.mark.parametrize("architecture", ["llama", "gpt2", "bloom"])
 def test_both_start_at_zero_shot_also_with_labels_of_several_tokens(run, tmp_path, architecture):
-    still = ROUNDS | {
-        "model": (lm := tiny_models.language_model(tmp_path / "lm", architecture)),
-        "learning_rate": 1e-12,
-    }
-    done = run({"zero-shot": {"model": lm}, "fedavg-frozen": still, "fedavg": still | {"lora_rank": 2}})
+    lm = tiny_models.language_model(tmp_path / "lm", architecture)
+    still = ROUNDS | {"model": lm, "learning_rate": 1e-12, "rounds": 1, "cohort": 1, "round_examples": 2}
+    done = run({"zero-shot": {"model": lm}, "fedavg-frozen": still, "fedavg": still | {"lora_rank": 2}}, users=2)
     for method in ("fedavg-frozen", "fedavg"):
         np.testing.assert_allclose(scores_of(done, method).clip(-45), scores_of(done, "zero-shot").clip(-45), atol=2e-3)
 
@@ -68,7 +66,7 @@ def test_every_way_of_training_moves_it_and_the_saved_model_predicts_the_same(ru
     options = {
         "zero-shot": {"model": tiny_lm},
         "plain": federated,
-        "private": federated | {"epsilon": 8, "bits": 8, "secret_seed": False},
+        "private": federated | {"epsilon": 8, "bits": 8, "secret_seed": False, "cohort": 6},
         "attacked": federated | {"attack": "model-replacement", "attackers": 0.2, "strategy": "median", "clip": 1},
         "ditto": federated | {"client": "ditto"},
         "personalised": model | ROUNDS,
@@ -89,7 +87,8 @@ def test_every_way_of_training_moves_it_and_the_saved_model_predicts_the_same(ru
 
 def test_lora_sends_only_adapters_and_under_dp_only_their_second_matrix(run, tiny_lm):
     lora = ROUNDS | {"method": "fedavg", "model": tiny_lm, "lora_rank": 2, "lora_layers": 1, "strategy": "fedavg"}
-    done = run({"shared": lora, "single": lora | {"clip": 1e9}, "private": lora | {"epsilon": 8, "secret_seed": False}})
+    noise = {"epsilon": 8, "secret_seed": False, "cohort": 6}
+    done = run({"shared": lora, "single": lora | {"clip": 1e9}, "private": lora | noise})
     shared, single, private = (
         load_file(done.folder / f"models/{name}/model.safetensors") for name in done.table["method"]
     )

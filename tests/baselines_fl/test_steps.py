@@ -162,7 +162,8 @@ def test_ditto_on_paper(tmp_path):
         ({"optimizer": "adamw"}, False),
     ],
 )
-def test_the_fused_pass_runs_only_where_it_is_exact(tmp_path, options, fused):
+def test_the_fused_pass_runs_only_where_it_is_exact(tmp_path, monkeypatch, options, fused):
+    monkeypatch.setattr("baselines_fl.models.networks.lstm.EMBEDDING", 1)
     federation, owners = tweets.load(tweets.write(tmp_path / "a.csv", tweets.rows(10))), []
     trainer = trainer_for(federation, rounds=1, cohort=10, hidden=4, **options)
     words = trainer.learner.words

@@ -71,7 +71,8 @@ def test_easy_members_are_no_leak_however_much_the_victim_has_learnt(monkeypatch
     assert attack(losses - 0.6 * is_member, references, is_member, users).auc.value > 0.75
 
 
-def test_lira_knows_that_a_drop_means_more_where_the_references_agree():
+def test_lira_knows_that_a_drop_means_more_where_the_references_agree(monkeypatch):
+    monkeypatch.setattr("reports.statistics.uncertainty.RESAMPLES", 10)
     random, is_member = np.random.default_rng(0), np.arange(2000) < 1000
     difficulty, spread = random.normal(size=2000) - is_member, random.choice([0.05, 1], 2000, p=[0.7, 0.3])
     drawn = difficulty[:, None] + spread[:, None] * random.normal(size=(2000, 17))
@@ -96,8 +97,9 @@ def test_easy_and_hard_examples_that_a_noisy_reference_tells_apart_are_no_leak()
     assert roc_auc_score(is_member, signals) == pytest.approx(0.5, abs=0.04)
 
 
-def test_only_the_model_that_memorises_is_found_where_members_are_easier(cli, tmp_path, tiny_encoder):
+def test_only_the_model_that_memorises_is_found_where_members_are_easier(cli, tmp_path, tiny_encoder, monkeypatch):
     """A text is a cue and a word of its own. The cue gives the label of 90% of the members and of 60% of the others."""
+    monkeypatch.setattr("baselines_fl.models.networks.lstm.EMBEDDING", 16)
     random, rows = np.random.default_rng(0), []
     for number in range(1200):
         split, label = ("train", "test")[number % 2], random.integers(2)

@@ -50,7 +50,10 @@ def _right_by_chance(given):
     share = options.share + options.spread * (given.context.seed % 3 - 1)
     tests = federation.test(given.access.scored)
     draws = [generator(0, "right", example).random() for example in tests.ids]
-    return benchmarks.Outcome([label if draw < share else "" for label, draw in zip(tests.labels, draws, strict=True)])
+    made = [label if draw < share else "" for label, draw in zip(tests.labels, draws, strict=True)]
+    # A later look scales this cost. A user's own method need not have it.
+    costs = {"inference_flops": [1e6] * len(given.access.scored)} if options.federates else {}
+    return benchmarks.Outcome(made, user_costs=costs)
 
 
 class ChanceOptions(benchmarks.Options):

@@ -63,6 +63,7 @@ def test_an_english_model_is_no_finalist_on_german(tiny_encoder, cli):
     assert "does not know the texts' language (de)" in " ".join(cli("report", run.folder, "--out=a.md")[1].split())
 
 
+@pytest.mark.xdist_group("real models")
 def test_an_encoder_reads_past_a_common_header_or_there_is_no_verdict(real_model, cli):
     real_model("sentence-transformers/all-MiniLM-L6-v2")
     methods, settings = ["user-majority", "fed-ridge"], {"users": 20, "max_examples": 3}

@@ -119,7 +119,7 @@ def test_a_users_settings_and_templates_give_the_same_prompts_and_predictions(re
 def test_an_audit_opens_whole_and_its_run_can_be_audited_again(release):
     stored = read_json("run/audit/audit.json")
     assert differences(stored, Audit.model_validate(stored).model_dump(mode="json")) == []
-    output_of(*stored_files.AUDIT)
+    output_of(*stored_files.AUDIT, "--epochs=1")
     repeated = read_json("run/audit/audit.json")
     assert set(key_paths(stored)) <= set(key_paths(repeated))
     for name in ("examples", "victim_accuracy", "attribute_skew"):

@@ -299,7 +299,7 @@ class ServedModel:
 
     def __init__(self, connection: Connection, options: LanguageModelOptions, checkpoints: str | None) -> None:
         self._connection, self._options = connection, options
-        self._probed = Checkpoint(checkpoints, "probe")  # so that a resumed run does not pay for the probe again
+        self._probed = Checkpoint(checkpoints, "dialect")  # so that a resumed run does not pay for the probe again
         if earlier := self._probed.load():
             self._dialect, self._served = Dialect(**earlier["dialect"]), earlier["model"]
         else:

@@ -149,7 +149,7 @@ def _as_in_the_study(corpus: Corpus, classes: Sequence[str], site: str) -> pa.Ta
 def _about_groups(table: pa.Table) -> str:
     tested, lone = table["group"].filter(table["test"]), pc.sum(pc.equal(table["group"], "")).as_py()
     return (
-        f"Each of {splits.count_groups(table['group']):,} groups is on one side for all users: "
+        f"Each of {splits.count_groups(table['group']):,} groups is wholly for training or wholly for testing: "
         f"{splits.count_groups(tested):,} are tested on, with {len(tested) / len(table):.0%} of the examples."
     ) + (f" {lone:,} rows have no group, and each counts as one." if lone else "")
 

@@ -64,7 +64,8 @@ def notes(folds: Sequence[tuple[Federation, Indices]]) -> tuple[list[str], int, 
         similar = f" For {seen - exactly:,}, case, spaces or numbers differ." if seen > exactly else ""
         found.append(
             f"{seen:,} of {len(matches):,} test inputs also appear in the training data, {by_same_user:,} of them in "
-            f"the same user's.{similar} Methods that learn can get those right by memorising."
+            f"the same user's.{similar} Methods that learn can get those right by memorising. "
+            "--group-column keeps copies together, and --repeats legitimate counts them as they are."
         )
     if federation.classes and federation.kind.has_plain_labels:
         trained = pc.unique(table["label"].filter(pc.invert(table["test"])))

@@ -174,9 +174,9 @@ def prevention(audit: Audit) -> list[str]:
     private = {victim.name for victim in audit.victims if victim.epsilon is not None}
     from_sums = {name for name, found in leaking.items() if found.secure}
     cures = [
-        ("the server", leaking.keys() - from_sums, f"{leaks.SECURE_AGGREGATION} See the option secure."),
+        ("the server", leaking.keys() - from_sums, f"{leaks.SECURE_AGGREGATION} Its option is secure=true."),
         ("the server", from_sums, "A larger cohort, so that a sum hides more."),
-        ("membership inference", members - private, f"{leaks.DIFFERENTIAL_PRIVACY} See the option epsilon."),
+        ("membership inference", members - private, f"{leaks.DIFFERENTIAL_PRIVACY} Its option is epsilon."),
         ("membership inference", members & private, "A lower epsilon."),
     ]
     lines = [f"Against {attack}, for {', '.join(sorted(names))}: {cure}" for attack, names, cure in cures if names]

@@ -181,8 +181,8 @@ class BreakEven:
 
         set_up = f"cheaper from {counted(self.tasks, 'task')} on" if self.tasks else "slower for any number of tasks"
         return [
-            f"{federated} pays for each task, while a frozen model is fetched once. In set-up time, {local} is "
-            f"{set_up}.",
+            f"If an app has several such tasks, {federated} trains for each, while {local} fetches its model once. In "
+            f"set-up time, {local} is {set_up}.",
             f"With the frozen model already on the device, {federated} {after(self.predictions, 'time')}, and "
             f"{after(self.predictions_by_flops, 'FLOPs')}.",
         ]

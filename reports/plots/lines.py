@@ -17,7 +17,6 @@ _DASHES = ["--", ":", "-.", (0, (6, 2, 1, 2, 1, 2))]
 _LEGEND_COLUMNS = 2
 Point = tuple[float, float, Interval | None]
 """An x, a score, and that score's interval."""
-_MOST_LEVELS = 4
 
 
 def legend_height(entries: int) -> float:
@@ -59,18 +58,14 @@ def learning(results: Results) -> Plot | None:
         return None
     lines = {method.name: [(point.round, point.score, None) for point in method.curve] for method in trained}
     metric, units = results.scoring, Units.of(results.scoring)
-    flat = sorted((one for one in results.methods if not one.curve), key=lambda one: -metric.sign * one.score)
-    levels = {method.name: method.score for method in flat[:_MOST_LEVELS]}
     label = f"{metric.title} over all examples"
-    figure, axes = canvas(3.2 + legend_height(len(lines) + len(levels)))
-    draw(figure, axes, lines, levels, units=units)
+    figure, axes = canvas(3.2 + legend_height(len(lines)))
+    draw(figure, axes, lines, units=units)
     axes.set(xlabel="round", ylabel=units.heading(label, ", "))
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, steps=[1, 2, 5, 10]))
     rows = [(method.name, point.round, point.score) for method in trained for point in method.curve]
     numbers = pd.DataFrame(rows, columns=["method", "round", results.metric.replace("-", "_")])
-    caption = "Measured on the test examples and only shown: the result is always the last round's model."
-    if len(flat) > _MOST_LEVELS:
-        caption += f" The flat lines are the {_MOST_LEVELS} best other methods."
+    caption = "On the first look's test examples, seen ones included. The result is always the last round's model."
     finding = extremes(
         f"the last round's {label}", {method.name: method.curve[-1].score for method in trained}, units=units
     )

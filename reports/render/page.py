@@ -87,7 +87,7 @@ def _part(report: Report) -> PagePart:
     sections = [pkgutil.resolve_name(path)(report) for path in SECTIONS]
     # A page may be shared, so its commands name folders from the page's own.
     reasons = [*report.words.choice, *report.words.next_step]
-    reasons = [reason.replace(f": {PROGRAM}", f". In this page's folder: {PROGRAM}") for reason in reasons]
+    reasons = [reason.replace(f": {PROGRAM}", f" (in this page's folder): {PROGRAM}") for reason in reasons]
     return PagePart(title, scope, sections, decision.headline(report.verdict), reasons, list(report.comparison.entries))
 
 

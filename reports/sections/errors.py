@@ -162,12 +162,14 @@ def _table(name: str, classes: list[str], found: Confusions) -> Table:
 
 def _disagreements(report: Report, texts: pd.DataFrame) -> list[Block]:
     """Return the searchable list of the examples on which methods disagree."""
-    comparison, targets = report.verdict.scored, report.comparison.results.targets
+    # If a run has its deciding look in a folder of its own, only the texts of the first look are read.
+    targets, is_first_look = report.comparison.results.targets, bool(report.comparison.results.look.decided_in)
+    comparison = report.comparison if is_first_look else report.verdict.scored
     names = list(dict.fromkeys([*report.verdict.finalists, *comparison.entries]))
     made = {name: comparison.entries[name].trials[0].rows for name in names}
     predictions = pd.DataFrame({name: rows["prediction"] for name, rows in made.items()})
     examples = comparison.examples.loc[predictions.index[predictions.nunique(axis=1) > 1]]
-    if (examples := examples[examples["example"].isin(texts.index)]).empty:
+    if examples.empty:
         return ["No two methods disagree on any test example."]
     if targets.kind.target == "ordinal":  # a rating is seldom exactly right, so the nearer one is the better
         values = Scale(tuple(targets.classes)).values
@@ -184,6 +186,7 @@ def _disagreements(report: Report, texts: pd.DataFrame) -> list[Block]:
     columns = [own["id"].tolist(), report.user_names[examples["user"]].tolist(), own["text"].tolist()]
     rows = zip(*columns, ranks.to_numpy().tolist(), *codes.reshape(-1, len(examples)).tolist(), strict=True)
     lead = "The examples on which two methods disagree. Search their texts and labels, or for one user's name."
+    lead += " These are from the first look." * is_first_look
     if len(comparison.seeds) > 1:
         lead += " These are the predictions of the first seed."
     data = {"methods": names, "answers": answers.tolist(), "rows": sorted(rows, key=lambda row: row[1])}

@@ -95,7 +95,7 @@ def section(report: Report) -> Section:
         blocks.append(Links("Attacks on this run, in full:", pages))
     if result.privacy.startswith("federated") and result.name not in found.updates and not results.real_sites:
         folder = shlex.quote(folder_argument(relative_path(comparison.runs[0].folder, report.page)))
-        advice = f"To measure it, run in this page's folder: {PROGRAM}audit {folder} --updates"
+        advice = f"For built-in methods with a server, run in this page's folder: {PROGRAM}audit {folder} --updates"
         advice = "There is no audit for tables and numbers." if results.kind in TABLES_AND_NUMBERS else advice
         blocks.append(f"What the server learns is not measured for {result.name}. {advice}")
     measured = updates_blocks(found.updates, results)

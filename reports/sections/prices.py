@@ -44,7 +44,7 @@ def _table(report: Report, bills: Mapping[str, Bill]) -> Table | None:
     header = ["method", *_COLUMNS]
     caption = (
         "For the mean user, over the whole run. The upload is that of a user who takes part, and memory is an estimate "
-        "for the user who needs most."
+        "for the user who needs most. A pretrained model counts as its published files; an export is often smaller."
     )
     if is_for_devices:
         header.append("set-up")

@@ -17,6 +17,7 @@ from reports.analysis.gaps import Gap
 from reports.analysis.obstacles import Obstacle
 from reports.analysis.verdict import Verdict, same_model
 from reports.costs.bill import Device, bill_of, upload_of
+from reports.store.run import MODELS, results_of
 from reports.units import counted, in_bytes
 from reports.wording import leaks
 from reports.wording.summary import short_model_name
@@ -285,13 +286,17 @@ def _what_the_server_sees(entry: Entry) -> str:
 def _next_step(decision: Decision, folders: Sequence[str]) -> str:
     """Name the next command, or say what would settle the verdict if none would."""
     comparison = decision.comparison
-    predict = f"{PROGRAM}predict {shlex.quote(folders[0])} inputs.csv --history labelled.csv --out predicted.csv"
+    saved, result = folders[0], decision.recommended.trials[0].result
+    if len(folders) > 1:  # one run alone could have another verdict, so the method is named
+        holders = [result.signature in [one.signature for one in results_of(run).methods] for run in comparison.runs]
+        saved = f"{folders[holders.index(True)]}/{MODELS}/{result.name}"
+    predict = f"{PROGRAM}predict {shlex.quote(saved)} inputs.csv --history labelled.csv --out predicted.csv"
     if (real := comparison.results.real_sites) and not real.own:
         predict = "each site has the models, and its own report has the command."
     if decision.choice != "undecided":
         return (
-            f"Next, predict with {decision.recommended.name}, from a table of new inputs and one of the users' "
-            f"labelled examples: {predict}"
+            f"Next, export {decision.recommended.name} for an app, or predict with it, given a table of new inputs and "
+            f"a table of the users' labelled examples: {predict}"
         )
     if decision.can_look_again or (comparison.results.refits and decision.to_refit(is_last_look=True)):
         return f"To settle it, score the best methods further: {PROGRAM}decide {shlex.join(folders)}"

@@ -182,7 +182,10 @@ def prevention_table(result: MethodResult) -> Table | None:
     """Return what a federated method reveals, to whom, and what would prevent each of those leaks."""
     if not result.privacy.startswith("federated"):
         return None
-    secure, private = (f" See the option {name}." * (name in result.all_options) for name in ("secure", "epsilon"))
+    secure, private = (
+        f" Run with --set {result.name}.{option}={value}." * (option in result.options)
+        for option, value in [("secure", "true"), ("epsilon", 4)]
+    )
     rows = [["Each user's update, and from it their examples", "the server", SECURE_AGGREGATION + secure]]
     if result.all_options.get("strategy") == "decentralised":
         rows = [["Each user's model", "their peers", "A server with secure aggregation, in place of peers."]]

@@ -173,23 +173,31 @@ class Summary:
 
 def summary_of(comparison: Comparison, verdict: Verdict) -> Summary:
     """Return the summary of the scores that the verdict rests on."""
-    scored = verdict.scored
+    scored, methods = verdict.scored, []
+    is_unseen = scored.test_examples < scored.results.data.test_examples
+    # If there is a decision, it has the difference that counts.
+    baseline = comparison.chosen_baseline if verdict.decision else scored.baseline
     # A method that has none of the examples that decided keeps the scores that it has.
     entries = (comparison.entries | scored.entries).values()
-    data = comparison.results.data.model_copy(update={"scored_users": scored.scored_users})
-    data.test_examples = scored.test_examples
-    methods = [one.result.model_copy(update={"test_examples": one.estimate.size.examples}) for one in entries]
-    if verdict.decision and not comparison.chosen_baseline:  # the verdict has the difference that counts
-        methods = [method.model_copy(update={"difference": None}) for method in methods]
-    if len(comparison.seeds) == 1:  # the further seeds of a finalist need no column, only a remark
-        methods = [method.model_copy(update={"score_sd": None, "user_mean_sd": None}) for method in methods]
-    results = comparison.results.model_copy(update={"methods": methods, "data": data})
+    for entry in entries:
+        methods.append(result := entry.result.model_copy())
+        if result.difference and result.difference.baseline != baseline:
+            result.difference = None
+        if len(comparison.seeds) == 1:  # the further seeds of a finalist need only a remark
+            result.score_sd = result.user_mean_sd = None
+    results = comparison.results.model_copy(update={"methods": methods})
     summary = summarise(results, comparison.seeds, comparison.title)
-    return summary if verdict.decision else replace(summary, notes=summary.all_notes)
+    sizes = {"scored_users": scored.scored_users, "test_examples": scored.test_examples}
+    return replace(
+        summary,
+        scope=_scope(results.data.model_copy(update=sizes), results.look.folds, is_unseen),
+        table=_table(results, [entry.estimate.size.examples for entry in entries], with_second=not is_unseen),
+        notes=summary.notes if verdict.decision else summary.all_notes,
+    )
 
 
 def summarise(results: Results, seeds: Sequence[int] = (), name: str | None = None) -> Summary:
-    """Return the summary of a run's results. `seeds` are those of all the runs that were joined into them.
+    """Return the summary of a run's results, without a table. `seeds` are those of all runs that were joined into them.
 
     `name` replaces the task's in the title.
     """
@@ -198,12 +206,13 @@ def summarise(results: Results, seeds: Sequence[int] = (), name: str | None = No
     if real := results.real_sites:
         title += f", at the sites {', '.join(real.names)}"
     notes = (list(_notes(results, only_bearing)) for only_bearing in (True, False))
-    return Summary(title, _scope(results.data, results.look.folds), _table(results), *notes)
+    return Summary(title, _scope(results.data, results.look.folds), Table([], []), *notes)
 
 
-def _scope(data: DataFacts, folds: int) -> str:
+def _scope(data: DataFacts, folds: int, is_unseen: bool = False) -> str:
     users = counted(data.users, "site" if data.has_sites else "user")
     scope = f"{data.scored_users:,} of {users} scored on {counted(data.test_examples, 'test example')}"
+    scope += ", those that were not seen in training" * is_unseen
     if folds > 1:
         scope += f", by {folds}-fold cross-validation"
     if data.narrowed and data.eligible_users is not None and data.eligible_users < data.users:
@@ -213,7 +222,8 @@ def _scope(data: DataFacts, folds: int) -> str:
     return f"{scope}. {counted(data.train_examples, 'training example')} in all."
 
 
-def _table(results: Results) -> Table:
+def _table(results: Results, sizes: Sequence[int], with_second: bool) -> Table:
+    """Return the table of scores. The second metric is stored only for all of a method's examples."""
     metric, second, methods = results.scoring, results.second_metric, results.methods
     units, baseline = Units.of(metric), next((one.difference.baseline for one in methods if one.difference), None)
     columns = {"method": list(map(marked_name, methods)), "privacy": list(map(privacy_label, methods))}
@@ -221,7 +231,7 @@ def _table(results: Results) -> Table:
         units.with_interval(one.score, one.score_ci95 if metric.is_pooled else None, spread=one.score_sd)
         for one in methods
     ]
-    if second:
+    if second and with_second:
         other = Units.of(second)
         columns[other.heading(second.title)] = [other.number(one.details["metrics"][second.name]) for one in methods]
     columns[f"{units.heading('user mean')} [95% CI]"] = [
@@ -232,10 +242,9 @@ def _table(results: Results) -> Table:
             one.name: units.with_interval(*one.difference.compared(metric), "+") for one in methods if one.difference
         }
         columns[f"minus {baseline} [95% CI]"] = [(gaps | {baseline: "baseline"}).get(one.name, "") for one in methods]
-    sizes = [one.test_examples or results.data.test_examples for one in methods]
     if len(set(sizes)) > 1:
         columns["examples"] = [f"{size:,}" for size in sizes]
-    columns["seconds" + " (* cached)" * any(one.cached for one in methods)] = [
+    columns["seconds" + " (* reused work)" * any(one.cached for one in methods)] = [
         "" if one.privacy == UNDECLARED else f"{one.seconds:.1f}{'*' * one.cached}" for one in methods
     ]
     return Table(list(columns), list(map(list, zip(*columns.values(), strict=True))), 2)

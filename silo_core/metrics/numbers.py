@@ -27,9 +27,10 @@ def spread_of(numbers: Floats) -> float:
 
 def with_spread(spread: float) -> dict[str, Metric]:
     """Return the metrics for targets with this spread, by name. Being off by the spread counts as 100 points."""
+    kinds = [("mae", "absolute error", 1, spread), ("mse", "squared error", 2, spread * spread)]
     return {
-        name: Metric(name, title, partial(_error, power), sign=-1, limits=(0.0, math.inf), span=spread**power)
-        for name, title, power in [("mae", "absolute error", 1), ("mse", "squared error", 2)]
+        name: Metric(name, title, partial(_error, power), sign=-1, limits=(0.0, math.inf), span=span)
+        for name, title, power, span in kinds
     }
 
 

@@ -135,6 +135,10 @@ def test_when_a_column_is_the_text(table):
     assert "note" in read(table.assign(note=table["age"] % 6)).features["names"]  # a grade, in German
     assert "'story' holds free text. Name it with --text-column" in read(table.assign(story=notes)).doubts[0]
     assert not read(table.assign(story=notes), options={"text_column": "none"}).doubts
+    with pytest.raises(InputError, match="'story' holds free text"):
+        read(table.assign(story=notes), options={"group_column": "story"})
+    with pytest.raises(InputError, match="If the inputs are texts, name their column with --text-c"):
+        read(table.assign(story=notes).drop(columns="label"))
     assert "'age' holds numbers" in read(table, options={"text_column": "age"}).doubts[0]
     both = read(table.assign(note=["", *notes[1:]]), options={"feature_columns": "*"})
     assert both.kind == "table class" and sorted(both.table["text"].to_pylist()) == sorted(["", *notes[1:]])

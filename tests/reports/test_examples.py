@@ -65,6 +65,7 @@ def test_with_many_seen_inputs_the_unseen_decide(cli):
     assert exported.to_dict() == pytest.approx(unseen.to_dict())
     assert all(f"{100 * score:.1f} [" in out for score in unseen)
     assert "Seen and unseen inputs" in (page := (run.folder / "report.html").read_text()) and ">100.0 [" in page
+    assert "those that were not seen in training" in cli("run", "a.csv", *flags[:2], "--methods", METHODS[1])[1]
     assert "seen" not in cli("run", "a.csv", *flags, "--group-column", "my text")[1]
 
     only_seen = benchmarks.run(frame(shared, 40), text_column="my text", methods=METHODS)

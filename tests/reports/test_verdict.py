@@ -58,6 +58,12 @@ def test_the_verdicts_interval_grows_with_the_spread_between_seeds(tmp_path):
     assert verdict("varied", [0.68, 0.75, 0.82]).decision.choice == "undecided"
 
 
+def test_with_several_seeds_the_next_step_names_the_method_that_they_chose(tmp_path):
+    methods = {"icl": ("few-shot", "local", 0.6), "fl": ("fedavg", "federated", 0.8)}
+    comparison = Comparison([runs.write(tmp_path / f"seed-{n}", methods, 200, seed=n) for n in range(2)])
+    assert f"silobench predict {tmp_path}/seed-0/models/fl inputs.csv" in plain.verdict_text(comparison)
+
+
 def test_incentives_count_by_the_runs_metric():
     # The local method gets 3 of 4 right by always answering a. The federated one gets 2, but one of each class.
     labels, local, federated = (np.array(list(text), object) for text in ("aaab", "aaaa", "abbb"))
@@ -115,6 +121,7 @@ def test_the_whole_text_of_a_verdict(tmp_path):
         "fl, the server sees each user's own update, which can reveal their data. With differential privacy (noise "
         "that hides each user in the model; ε=2, lower hides more), dp scores 55.6%, 24.3 points less than without. "
         "200 users are too few for it. The noise follows from the run's seed, so it is only simulated, and protects no "
-        "model. Next, predict with fl, from a table of new inputs and one of the users' labelled examples: "
+        "model. Next, export fl for an app, or predict with it, given a table of new inputs and a table of the users' "
+        "labelled examples: "
         f"silobench predict {tmp_path} inputs.csv --history labelled.csv --out predicted.csv"
     )

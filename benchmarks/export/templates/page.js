@@ -69,6 +69,7 @@ async function check() {
   }
   const closeness = before[0].probabilities ? `Probabilities differ by at most ${most.toFixed(3)}.` : "A number may differ by 1%.";
   $("agreement").textContent = `${same} of ${2 * inputs.length} test predictions are the same. ${closeness}`;
+  if (same < 2 * inputs.length) $("agreement").append(" In 8 bits, a prediction near a tie may change.");
 }
 
 $("predict").onclick = handler("Predicted", predict);

@@ -5,12 +5,14 @@ from dataclasses import dataclass, field, replace
 from itertools import chain, islice
 from typing import Any
 
+import pyarrow as pa
+
 from leaf_data import limits
 from leaf_data.kinds import Kind
 from leaf_data.options import DataOptions
 from leaf_data.readers import image_readers
-from leaf_data.readers.data_warnings import is_placeholder
-from leaf_data.readers.formats.columns import Role, assign, recogniser
+from leaf_data.readers.data_warnings import are_sentences, is_placeholder
+from leaf_data.readers.formats.columns import MissingColumn, Role, assign, recogniser
 from leaf_data.readers.formats.files import DataFile, side_in
 from leaf_data.readers.formats.rows import key
 from leaf_data.readers.formats.tables import DataTable, tables
@@ -133,7 +135,17 @@ def _layout(file: DataFile, table: DataTable, roles: dict[str, Role], kind: Kind
         roles = roles | {"text": replace(text, names=[table.columns[index] for index in image_columns])}
     others, wanted = _apart_from_features(roles, table, top)
     others, spread = _with_label_columns(others, table, kind)
-    indices = assign(table, others)
+    is_text_unknown = text and "text" not in others and not roles["features"].names
+    try:
+        indices = assign(table, others)
+    except MissingColumn as error:
+        hint = " If the inputs are texts, name their column with --text-column." if is_text_unknown else ""
+        raise MissingColumn(f"{error}{hint}") from None
+    if is_text_unknown and "group" in indices and _has_sentences(top, indices["group"]):
+        raise InputError(  # or the run would silently learn from the other columns alone
+            f"The table has no text column, and {table.columns[indices['group']]!r} holds free text. Name it with "
+            "--text-column too, or leave it out with --text-column none."
+        )
     if any(table.columns[index] in table.folder_cells for index in indices.values()):  # user=dev/ names no side
         table = replace(table, side=side_in(file.parts[-1]))
     if "split" in indices and not roles["split"].required and table.columns[indices["split"]] in table.rare_columns:
@@ -179,6 +191,11 @@ def _has_numbers(top: _Top, index: int) -> bool:
     """Return whether most of a column's first cells are numbers, if they are filled."""
     cells = [str(row[index]) for _, row in top if index < len(row) and row[index] not in (None, "")]
     return 2 * sum(number_in(cell) is not None for cell in cells) > len(cells)
+
+
+def _has_sentences(top: _Top, index: int) -> bool:
+    cells = [str(row[index]) for _, row in top if index < len(row) and row[index]]
+    return bool(cells) and are_sentences(pa.array(cells))
 
 
 def distinct(columns: Sequence[str]) -> list[str]:

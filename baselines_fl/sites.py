@@ -1,7 +1,7 @@
 """`Sites`: the only way in which a federated method reaches other users.
 
 They are simulated on one machine, or they are those of real sites. Each of those then runs the method on its own users,
-and every sum over them is added to the other sites' (`silo_core/other_sites.py`).
+and every sum over them is added to the other sites' (`silo_core/privacy.py`).
 """
 
 import math
@@ -16,19 +16,17 @@ import numpy as np
 from torch import Tensor
 
 from baselines_fl import costs
-from baselines_fl.client.client_app import to_flat
-from baselines_fl.client.trainer import FineTuning, Trainer, round_sizes
+from baselines_fl.client.trainer import FineTuning, Trainer, round_sizes, to_flat
 from baselines_fl.config.job import Cohorts, Job, generators, training_view
 from baselines_fl.config.options import FedAvgOptions, SumOptions
-from baselines_fl.costs import Training
-from baselines_fl.engines.choice import Connect, on_engine
+from baselines_fl.costs import Training, UsageCounts
+from baselines_fl.engines import Connect, on_engine
 from baselines_fl.models import saved
 from baselines_fl.models.learner import Learner, predict
 from baselines_fl.models.networks.head import HeadsForRates, StoredEmbeddings, write_embeddings
 from baselines_fl.models.public_model import PublicModel
 from baselines_fl.server.round_runner import Diverged, FederatedSum, Roles, assign_roles
 from baselines_fl.server.server_app import TrainingResult, serve
-from baselines_fl.server.usage import UsageCounts
 from baselines_fl.steps import accounting, attacks
 from baselines_fl.steps.differential_privacy import clip_bound, selected_classes
 from baselines_fl.steps.pipeline import Pipeline
@@ -40,8 +38,7 @@ from leaf_data.federation.building import tuning_examples, validation_of
 from leaf_data.federation.federation import Federation
 from leaf_data.kinds import CLASSIFICATION
 from silo_core.context import Context
-from silo_core.metrics.across_sites import pooled_score
-from silo_core.metrics.metrics import Floats
+from silo_core.metrics import Floats, pooled_score
 from silo_core.runtime.progress import untimed
 from silo_core.storage.cache import scratch
 from silo_core.storage.checkpoints import Checkpoint

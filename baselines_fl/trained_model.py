@@ -26,16 +26,15 @@ from leaf_data.access import Access
 from leaf_data.examples import Examples
 from leaf_data.federation.federation import Cap
 from leaf_data.personalising import OwnData, Predict, each_user
+from silo_core.answers import lacks_spaces, words
 from silo_core.context import Context
 from silo_core.errors import MethodError
-from silo_core.metrics.answers import lacks_spaces, words
 from silo_core.outcome import Outcome
 from silo_core.plugins import require_trust
 from silo_core.runtime.progress import untimed
 from silo_core.seeds import derive
 from silo_core.storage.cache import digest
-from silo_core.storage.files import write_text
-from silo_core.storage.stored import COPY_AGAIN, PERSONAL, read_stored
+from silo_core.storage.files import COPY_AGAIN, PERSONAL, read_stored, write_text
 
 _FINE_TUNING, _PEERS = "fine-tuning.json", "peers.safetensors"
 _MAX_UNKNOWN = 1 / 3

@@ -9,18 +9,16 @@ from pydantic import BaseModel
 from baselines_fl.costs import Training
 from foundation_models.encoders.encoder import Encoder
 from foundation_models.encoders.options import obtain_for, open_encoder
-from foundation_models.weights import weights_checksum
+from foundation_models.hub import weights_checksum
 from leaf_data.access import Access
 from leaf_data.examples import Examples
 from silo_core.context import Context
-from silo_core.costs import added, user_costs
 from silo_core.errors import InputError, MethodError
-from silo_core.outcome import Outcome
-from silo_core.storage.files import write_text
-from silo_core.storage.stored import COPY_AGAIN, FORMAT, read_stored
+from silo_core.outcome import Outcome, added, user_costs
+from silo_core.storage.files import COPY_AGAIN, FORMAT, read_stored, write_text
 from table_models import predicting
-from table_models.model import TableModel
 from table_models.options import LinearOptions
+from table_models.predicting import TableModel
 
 FILE = "table-model.json"
 

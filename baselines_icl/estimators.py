@@ -10,7 +10,7 @@ from leaf_data.access import Access
 from leaf_data.targets import LEAST_PROBABILITY
 from silo_core.context import Context
 from silo_core.errors import InputError, first_line
-from silo_core.metrics.metrics import Floats
+from silo_core.metrics import Floats
 from silo_core.outcome import Outcome
 from silo_core.plugins import imported
 from table_models import encoding

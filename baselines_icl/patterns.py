@@ -8,9 +8,8 @@ import unicodedata
 
 from baselines_icl.options import RegexOptions
 from leaf_data.access import Access
-from silo_core.costs import user_costs
-from silo_core.metrics.answers import ONES, TENS
-from silo_core.outcome import Outcome
+from silo_core.answers import ONES, TENS
+from silo_core.outcome import Outcome, user_costs
 
 _DIGIT_WORDS = {word: str(digit) for digit, word in enumerate(ONES[:10])} | {"oh": "0"}
 _NUMBER_WORDS = {word: n for n, word in enumerate(ONES)} | {word: 10 * n for n, word in enumerate(TENS, 2)}

@@ -18,11 +18,10 @@ from leaf_data.access import Access
 from leaf_data.personalising import OwnData, Predict, each_user, encoder_costs
 from leaf_data.targets import LEAST_PROBABILITY, Targets
 from silo_core.context import Context
-from silo_core.costs import added, larger
 from silo_core.errors import MethodError
-from silo_core.metrics.metrics import Floats
-from silo_core.outcome import Outcome
-from table_models.ridge import RidgeFits
+from silo_core.metrics import Floats
+from silo_core.outcome import Outcome, added, larger
+from table_models.linear import RidgeFits
 
 _KERNEL_SCALE = 10.0
 """A neighbour's vote grows with the exponential of this times its cosine similarity."""

@@ -6,11 +6,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from benchmarks.config.run_options import OF_THE_DECISION
+from benchmarks.config.config_file import OF_THE_DECISION
 from benchmarks.config.settings import resolve, with_each_seed
 from benchmarks.results.run import Run
 from benchmarks.runner import settling
-from leaf_data.readers.own_data import in_memory
+from leaf_data.readers.own_data import library_data
 from silo_core.errors import InputError, unknown
 from silo_core.storage.cache import scratch
 
@@ -39,9 +39,9 @@ def run(
     `seeds=[0, 1, 2]`, `data="demo"`, `sweep={"few-shot.shots": [1, 3]}`. Bad input raises `InputError`. A method that
     fails does not raise; it is named in the run's `failures`.
     """
-    if in_memory.is_partitioner(task):
+    if library_data.is_partitioner(task):
         task, partitioner = None, task
-    elif in_memory.is_partitioner(settings.get("partition")):
+    elif library_data.is_partitioner(settings.get("partition")):
         partitioner = settings.pop("partition")
     with scratch():
         source, data = task, None
@@ -50,10 +50,10 @@ def run(
                 raise InputError("A partitioner needs data in memory, from pandas or datasets. Or give partition=.")
             if settings.get("user_column") or settings.get("partition"):
                 raise InputError("The partitioner makes the users, so leave user_column and partition out.")
-            source = in_memory.stored(task, partitioner, settings.get("split_column"))
-            settings["user_column"] = in_memory.PARTITION
+            source = library_data.stored(task, partitioner, settings.get("split_column"))
+            settings["user_column"] = library_data.PARTITION
         elif not isinstance(task, str | os.PathLike | None):
-            source, data = in_memory.stored(task), task
+            source, data = library_data.stored(task), task
         resolved = partial(resolve, source, methods=methods, options=options, config=config, offline=offline)
         each = [resolved(given=own) for own in with_each_seed(settings, seeds)]
         _, page = settling.run(each, out, seeds is not None, offline, allow_remote, use_cache=not no_cache)
@@ -80,7 +80,7 @@ def decide(
     folder = run.folder if isinstance(run, Run) else Path(run).expanduser()
     data = settings.get("data", run._data if isinstance(run, Run) else None)
     with scratch():
-        place = data if isinstance(data, str | os.PathLike | None) else in_memory.stored(data)
+        place = data if isinstance(data, str | os.PathLike | None) else library_data.stored(data)
         given = settings | {"examples": examples, "data": place}
         settling.decide([folder], given, offline, allow_remote, use_cache=not no_cache)
     return Run(folder, data=data)

@@ -35,7 +35,7 @@ from silo_core.errors import InputError, MethodError, listed, unknown
 from silo_core.plugins import require_trust
 from silo_core.runtime.progress import notice
 from silo_core.storage import migrations
-from silo_core.storage.stored import read_stored
+from silo_core.storage.files import read_stored
 
 if TYPE_CHECKING:
     from privacy_audit.attacks.run_models import AuditedRun
@@ -156,7 +156,7 @@ def encoder_folders(models: Sequence[str], offline: bool) -> dict[str, Path]:
     """Download and check each encoder, and return its folder by name."""
     try:
         folders = {model: obtain(model, offline=offline) for model in models}
-        from privacy_audit.attacks.network import check_encoder
+        from privacy_audit.attacks.extraction import check_encoder
 
         for folder in folders.values():
             check_encoder(folder)
@@ -274,8 +274,8 @@ def _why_not(result: MethodResult, request: AuditRequest) -> str | None:
 
 def _of_training(run: "AuditedRun", access: Access, seed: int, device: str, request: AuditRequest) -> Audit:
     """Return an audit with only the findings on updates and canaries that were asked for."""
-    from privacy_audit.attacks.training.canaries import measure_epsilon
-    from privacy_audit.attacks.training.update_audit import audit_updates
+    from privacy_audit.attacks.canaries import measure_epsilon
+    from privacy_audit.attacks.update_audit import audit_updates
 
     audit = Audit(dataset=run.name, demo=run.demo, settings={"seed": seed, "device": device})
     for model in run.models:

@@ -24,9 +24,9 @@ if TYPE_CHECKING:
     from benchmarks.runner.fitted import Fitted
     from foundation_models.encoders.encoder import Encoder
     from leaf_data.access import Access
+    from leaf_data.arrays import Indices
     from leaf_data.examples import Examples
     from leaf_data.federation.federation import Federation
-    from leaf_data.grouping import Indices
     from prompts.template import Template
     from reports.analysis.comparison import Comparison
     from reports.plots.plot import Plot

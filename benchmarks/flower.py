@@ -8,8 +8,8 @@ from pathlib import Path
 from flwr.app import Context
 from flwr.serverapp import Grid, ServerApp
 
-from baselines_fl.client.client_app import app as client
-from baselines_fl.engines.choice import FLOWER_GRID
+from baselines_fl.client.trainer import app as client
+from baselines_fl.engines import FLOWER_GRID
 from benchmarks.config.settings import resolve
 from benchmarks.runner.plan import plan
 from benchmarks.runner.settling import run_all

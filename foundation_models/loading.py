@@ -7,7 +7,7 @@ from itertools import compress
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
-from foundation_models.weights import weight_bytes
+from foundation_models.hub import weight_bytes
 from silo_core.errors import InputError, MethodError, first_line
 from silo_core.runtime.environment import keep_freed, return_freed
 from silo_core.runtime.progress import notice, untimed

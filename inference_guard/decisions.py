@@ -7,12 +7,11 @@ from functools import partial
 from pathlib import Path
 
 from baselines_icl.options import PromptOptions
-from baselines_icl.prompting.screening import Ruling
+from baselines_icl.prompter import Ruling
 from foundation_models.hub import revision
 from inference_guard.model import model_folder
 from inference_guard.options import BANDS, RewriteOptions
-from inference_guard.rewrite.models import Rewriter
-from inference_guard.rewrite.rewriting import Rewrite, rewrite_each, unchanged
+from inference_guard.rewriting import Rewrite, Rewriter, rewrite_each, unchanged
 from inference_guard.scan.guard import Guard
 from inference_guard.scan.results import Unscorable
 from silo_core.context import Context

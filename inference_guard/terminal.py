@@ -7,12 +7,11 @@ import sys
 from contextlib import nullcontext
 from pathlib import Path
 
-from inference_guard.rewrite.rewriting import Rewrite
+from inference_guard.rewriting import Rewrite
 from inference_guard.scan.results import Conversation, Scan
 from leaf_data import limits
 from leaf_data.readers.formats import json_text
-from leaf_data.readers.formats.files import DataFile
-from leaf_data.readers.formats.text import at, lines
+from leaf_data.readers.formats.files import DataFile, at, lines
 from silo_core.errors import InputError
 from silo_core.runtime.progress import printable
 

@@ -7,12 +7,11 @@ from pathlib import Path
 
 import numpy as np
 
+from leaf_data.arrays import Indices
 from leaf_data.examples import Examples
 from leaf_data.federation.federation import Cap, Federation
-from leaf_data.grouping import Indices
-from silo_core.costs import by_user
-from silo_core.other_sites import ALONE
-from silo_core.privacy import Ledger, Privacy
+from silo_core.outcome import by_user
+from silo_core.privacy import ALONE, Ledger, Privacy
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 from PIL.Image import Image
 
-from leaf_data.grouping import Indices
+from leaf_data.arrays import Indices
 from leaf_data.images import decode
 from silo_core.errors import InputError, first_line
 

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from leaf_data import images
+from leaf_data.arrays import Indices
 from leaf_data.examples import Examples
 from leaf_data.federation.federation import Federation
 from leaf_data.federation.sample import Sample
-from leaf_data.grouping import Indices
 from leaf_data.kinds import Kind
 from leaf_data.options import SCORING, DataOptions
 from leaf_data.readers.corpus import CorpusWriter

@@ -16,9 +16,9 @@ from leaf_data.examples import Examples
 from leaf_data.federation.federation import Cap
 from leaf_data.targets import Targets
 from silo_core.context import Context
-from silo_core.costs import UserCosts, by_user
 from silo_core.errors import MethodError
-from silo_core.metrics.metrics import Floats
+from silo_core.metrics import Floats
+from silo_core.outcome import UserCosts, by_user
 from silo_core.runtime.progress import progress
 from silo_core.storage.checkpoints import Checkpoint
 

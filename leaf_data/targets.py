@@ -12,9 +12,9 @@ import numpy as np
 from scipy.special import log_expit, log_softmax, logit
 
 from leaf_data.kinds import Kind
-from silo_core.metrics import label_sets, numbers, ratings
-from silo_core.metrics.metrics import METRICS, Floats, Metric
-from silo_core.other_sites import ALONE, OtherSites
+from silo_core import metrics
+from silo_core.metrics import METRICS, Floats, Metric
+from silo_core.privacy import ALONE, OtherSites
 
 LEAST_PROBABILITY = 1e-4
 
@@ -31,17 +31,17 @@ class Targets:
     def metric(self, name: str) -> Metric:
         """Return the metric with this name."""
         if self.kind.target == "number":
-            return numbers.with_spread(self.spread)[name]
+            return metrics.with_spread(self.spread)[name]
         if self.kind.target == "ordinal":
-            return ratings.on_scale(self.classes)[name]
+            return metrics.on_scale(self.classes)[name]
         if self.kind.target == "multi-label":
-            return label_sets.on_labels(self.classes)[name]
+            return metrics.on_labels(self.classes)[name]
         return METRICS[name]
 
     def matrix(self, labels: Sequence[str]) -> Floats:
         """Return a row for each example, with 1 in the column of each class that it has."""
         if self.kind.target == "multi-label":
-            return label_sets.indicators(labels, self.classes)
+            return metrics.indicators(labels, self.classes)
         places = {name: place for place, name in enumerate(self.classes)}
         matrix = np.zeros((len(labels), len(self.classes)))
         matrix[np.arange(len(labels)), [places[label] for label in labels]] = 1
@@ -65,7 +65,7 @@ class Targets:
         local method depend on their data.
         """
         if self.kind.target == "number":
-            return numbers.predicted([np.median(numbers.numbers_of(labels or ["0"]))])[0]
+            return metrics.predicted([np.median(metrics.numbers_of(labels or ["0"]))])[0]
         counts = Counter(labels)
         if self.kind.target == "ordinal":
             return self.choose(np.log([[counts[name] + 1e-9 for name in self.classes]]))[0]
@@ -83,8 +83,8 @@ class Targets:
         labels, all those above a threshold.
         """
         if self.kind.target == "multi-label":
-            chosen = scores > math.log(label_sets.THRESHOLD)
-            return [label_sets.joined(self.classes[index] for index in np.flatnonzero(row).tolist()) for row in chosen]
+            chosen = scores > math.log(metrics.THRESHOLD)
+            return [metrics.joined(self.classes[index] for index in np.flatnonzero(row).tolist()) for row in chosen]
         if self.kind.target == "ordinal":
             sums = np.exp(scores - scores.max(axis=1, keepdims=True), dtype=float).cumsum(axis=1)
             # The margin keeps an even split on the lower class, whatever the rounding.

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from baselines_icl.prompting import demonstrations
-from baselines_icl.prompting.prompter import Prompter
+from baselines_icl.prompter import Prompter
+from baselines_icl.prompter import questions as questions_of
 from foundation_models.language.interface import Request
 from foundation_models.language.local import LocalModel
 from leaf_data.access import Access
 from perf.ratios import planned, timed
-from prompts.spellings import spellings, summed
+from prompts.template import spellings, summed
 from silo_core.context import Context
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -41,7 +41,7 @@ def prompt_set(
     """Return the method's prompts. With `cased`, each label has all the spellings that a run scores, else one."""
     plan = planned(task, method, options, **data)
     access, template = Access(plan.sample.federation, plan.sample.users), plan.methods[method].template
-    questions, classes = list(demonstrations.questions(access, None)), tuple(access.classes)
+    questions, classes = list(questions_of(access, None)), tuple(access.classes)
     prompter = Prompter(access, template, model, plan.methods[method].options, Context(), None)
     written = prompter.write([(number, classes) for number in range(len(questions))], questions)
     labels = {name: template.continuation(name) for name in classes}

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from baselines_fl.client.trainer import Trainer
 from baselines_fl.config.job import Job
-from baselines_fl.engines.choice import on_engine
+from baselines_fl.engines import on_engine
 from baselines_fl.models.networks.lstm import LstmClassifier
 from baselines_fl.server.round_runner import assign_roles
 from baselines_fl.server.server_app import serve

@@ -7,10 +7,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from leaf_data.arrays import Indices
 from leaf_data.examples import Examples
-from leaf_data.grouping import Indices
-from leaf_data.readers.attributes import unpacked
-from leaf_data.readers.corpus import NOBODY
+from leaf_data.readers.corpus import NOBODY, unpacked
 from leaf_data.readers.spelling import label_key
 from privacy_audit.options import SAME_DOMAIN, AuditOptions
 from silo_core.errors import InputError, quoted

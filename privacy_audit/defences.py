@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.special import expit, logit, softmax
 
-from silo_core.metrics.metrics import Floats
+from silo_core.metrics import Floats
 
 NONE, NASTY = "none", "nasty-teacher"
 _EPSILON, _BETA, _GAMMA = 1e-5, 0.5, 0.2

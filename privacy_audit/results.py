@@ -10,14 +10,14 @@ from typing import Any
 import numpy as np
 from pydantic import BaseModel
 
-from leaf_data.grouping import Indices
+from leaf_data.arrays import Indices
 from privacy_audit.data_split import UNKNOWN, Records, text_key
 from reports.statistics.uncertainty import Measured, resampled_sums, undetectable
 from reports.store.audit import AuditEstimate as AuditEstimate
 from reports.store.audit import Findings, Memberships
 from reports.store.audit import Membership as Membership
 from reports.store.results import Interval
-from silo_core.metrics.metrics import Floats
+from silo_core.metrics import Floats
 
 CONTROLS = ("majority", "pretrained", "pretrained_tuned")
 """The attackers who have no access to the victim."""

@@ -8,8 +8,8 @@ from typing import Any
 
 from prompts.template import Template, one_line
 from silo_core.errors import InputError, unknown
-from silo_core.metrics.ratings import number_in
-from silo_core.storage.text_files import read_toml
+from silo_core.metrics import number_in
+from silo_core.storage.files import read_toml
 
 _MAX_LISTED_CLASSES = 100
 

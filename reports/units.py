@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from silo_core.metrics.metrics import Metric
+from silo_core.metrics import Metric
 
 Interval = tuple[float, float]
 """The lower and upper end of a confidence interval."""

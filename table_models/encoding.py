@@ -14,7 +14,7 @@ import numpy as np
 from pydantic import BaseModel, PlainSerializer, PlainValidator
 
 from leaf_data.examples import CATEGORY_CODES, EMPTY, Examples
-from silo_core.metrics.metrics import Floats
+from silo_core.metrics import Floats
 from table_models.losses import Loss
 
 _AS_LIST = PlainSerializer(np.ndarray.tolist)

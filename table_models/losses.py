@@ -11,9 +11,7 @@ import numpy as np
 from scipy.special import expit, log_expit, log_softmax, softmax
 
 from leaf_data.targets import LEAST_PROBABILITY, Targets
-from silo_core.metrics.metrics import Floats
-from silo_core.metrics.numbers import numbers_of, predicted
-from silo_core.metrics.ratings import Scale
+from silo_core.metrics import Floats, Scale, numbers_of, predicted
 
 HUBER = 1.75
 """Huber's loss is quadratic up to this multiple of `noise`, which is the model's mean absolute error."""

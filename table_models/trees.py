@@ -10,7 +10,7 @@ from itertools import islice
 import numpy as np
 from pydantic import BaseModel
 
-from silo_core.metrics.metrics import Floats
+from silo_core.metrics import Floats
 from table_models.encoding import Numbers, Places
 from table_models.linear import Problem
 from table_models.losses import Loss

@@ -17,16 +17,15 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 from baselines_fl.serialisation import deserialise, serialise
-from baselines_fl.steps.compression import Codec
 from baselines_fl.steps.differential_privacy import NoisyMean, clipped
+from baselines_fl.steps.pipeline import Codec
 from baselines_fl.steps.step import Aggregator, StepContext
 from leaf_data.datasets import sent140
 from leaf_data.federation.building import validation_of
 from leaf_data.kinds import Kind
 from leaf_data.loading import load_corpus, load_federation
 from leaf_data.options import DataOptions
-from prompts.fitting import Fitter
-from prompts.template import Shot, Template
+from prompts.template import Fitter, Shot, Template
 from reports.statistics import uncertainty
 from reports.statistics.uncertainty import Measured, joint_intervals
 from silo_core.errors import InputError, MethodError

@@ -14,8 +14,8 @@ from baselines_fl.config.options import TrainingOptions
 from baselines_fl.models.learner import Classifier, LayerTrace, Learner, balancing
 from baselines_fl.serialisation import deserialise, serialise
 from foundation_models.finetune import random_state, set_random_state
+from leaf_data.arrays import Indices
 from leaf_data.examples import Examples
-from leaf_data.grouping import Indices
 from silo_core.storage.checkpoints import Checkpoint
 
 _NO_CHECKPOINT = Checkpoint(None, "")

@@ -10,9 +10,9 @@ import numpy as np
 from pydantic import BaseModel
 
 from baselines_fl.config.options import FedAvgOptions, SumOptions, TrainingOptions
+from leaf_data.arrays import Indices
 from leaf_data.federation.federation import Cap, Federation
 from leaf_data.federation.user_lists import read_users
-from leaf_data.grouping import Indices
 from prompts.template import Template
 from silo_core.context import Context
 from silo_core.errors import InputError

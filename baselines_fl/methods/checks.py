@@ -15,8 +15,8 @@ from silo_core.plugins import is_import_path
 
 if TYPE_CHECKING:
     from baselines_fl.config.job import Cohorts
+    from leaf_data.arrays import Indices
     from leaf_data.federation.federation import Federation
-    from leaf_data.grouping import Indices
 
 
 def check_training(options: TrainingOptions, kind: Kind) -> None:

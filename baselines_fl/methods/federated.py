@@ -12,7 +12,7 @@ from baselines_fl.config.options import FedAvgOptions
 from baselines_fl.models.learner import balancing
 from baselines_fl.sites import Sites
 from baselines_fl.trained_model import TrainedModel, Watch
-from silo_core.metrics.metrics import Metric
+from silo_core.metrics import Metric
 
 FACTORS = (1, 1 / 3, 3, 1 / 10, 10)
 """The multiples of the given learning rate that are tried. Of two with the same score, the earlier wins."""

@@ -28,7 +28,7 @@ from baselines_fl.trained_model import TrainedModel
 from foundation_models.encoders.encoder import Vectors, unit
 from leaf_data.examples import Examples
 from leaf_data.targets import Targets
-from silo_core.metrics.metrics import Floats
+from silo_core.metrics import Floats
 
 # These were chosen on held-out training examples and on --split-seed 1.
 _USERS_FOR_THE_MATRIX = 1 / 64

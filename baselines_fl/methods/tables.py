@@ -11,14 +11,14 @@ from baselines_fl.costs import Training
 from baselines_fl.sites import Sites
 from leaf_data.examples import Examples
 from silo_core.context import Context
-from silo_core.metrics.metrics import Floats
-from silo_core.other_sites import LEAST_COUNT
+from silo_core.metrics import Floats
+from silo_core.privacy import LEAST_COUNT
 from silo_core.storage.checkpoints import Checkpoint
 from table_models import encoding, linear
 from table_models.encoding import Encoding, Rows
 from table_models.losses import Loss
-from table_models.model import TableModel
 from table_models.options import ENCODING_SUMS
+from table_models.predicting import TableModel
 
 if TYPE_CHECKING:
     from leaf_data.access import Access

@@ -12,15 +12,13 @@ from typing import Any
 import numpy as np
 from scipy.special import log_softmax
 
-from baselines_fl.models.spec import ModelSpec
+from baselines_fl.models.learner import ModelSpec
 from foundation_models import readability
 from foundation_models.encoders.encoder import Encoder, Inputs, Vectors, unit
 from foundation_models.language.cached import CachedModel, open_model
 from foundation_models.language.interface import Request
 from foundation_models.language.options import LanguageModelOptions
-from prompts.fitting import SPARE_TOKENS, FittedPrompt, Fitter
-from prompts.spellings import spellings, summed
-from prompts.template import Shot, Template
+from prompts.template import SPARE_TOKENS, FittedPrompt, Fitter, Shot, Template, spellings, summed
 from silo_core.context import Context
 from silo_core.errors import MethodError
 from silo_core.runtime.progress import untimed

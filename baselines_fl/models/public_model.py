@@ -5,10 +5,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from baselines_fl.models.learner import Learner
+from baselines_fl.models.learner import Learner, ModelSpec
 from baselines_fl.models.networks.head import Head, RegressionHead
 from baselines_fl.models.prompted import PromptEncoder
-from baselines_fl.models.spec import ModelSpec
 from foundation_models.encoders.encoder import Encoder
 from foundation_models.encoders.options import open_encoder
 from leaf_data.examples import Examples

@@ -9,21 +9,18 @@ from safetensors.torch import load_file, save
 
 from baselines_fl.config.options import ModelOptions
 from baselines_fl.model_families import public_model
-from baselines_fl.models.learner import Learner, Pooling
+from baselines_fl.models.learner import Learner, ModelSpec, Pooling
 from baselines_fl.models.networks.head import RegressionHead
 from baselines_fl.models.public_model import PublicModel
-from baselines_fl.models.spec import ModelSpec
 from foundation_models.encoders.options import obtain_for
-from foundation_models.hub import commit_of, obtain_commit
-from foundation_models.weights import weights_checksum
+from foundation_models.hub import commit_of, obtain_commit, weights_checksum
 from leaf_data.kinds import Kind
 from prompts.template import Template
 from silo_core.context import Context
 from silo_core.errors import InputError, MethodError, first_line
 from silo_core.plugins import require_trust
 from silo_core.storage import migrations
-from silo_core.storage.files import checksum, write_bytes, write_text
-from silo_core.storage.stored import COPY_AGAIN, FORMAT, read_stored
+from silo_core.storage.files import COPY_AGAIN, FORMAT, checksum, read_stored, write_bytes, write_text
 from table_models.encoding import Encoding
 
 WEIGHTS, DESCRIPTION = "model.safetensors", "model.json"

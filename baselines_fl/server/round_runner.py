@@ -16,27 +16,34 @@ import torch
 from flwr.app import ArrayRecord, Message, MetricRecord, RecordDict
 from torch import Tensor
 
-from baselines_fl.client.client_app import ALL_WEIGHTS, to_flat, to_record
-from baselines_fl.client.trainer import ClientUpdate, Trainer, TrainRequest, client_failure
+from baselines_fl.client.trainer import (
+    ALL_WEIGHTS,
+    ClientUpdate,
+    Trainer,
+    TrainRequest,
+    client_failure,
+    to_flat,
+    to_record,
+)
 from baselines_fl.config.federated_options import MEAN_STRATEGIES
 from baselines_fl.config.job import Cohorts
 from baselines_fl.config.options import FedAvgOptions
+from baselines_fl.costs import UsageCounts
 from baselines_fl.models.learner import finite
 from baselines_fl.serialisation import ClientStates
-from baselines_fl.server.usage import UsageCounts
 from baselines_fl.steps import attacks
 from baselines_fl.steps.accounting import Budget
 from baselines_fl.steps.differential_privacy import NoisyMean, clip_bound
 from baselines_fl.steps.pipeline import Pipeline
 from baselines_fl.steps.secure_aggregation import SecureRound
 from baselines_fl.steps.step import Aggregator, StepContext, Weighted
+from leaf_data.arrays import Indices
 from leaf_data.examples import Examples
 from leaf_data.federation.federation import Federation
-from leaf_data.grouping import Indices
 from silo_core.context import Context
 from silo_core.errors import MethodError, first_line
-from silo_core.other_sites import ALONE, OtherSites
 from silo_core.plugins import is_import_path
+from silo_core.privacy import ALONE, OtherSites
 from silo_core.runtime.progress import progress
 
 Engine = Callable[[Iterable[TrainRequest]], Iterator[ClientUpdate]]

@@ -18,16 +18,15 @@ from flwr.serverapp.strategy import FedAvg, QFedAvg, Strategy
 from flwr.serverapp.strategy.strategy_utils import aggregate_arrayrecords
 from torch import Tensor
 
-from baselines_fl.client.client_app import ALL_WEIGHTS, to_record
-from baselines_fl.client.trainer import Trainer
+from baselines_fl.client.trainer import ALL_WEIGHTS, Trainer, to_record
 from baselines_fl.config import federated_options
 from baselines_fl.config.federated_options import MEAN_STRATEGIES
 from baselines_fl.config.job import Job
 from baselines_fl.config.options import FedAvgOptions
+from baselines_fl.costs import UsageCounts
 from baselines_fl.models.learner import finite
 from baselines_fl.serialisation import ClientStates, NotSerialisable, deserialise, serialise
 from baselines_fl.server.round_runner import Diverged, Engine, Roles, RoundRunner
-from baselines_fl.server.usage import UsageCounts
 from baselines_fl.steps.accounting import Budget
 from silo_core.errors import MethodError
 from silo_core.plugins import is_import_path

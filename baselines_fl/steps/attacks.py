@@ -14,10 +14,9 @@ from PIL.Image import Image
 from torch import Tensor
 
 from baselines_fl.steps.step import StepContext, UpdateStep
-from leaf_data.arrow_files import with_column
+from leaf_data.arrays import Indices, with_column
 from leaf_data.examples import Examples
 from leaf_data.federation.federation import Federation
-from leaf_data.grouping import Indices
 from leaf_data.kinds import Kind
 from silo_core.errors import InputError
 from silo_core.seeds import tickets

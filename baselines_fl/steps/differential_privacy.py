@@ -13,9 +13,9 @@ from baselines_fl.config.job import decay
 from baselines_fl.config.options import FedAvgOptions
 from baselines_fl.steps.accounting import Budget
 from baselines_fl.steps.step import Aggregator, StepContext, Weighted
+from leaf_data.arrays import Indices
 from leaf_data.federation.federation import Federation
-from leaf_data.grouping import Indices
-from silo_core.metrics.label_sets import names_in
+from silo_core.metrics import names_in
 
 _HEAD_GRADIENT = 5
 """The rough norm of a linear head's gradient early in training, given that its inputs have the norm 10."""

@@ -7,7 +7,7 @@ from typing import Any, NoReturn, get_args
 
 from pydantic.fields import FieldInfo
 
-from benchmarks.config.run_options import RunOptions
+from benchmarks.config.config_file import RunOptions
 from leaf_data.options import DataOptions
 from silo_core.errors import InputError, quoted, unknown
 from silo_core.options import Options

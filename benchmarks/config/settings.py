@@ -12,8 +12,7 @@ from typing import Any
 
 from benchmarks import catalog
 from benchmarks.config import config_file
-from benchmarks.config.config_file import Config, Table, method_table, read_config, split
-from benchmarks.config.run_options import RunOptions
+from benchmarks.config.config_file import Config, RunOptions, Table, method_table, read_config, split
 from benchmarks.declarations import Method, Needs, Preset, Task
 from benchmarks.kind_defaults import KINDS
 from leaf_data.options import READING, DataOptions
@@ -306,9 +305,9 @@ def _task_of_files(name: str, options: DataOptions, offline: bool) -> tuple[Task
     """
     from leaf_data.datasets.sources import existing
     from leaf_data.loading import load_own_corpus
-    from leaf_data.readers.own_data import hub_data
+    from leaf_data.readers.own_data import library_data
 
-    title, place = hub_data.fetch(name, offline=offline) if name.startswith("hf://") else (None, name)
+    title, place = library_data.fetch(name, offline=offline) if name.startswith("hf://") else (None, name)
     path = existing(str(place))
     task = Task(title or path.name, "Your own data", load_own_corpus(path, options).kind, path)
     return task, name if title else str(path)

@@ -35,7 +35,7 @@ from reports.statistics.uncertainty import RELIABLE_USERS
 from reports.store.results import DataFacts, Look
 from reports.store.run import SETTINGS, StoredRun, require_examples, results_of
 from silo_core.errors import InputError, first_line, listed
-from silo_core.other_sites import ALONE, OtherSites
+from silo_core.privacy import ALONE, OtherSites
 from silo_core.runtime.progress import notice
 from silo_core.storage.cache import cached_folder, digest
 from silo_core.storage.files import write_text
@@ -166,7 +166,8 @@ class TaskData:
             if more != "all" and larger > now + more:
                 break
             scale *= 2
-        return Look(number=max(look.number, look.planned) + 1, planned=look.planned, scale=scale, folds=folds)
+        number = max(look.number, look.planned) + 1
+        return Look(number=number, planned=look.planned, scale=scale, folds=folds, added=[*look.added, more])
 
     def _limits_slow(self, scale: int, examples: int) -> bool:
         budget = scaled(self.options.slow_test_budget, scale)

@@ -5,7 +5,7 @@ from pathlib import Path
 from benchmarks.config.settings import Settings
 from benchmarks.declarations import Task
 from benchmarks.kind_defaults import KINDS
-from leaf_data.federation.merged_classes import groups_in
+from leaf_data.federation.building import groups_in
 from leaf_data.options import DataOptions
 from leaf_data.readers.corpus import Corpus
 from leaf_data.readers.rating_levels import in_order_of_numbers, is_credible
@@ -13,8 +13,8 @@ from leaf_data.readers.spelling import label_key
 from prompts import custom
 from prompts.template import Template, shipped
 from silo_core.errors import InputError, listed
-from silo_core.metrics.ratings import Scale
-from silo_core.storage.text_files import read_toml
+from silo_core.metrics import Scale
+from silo_core.storage.files import read_toml
 
 
 def template_of(settings: Settings, corpus: Corpus, options: DataOptions) -> Template:

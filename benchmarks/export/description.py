@@ -17,14 +17,14 @@ from baselines_fl.models.prompted import LEAST_SCORE, PromptEncoder
 from baselines_fl.trained_model import TrainedModel
 from baselines_fl.trained_table_model import TrainedTableModel
 from baselines_icl import personal, similarity
-from baselines_icl.prompting.prediction import CONTENT_FREE
-from baselines_icl.prompting.prompter import wording
+from baselines_icl.prompter import wording
+from baselines_icl.prompting import CONTENT_FREE
 from benchmarks.runner.fitted import Fitted
 from benchmarks.runner.saving import SavedMethod
 from foundation_models.converted import graphs
 from foundation_models.converted.conversion import FLOAT32, Converted
 from foundation_models.encoders.encoder import Encoder
-from foundation_models.encoders.image_encoder import ImageEncoder
+from foundation_models.encoders.images import ImageEncoder
 from foundation_models.encoders.options import open_encoder
 from foundation_models.encoders.text_encoder import TextEncoder
 from foundation_models.language.cached import open_model
@@ -35,14 +35,13 @@ from leaf_data.examples import CATEGORY_CODES
 from leaf_data.readers.data_warnings import PLACEHOLDERS
 from leaf_data.readers.features import TRUTH
 from leaf_data.targets import LEAST_PROBABILITY, Targets
-from prompts.spellings import spellings, summed
-from prompts.template import Shot, Template
+from prompts.template import Shot, Template, spellings, summed
 from silo_core.context import Context
 from silo_core.errors import MethodError
-from silo_core.metrics.label_sets import THRESHOLD
+from silo_core.metrics import THRESHOLD
 from table_models import encoding, linear, losses, trees
-from table_models.model import TableModel
 from table_models.options import LinearOptions
+from table_models.predicting import TableModel
 
 FORMAT = 1
 _COVERED = (

@@ -21,7 +21,7 @@ from benchmarks.export.description import described
 from benchmarks.results.model import Model
 from reports.store.run import UNRELEASED
 from silo_core.errors import InputError, MethodError, first_line
-from silo_core.metrics.label_sets import names_in
+from silo_core.metrics import names_in
 from silo_core.seeds import generator
 from silo_core.storage.cache import cached_folder
 

@@ -22,9 +22,8 @@ from inference_guard.options import RewriteOptions
 from leaf_data.kinds import CLASSIFICATION, ONE_CLASS, TEXT_CLASSIFICATION, VALUE_METRICS, Kind
 from prompts.custom import overlaid
 from prompts.template import Template
-from silo_core.costs import added, user_costs
 from silo_core.errors import InputError
-from silo_core.outcome import Outcome
+from silo_core.outcome import Outcome, added, user_costs
 from silo_core.privacy import Privacy
 from silo_core.runtime.progress import untimed
 
@@ -122,14 +121,13 @@ LOCAL_RIDGE = _on_an_encoder(
 # In-context learning with a frozen language model. The four methods are one, under different defaults.
 def _prompt(given: Assignment) -> Outcome:
     with untimed():
-        from baselines_icl import caveats
-        from baselines_icl.prompting import demonstrations, prediction
+        from baselines_icl import caveats, prompter, prompting
         from foundation_models.language.cached import open_model
         from leaf_data.personalising import encoder_costs
 
     options, context = given.options, given.context
     encoder = given.encoder(options.encoder) if options.uses_encoder else None
-    questions = list(demonstrations.questions(given.access, encoder))
+    questions = list(prompter.questions(given.access, encoder))
     judge = None
     if options.guard != "off":
         with untimed():
@@ -139,7 +137,7 @@ def _prompt(given: Assignment) -> Outcome:
     if options.precision == "auto" and (not given.access.classes or options.scoring == "generate"):
         options = options.model_copy(update={"precision": "float32"})  # only scoring is converted
     with open_model(options, folder, context.device, context.checkpoints) as model:
-        outcome = prediction.predict(given.access, questions, given.template, model, options, context, judge)
+        outcome = prompting.predict(given.access, questions, given.template, model, options, context, judge)
     if judge:
         labels, warnings = judge.guard.facts.labels, list(outcome.warnings)
         if labels == "synthetic":

@@ -38,7 +38,7 @@ def _fit_together(given: Assignment, watch: Watch) -> TrainedTableModel:
         from baselines_fl.methods import tables
         from baselines_fl.sites import Sites
         from baselines_fl.trained_table_model import Shared, TrainedTableModel
-        from foundation_models.weights import weights_checksum
+        from foundation_models.hub import weights_checksum
 
     options, public = given.options, None
     if options.encoder:

@@ -29,7 +29,7 @@ from benchmarks.declarations import Assignment, DataSummary, Listed, Method, Nee
 from benchmarks.kind_defaults import SMOL_LM
 from leaf_data.kinds import CLASSIFICATION, TABLES, TABLES_AND_NUMBERS, Kind
 from silo_core.errors import MethodError
-from silo_core.metrics.metrics import METRICS
+from silo_core.metrics import METRICS
 from silo_core.options import Options, is_on
 from silo_core.outcome import Outcome
 from silo_core.plugins import is_import_path
@@ -126,8 +126,8 @@ def _prompted(options: TrainingOptions, data: DataSummary) -> dict[str, Any]:
 def public_model_of(given: Assignment, options: ModelOptions, encoding: Encoding | None = None) -> PublicModel:
     """Return the model that these options describe, before any training."""
     with untimed():
+        from baselines_fl.models.learner import ModelSpec
         from baselines_fl.models.public_model import PublicModel
-        from baselines_fl.models.spec import ModelSpec
 
     access, context = given.access, given.context
     spec = ModelSpec(access.kind, access.classes, options, context.seed, template=given.template, encoding=encoding)

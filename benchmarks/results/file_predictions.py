@@ -21,7 +21,7 @@ import pyarrow.parquet as pq
 from benchmarks.results.model import Model, answers
 from benchmarks.runner.saving import uses_history
 from leaf_data.examples import FEATURES, Examples
-from leaf_data.federation.derived import Row
+from leaf_data.federation.building import Row
 from leaf_data.images import IMAGES
 from leaf_data.kinds import Kind
 from leaf_data.options import DataOptions

@@ -11,7 +11,7 @@ import numpy as np
 
 from benchmarks.runner import saving
 from leaf_data.access import Access
-from leaf_data.federation.derived import GivenFederation, Row
+from leaf_data.federation.building import GivenFederation, Row
 from leaf_data.readers.own_data import given_rows
 from leaf_data.targets import Targets
 from silo_core.context import Context

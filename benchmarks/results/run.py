@@ -12,8 +12,8 @@ from typing import Any
 import pandas as pd
 
 from benchmarks.data import task_data
-from leaf_data.readers.formats.rows import key
-from leaf_data.readers.own_data import in_memory, whole_tables
+from leaf_data.readers.formats.columns import key
+from leaf_data.readers.own_data import library_data, whole_tables
 from leaf_data.readers.own_data.whole_tables import SourceRow
 from reports.analysis.comparison import Comparison, examples_of, groups
 from reports.analysis.verdict import decision_of
@@ -31,7 +31,7 @@ class RunData:
     def __init__(self, runs: Sequence[StoredRun], data: Any = None) -> None:
         self._frame = data if isinstance(data, pd.DataFrame) else None
         if not isinstance(data, str | os.PathLike | None):
-            data = in_memory.stored(data)
+            data = library_data.stored(data)
         _, self._data = task_data.of_run(runs[0], {"data": data}, offline=True)
         examples, scored = self._data.federation.examples, set(examples_of(runs)["example"])
         self._tests = examples.take([row for row, example in enumerate(examples.ids) if example in scored])

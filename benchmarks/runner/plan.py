@@ -14,18 +14,17 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.config.config_file import Config, method_table
-from benchmarks.config.run_options import OF_THE_DECISION
+from benchmarks.config.config_file import OF_THE_DECISION, Config, method_table
 from benchmarks.config.settings import Settings, Variant
 from benchmarks.data import own_texts, task_data
 from benchmarks.data.task_data import TaskData, choose_metric
 from benchmarks.declarations import DataSummary, Method, Needs
 from foundation_models.encoders.options import obtain_for
+from foundation_models.hub import weight_bytes
 from foundation_models.loading import choose_device
-from foundation_models.weights import weight_bytes
 from leaf_data.access import Access
+from leaf_data.arrays import Indices
 from leaf_data.federation.sample import Sample, scaled
-from leaf_data.grouping import Indices
 from leaf_data.kinds import Kind
 from prompts.template import Template
 from reports.store import run_folder

@@ -25,7 +25,7 @@ from benchmarks.runner.fitted import Fitted
 from benchmarks.runner.plan import Plan, PlannedMethod, gather, plan_method
 from foundation_models.hub import revision
 from leaf_data.access import Access
-from leaf_data.federation.derived import Orders, orders_in, with_classes
+from leaf_data.federation.building import Orders, orders_in, with_classes
 from leaf_data.kinds import Kind
 from leaf_data.readers.features import Features
 from prompts.template import Template
@@ -36,8 +36,7 @@ from silo_core.plugins import imported, is_import_path, require_trust
 from silo_core.privacy import Privacy
 from silo_core.runtime.progress import notice
 from silo_core.storage import migrations
-from silo_core.storage.files import write_text
-from silo_core.storage.stored import COPY_AGAIN, FORMAT, PERSONAL, read_stored
+from silo_core.storage.files import COPY_AGAIN, FORMAT, PERSONAL, read_stored, write_text
 from table_models.options import TableOptions
 
 FILE, _PARTS, _SUMS, _ORDERS = "method.json", "parts", "sums.safetensors", "histories.json"

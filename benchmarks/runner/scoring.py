@@ -16,8 +16,7 @@ from leaf_data.kinds import VALUE_METRICS
 from reports.statistics.scores import Estimate
 from reports.store.results import CurvePoint
 from silo_core.errors import MethodError
-from silo_core.metrics.metrics import METRICS, Metric
-from silo_core.metrics.ratings import number_in
+from silo_core.metrics import METRICS, Metric, number_in
 from silo_core.outcome import Outcome
 from silo_core.storage.checkpoints import Checkpoint
 

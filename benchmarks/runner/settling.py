@@ -12,8 +12,7 @@ from typing import Any, Literal
 
 from pydantic import PositiveInt
 
-from benchmarks.config.config_file import read_config, write_config
-from benchmarks.config.run_options import OF_THE_DECISION, RunOptions
+from benchmarks.config.config_file import OF_THE_DECISION, RunOptions, read_config, write_config
 from benchmarks.config.settings import Settings, resolve
 from benchmarks.data import task_data
 from benchmarks.runner import later_look

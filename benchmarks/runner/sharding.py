@@ -12,12 +12,12 @@ from typing import Any
 import numpy as np
 
 from baselines_icl import caveats
-from baselines_icl.prompting.prediction import LISTED_ANSWERS
+from baselines_icl.prompting import LISTED_ANSWERS
 from benchmarks.runner.fitted import Fitted
 from leaf_data.access import Access
+from leaf_data.arrays import Indices
 from leaf_data.federation.federation import Federation
 from leaf_data.federation.sample import Sample
-from leaf_data.grouping import Indices
 from silo_core.context import Context
 from silo_core.errors import MethodError
 from silo_core.outcome import Outcome

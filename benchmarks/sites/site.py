@@ -24,9 +24,8 @@ from benchmarks.sites.secure_sums import ConnectedSites, Masks, Preview, RealSit
 from benchmarks.sites.shared_results import SiteScores
 from benchmarks.sites.site_data import SiteFile, require_alike
 from benchmarks.sites.study import Study
-from foundation_models.hub import commit_of
+from foundation_models.hub import commit_of, weights_checksum
 from foundation_models.loading import free_models
-from foundation_models.weights import weights_checksum
 from leaf_data.federation.sample import Sample
 from reports.analysis.comparison import Comparison
 from reports.analysis.verdict import decision_of

@@ -17,21 +17,18 @@ from benchmarks.data import task_data
 from benchmarks.data.task_data import TaskData
 from benchmarks.sites.link.messages import Stop
 from benchmarks.sites.secure_sums import RealSites
-from benchmarks.sites.study import WORDING, Study
-from benchmarks.sites.study_settings import data_options, settings_of
-from leaf_data.federation.derived import with_classes
+from benchmarks.sites.study import WORDING, Study, data_options, settings_of
+from leaf_data.federation.building import with_classes
 from leaf_data.federation.measures import is_very_skewed
 from leaf_data.federation.sample import Sample, scaled
 from leaf_data.loading import load_own_corpus
-from leaf_data.readers.formats.rows import key
+from leaf_data.readers.formats.columns import key
 from leaf_data.readers.own_data.feature_columns import IS_EMPTY
 from reports.store.results import Look
 from reports.units import counted
 from silo_core.errors import InputError, listed
-from silo_core.metrics.metrics import Floats
-from silo_core.metrics.numbers import numbers_of, spread_of
-from silo_core.other_sites import LEAST_COUNT, OtherSites
-from silo_core.privacy import Privacy
+from silo_core.metrics import Floats, numbers_of, spread_of
+from silo_core.privacy import LEAST_COUNT, OtherSites, Privacy
 from silo_core.storage.cache import code_version, digest, results_version
 
 _REFINEMENTS, _STEPS = 3, 64

@@ -51,7 +51,7 @@ TABLE_1 = Study(
         Step("femnist", _defaults("user-majority", "similarity", "fedavg", *_ON_OWN_EXAMPLES)),
     ],
     figures.dots("Each method on each task"),
-    tables={"table4": figures.own("reports.sections.paper:table4")},
+    tables={"table4": figures.own("reports.render.table1:table4")},
 )
 
 GRANULARITY = Study(

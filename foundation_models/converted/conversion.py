@@ -20,8 +20,8 @@ from torch import Tensor, nn
 
 from foundation_models.hub import revision
 from foundation_models.loading import return_memory
-from silo_core.costs import Shape
 from silo_core.errors import InputError, MethodError, first_line
+from silo_core.outcome import Shape
 from silo_core.runtime.environment import tidy
 from silo_core.runtime.progress import notice
 from silo_core.storage.cache import cached_folder, code_version

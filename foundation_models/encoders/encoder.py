@@ -8,9 +8,9 @@ from typing import Any, Protocol, Self, TypeVar, cast
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from foundation_models.weights import weight_bytes
+from foundation_models.hub import weight_bytes
 from silo_core.context import Context
-from silo_core.costs import UserCosts, frozen_model_costs, user_costs
+from silo_core.outcome import UserCosts, frozen_model_costs, user_costs
 from silo_core.runtime.progress import Stopwatch, present_trial, progress, skip
 from silo_core.storage.result_cache import ResultCache
 

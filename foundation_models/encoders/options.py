@@ -13,7 +13,7 @@ from silo_core.options import Options
 if TYPE_CHECKING:
     from foundation_models.encoders.encoder import Encoder
 
-_BY_INPUT = {"text": ("text_encoder:TextEncoder", "max_tokens"), "image": ("image_encoder:ImageEncoder", "image_size")}
+_BY_INPUT = {"text": ("text_encoder:TextEncoder", "max_tokens"), "image": ("images:ImageEncoder", "image_size")}
 _BY_INPUT["table"] = _BY_INPUT["text"]
 """For each type of input, its encoder in this package, and the option that has the size of an input."""
 

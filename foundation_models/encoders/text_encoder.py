@@ -12,13 +12,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from foundation_models import readability
+from foundation_models.architectures import shape_of
 from foundation_models.encoders.encoder import Encoder, Inputs
-from foundation_models.flops import shape_of
-from foundation_models.hub import PROMPTS_CONFIG, commit_of, obtain, revision
+from foundation_models.hub import PROMPTS_CONFIG, STATIC, commit_of, first_module, obtain, read_json, revision
 from foundation_models.loading import loading, resident
-from foundation_models.weights import STATIC, first_module, read_json
 from silo_core.context import Context
-from silo_core.costs import Shape
+from silo_core.outcome import Shape
 from silo_core.runtime.progress import untimed
 from silo_core.storage.cache import code_version, digest
 from silo_core.storage.result_cache import ResultCache

@@ -4,8 +4,8 @@ import math
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple, Protocol
 
-from silo_core.costs import Shape
 from silo_core.errors import MethodError
+from silo_core.outcome import Shape
 
 Tokens = tuple[int, ...]
 Done = Callable[[int, list[int]], bool]

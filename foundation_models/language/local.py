@@ -9,18 +9,16 @@ from typing import Any
 import torch
 from transformers import AutoConfig, AutoTokenizer
 
-from foundation_models.architectures import fixed_date, generating_class
+from foundation_models.architectures import fixed_date, generating_class, shape_of
 from foundation_models.converted.conversion import W8A8, Converted, converted, is_worth_converting
 from foundation_models.cpu_linear import pack_linear_layers, quantise_weights
-from foundation_models.flops import shape_of
-from foundation_models.hub import revision
+from foundation_models.hub import revision, weight_bytes
 from foundation_models.language import interface, on_onnx
 from foundation_models.language.interface import Branches, Completion, Request, Scored, Tokens
 from foundation_models.language.on_pytorch import CausalRunner, Seq2SeqRunner, local_attention_span
 from foundation_models.readability import load_tokenizer, tokens_around
-from foundation_models.weights import weight_bytes
-from silo_core.costs import Shape
 from silo_core.errors import MethodError
+from silo_core.outcome import Shape
 from silo_core.storage.cache import code_version
 
 _PLACEHOLDER = "PLACE-OF-THE-PROMPT"

@@ -17,8 +17,8 @@ import openai
 
 from foundation_models.language.interface import Completion, Request, boundary, exclusive
 from foundation_models.language.options import LanguageModelOptions
-from silo_core.costs import Shape
 from silo_core.errors import MethodError, first_line
+from silo_core.outcome import Shape
 from silo_core.storage.cache import code_version
 from silo_core.storage.checkpoints import Checkpoint
 

@@ -12,8 +12,7 @@ from fastapi.responses import FileResponse, JSONResponse
 from pydantic import BaseModel, Field
 
 from inference_guard.options import BANDS
-from inference_guard.rewrite.models import Rewriter
-from inference_guard.rewrite.rewriting import rewrite
+from inference_guard.rewriting import Rewriter, rewrite
 from inference_guard.scan.guard import Guard, well_formed
 from inference_guard.scan.results import Scan, accumulated
 from inference_guard.serving import local_application

@@ -13,8 +13,7 @@ from inference_guard.model import synthpai
 from inference_guard.model.synthpai import Comment, Comments, targets
 from inference_guard.options import ATTRIBUTES, BANDS
 from inference_guard.ranges import replaced, sentences
-from inference_guard.rewrite.models import Rewriter
-from inference_guard.rewrite.rewriting import Rewrite, rewrite_each
+from inference_guard.rewriting import Rewrite, Rewriter, rewrite_each
 from inference_guard.scan import phrases
 from inference_guard.scan.guard import Guard
 from inference_guard.scan.results import Scan

@@ -7,12 +7,11 @@ from typing import Any
 
 from inference_guard.options import ALARM_BANDS, BANDS
 from inference_guard.ranges import overlaps
-from inference_guard.rewrite.models import Rewriter
-from inference_guard.rewrite.rewriting import Rewrite, rewrite_each
+from inference_guard.rewriting import Rewrite, Rewriter, rewrite_each
 from inference_guard.scan.guard import Guard
 from inference_guard.scan.results import IDENTIFIERS, Scan, accumulated
 from silo_core.runtime.progress import progress
-from silo_core.storage.text_files import read_toml
+from silo_core.storage.files import read_toml
 
 Prompt = dict[str, Any]
 """Its `turns`, and any of its `stated` details, `hints`, `identifiers` and blocks of `code`."""

@@ -24,7 +24,7 @@ from inference_guard.options import ATTRIBUTES, HINT, KINDS
 from inference_guard.ranges import MASK, replaced
 from silo_core.seeds import generator
 from silo_core.storage.cache import digest
-from silo_core.storage.text_files import read_toml
+from silo_core.storage.files import read_toml
 
 _PATTERN_FILES = (*ATTRIBUTES, "several", "needed", "informal")
 _HINT_FILES = [f"hints_{name}" for name in ("age_education", "location", "occupation", "common", "plain", "routine")]

@@ -14,8 +14,7 @@ from inference_guard.model.synthpai import LABELS, Labels
 from reports.store.run_folder import is_vacant
 from silo_core.errors import InputError, first_line
 from silo_core.storage.cache import cache_root, digest
-from silo_core.storage.files import PARTIAL, checksum
-from silo_core.storage.stored import FORMAT, read_stored
+from silo_core.storage.files import FORMAT, PARTIAL, checksum, read_stored
 
 FACTS = "guard.json"
 ADAPTER = "rewriter"

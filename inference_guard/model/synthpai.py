@@ -14,8 +14,7 @@ from leaf_data.datasets.sources import Source, locate
 from leaf_data.downloads import HubFiles
 from leaf_data.readers.formats import json_text
 from leaf_data.readers.formats.columns import key
-from leaf_data.readers.formats.files import data_files
-from leaf_data.readers.formats.text import at
+from leaf_data.readers.formats.files import at, data_files
 from silo_core.errors import InputError
 from silo_core.seeds import shuffled_order
 from silo_core.storage.cache import digest

@@ -11,8 +11,7 @@ from typing import Any, NamedTuple
 
 from inference_guard.options import BANDS, ProxyOptions
 from inference_guard.ranges import CharRange
-from inference_guard.rewrite.models import Rewriter
-from inference_guard.rewrite.rewriting import without_asides
+from inference_guard.rewriting import Rewriter, without_asides
 from inference_guard.scan.code import code_ranges
 from inference_guard.scan.guard import Guard, well_formed
 from inference_guard.scan.identifiers import identifiers

@@ -12,7 +12,7 @@ from numpy.random import Generator
 from leaf_data.datasets.sources import Source, phrases, pick
 from leaf_data.readers.corpus import CorpusWriter
 from leaf_data.readers.formats.files import Side
-from silo_core.metrics.answers import ONES, in_words
+from silo_core.answers import ONES, in_words
 from silo_core.seeds import generator
 
 _SELLERS, _TRAIN, _TEST = 50, 6, 4

@@ -16,14 +16,12 @@ import numpy as np
 
 from leaf_data.datasets.sources import Source, phrases, pick
 from leaf_data.downloads import HubFiles, WebFile
-from leaf_data.readers.attributes import packed
-from leaf_data.readers.corpus import NOBODY, CorpusWriter
+from leaf_data.readers.corpus import NOBODY, CorpusWriter, packed
 from leaf_data.readers.formats.columns import read_columns, text_of
-from leaf_data.readers.formats.files import MIXED, data_files
-from leaf_data.readers.formats.text import at, lines
+from leaf_data.readers.formats.files import MIXED, at, data_files, lines
 from leaf_data.readers.spelling import unicode_key
+from silo_core.answers import is_count
 from silo_core.errors import InputError, quoted
-from silo_core.metrics.answers import is_count
 from silo_core.seeds import generator
 
 _TEXTS, _BLOGGERS = 500, 120

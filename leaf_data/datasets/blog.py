@@ -14,14 +14,12 @@ import numpy as np
 from leaf_data.datasets import audited
 from leaf_data.datasets.sources import Source
 from leaf_data.downloads import HubFiles
-from leaf_data.readers.attributes import packed
-from leaf_data.readers.corpus import CorpusWriter
+from leaf_data.readers.corpus import CorpusWriter, packed
 from leaf_data.readers.formats.columns import read_columns, text_of
-from leaf_data.readers.formats.files import MIXED, data_files
-from leaf_data.readers.formats.text import lines
+from leaf_data.readers.formats.files import MIXED, data_files, lines
 from leaf_data.readers.spelling import unicode_key
+from silo_core.answers import is_count
 from silo_core.errors import InputError, first_line, quoted
-from silo_core.metrics.answers import is_count
 from silo_core.runtime.progress import notice
 from silo_core.seeds import shuffled_order
 

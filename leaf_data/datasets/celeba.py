@@ -16,8 +16,7 @@ from leaf_data.images import png
 from leaf_data.readers import image_readers
 from leaf_data.readers.corpus import CorpusWriter
 from leaf_data.readers.formats.columns import text_of
-from leaf_data.readers.formats.files import DataFile, Side, data_files
-from leaf_data.readers.formats.text import at, lines
+from leaf_data.readers.formats.files import DataFile, Side, at, data_files, lines
 from leaf_data.readers.leaf import read_leaf_or_parquet
 from silo_core.errors import InputError, quoted
 from silo_core.seeds import generator

@@ -12,8 +12,7 @@ from leaf_data.downloads import HubFiles
 from leaf_data.readers.corpus import CorpusWriter
 from leaf_data.readers.formats import json_text
 from leaf_data.readers.formats.columns import text_of
-from leaf_data.readers.formats.files import DataFile, Side, data_files, side_in, side_of
-from leaf_data.readers.formats.text import at
+from leaf_data.readers.formats.files import DataFile, Side, at, data_files, side_in, side_of
 from leaf_data.readers.leaf import read_leaf_or_parquet
 from silo_core.errors import InputError, first_line
 from silo_core.seeds import generator

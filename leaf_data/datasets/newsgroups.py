@@ -15,8 +15,7 @@ from leaf_data.datasets.sources import Source, phrases, pick
 from leaf_data.downloads import WebFile
 from leaf_data.readers.corpus import NOBODY, CorpusWriter
 from leaf_data.readers.formats.columns import class_of, text_of
-from leaf_data.readers.formats.files import MIXED, Side, data_files, side_in
-from leaf_data.readers.formats.text import lines
+from leaf_data.readers.formats.files import MIXED, Side, data_files, lines, side_in
 from leaf_data.readers.leaf import read_leaf_or_parquet
 from silo_core.errors import InputError
 from silo_core.seeds import generator, shuffled_order

@@ -16,9 +16,8 @@ from leaf_data.datasets.sources import Source, phrases, pick
 from leaf_data.downloads import WebFile
 from leaf_data.readers.corpus import CorpusWriter
 from leaf_data.readers.formats.columns import read_columns, text_of
-from leaf_data.readers.formats.files import MIXED, DataFile, Side, data_files, side_of
+from leaf_data.readers.formats.files import MIXED, DataFile, Side, at, data_files, side_of
 from leaf_data.readers.formats.tables import BAD_QUOTES, BadlyQuoted, delimited_rows
-from leaf_data.readers.formats.text import at
 from leaf_data.readers.leaf import leaf_files, read_leaf
 from silo_core.errors import InputError, quoted
 from silo_core.seeds import generator

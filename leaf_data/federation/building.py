@@ -1,35 +1,76 @@
-"""Split a corpus, or a federation's training examples again, and write the folder that a `Federation` opens.
+"""Build a federation: from a corpus, from another's training examples or classes, or from a saved method's rows.
 
-The second split holds out training examples, so that settings can be tuned without test examples.
+A second split holds out training examples, so that settings can be tuned without test examples.
 """
 
 import hashlib
 import json
 import shutil
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from fnmatch import fnmatchcase
 from functools import partial
+from itertools import groupby
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from leaf_data.arrow_files import count_values, relabelled, with_column, write_table
-from leaf_data.examples import Examples
+from leaf_data.arrays import (
+    Indices,
+    count_values,
+    lottery,
+    owners,
+    ranks,
+    relabelled,
+    run_starts,
+    with_column,
+    write_table,
+)
+from leaf_data.examples import FEATURES, Examples
 from leaf_data.federation import splits
-from leaf_data.federation.federation import NO_CAP, SHARED_RANKS, Federation
-from leaf_data.federation.merged_classes import group_of_each
-from leaf_data.grouping import Indices, owners, ranks, run_starts
+from leaf_data.federation.federation import NO_CAP, SHARED_RANKS, Cap, Federation
 from leaf_data.images import IMAGES
 from leaf_data.options import DataOptions, Partition
 from leaf_data.readers.corpus import NOBODY, TEXT, Corpus, each_label
 from leaf_data.readers.spelling import label_key
-from silo_core.errors import InputError, quoted, unknown
-from silo_core.metrics.label_sets import joined, names_in
-from silo_core.metrics.numbers import numbers_of, spread_of
+from leaf_data.targets import Targets
+from silo_core.errors import InputError, listed, quoted, unknown
+from silo_core.metrics import joined, names_in, numbers_of, spread_of
 from silo_core.seeds import generator
 from silo_core.storage.cache import cached_folder, digest
+
+
+def groups_in(text: str) -> dict[str, list[str]]:
+    """Return the groups of a text such as `a=x,y;b=z*`, each with its classes or patterns."""
+    groups: dict[str, list[str]] = {}
+    for part in filter(str.strip, text.split(";")):
+        name, _, members = (piece.strip() for piece in part.partition("="))
+        if not (name and members):
+            raise InputError(f"--merge-classes has {quoted(part)}, which is not GROUP=CLASS,CLASS.")
+        groups.setdefault(name, []).extend(member.strip() for member in members.split(",") if member.strip())
+    if len(groups) < 2:
+        raise InputError("--merge-classes needs two groups or more, with a ; between them.")
+    return groups
+
+
+def group_of_each(classes: Sequence[str], text: str) -> dict[str, str]:
+    """Return for each class the first group in the text that lists it."""
+    group_of: dict[str, str] = {}
+    for group, patterns in groups_in(text).items():
+        for pattern in patterns:
+            matching = [pattern] if pattern in classes else [name for name in classes if fnmatchcase(name, pattern)]
+            if not matching:
+                raise InputError(f"--merge-classes has {quoted(pattern)}. The classes are {listed(classes, 'and')}.")
+            group_of = dict.fromkeys(matching, group) | group_of
+        if group not in group_of.values():
+            raise InputError(f"The classes of {quoted(group)} are all in earlier groups of --merge-classes.")
+    if missing := [name for name in classes if name not in group_of]:
+        raise InputError(f"--merge-classes leaves out {listed(missing, 'and')}. A last group NAME=* takes the rest.")
+    return group_of
+
 
 _FINGERPRINTED_COLUMNS = ("user", "text", "label", "test", "context", "answers", "whole", "group", "id")
 _MOST_FOR_TUNING = 2000
@@ -225,3 +266,93 @@ def _held_out_groups(table: pa.Table, fraction: float) -> np.ndarray:
     distinct = np.unique(tickets)
     count = min(len(distinct) - 1, max(1, round(fraction * len(distinct))))
     return np.asarray(tickets < distinct[count])
+
+
+Row = dict[str, Any]
+"""An example as a dictionary, with the keys of a corpus's columns. An image's bytes are under `content`."""
+_ORDER = ("text", "label", "context", "whole")
+Orders = Mapping[str, Sequence[Sequence[int]]]
+"""How a run ordered some users' histories, by a hash of the user's id and whole history.
+
+For each example, sorted by content, it has its position in the run's table, and its rank under `max_examples`.
+"""
+
+
+class GivenFederation(Federation):
+    """Users whose training examples are their `history`, and whose test examples are `inputs`. Nothing is on disk.
+
+    A user's history is sorted by content, or as `orders` says. So a method keeps the same examples as in the run, and
+    draws the same batches and demonstrations.
+    `order` has the position in `inputs` of each test example, user by user.
+    """
+
+    def __init__(self, targets: Targets, history: Sequence[Row], inputs: Sequence[Row], orders: Orders) -> None:
+        self.folder, self.kind, self.classes = Path(), targets.kind, list(targets.classes)
+        self.class_counts, self.dropped, self.warnings, self.fingerprint = {}, {}, [], ""
+        self._spread, self.has_holdout, self.has_made_users = targets.spread, False, False
+        users = {row["user"] for row in inputs}
+        rows: list[Row] = []
+        for own in _by_user([row for row in history if row["user"] in users]):
+            if known := orders.get(digest(list(map(_content, own)))):
+                own = [row | {"rank": rank} for (_, rank), row in sorted(zip(known, own, strict=True))]
+            rows += [row | {"test": False} for row in own]
+        rows += [row | {"test": True, "label": "", "position": number} for number, row in enumerate(inputs)]
+        rows.sort(key=lambda row: row["user"])
+        self.order: Indices = np.array([row["position"] for row in rows if row["test"]], np.intp)
+        names = sorted(set().union(*rows) - {"position", "rank"})
+        table = with_column(pa.table({n: [row.get(n) for row in rows] for n in names}), "row", np.arange(len(rows)))
+        for name, kind in zip(FEATURES, (pa.float32(), pa.uint16()), strict=True) if "numbers" in names else ():
+            table = with_column(table, name, table[name].cast(pa.list_(kind, len(rows[0][name]))))
+        if "example" not in names:
+            table = with_column(table, "example", table["row"].cast(pa.string()))
+        self.examples = Examples(table)
+        starts, self._middle, sides = bounds(table)
+        self._start, self._stop = starts[:-1], starts[1:]
+        drawn = ranks(sides, lottery(table["text"], 0, "split"))
+        self.ranks = np.array([row.get("rank", rank) for row, rank in zip(rows, drawn, strict=True)])
+        self.held_out = np.zeros(len(users), bool)
+        self._train_counts = self._middle - self._start
+        self._max_train = self._max_test = NO_CAP
+
+
+def orders_in(federation: Federation, users: Indices, most: Cap) -> Orders:
+    """Return the order of each of these users whose history alone would not give it, or that `most` cuts."""
+    numbers = federation.train_rows(users)
+    table = federation.examples.table.take(numbers)
+    rows = table.select([name for name in ("user", *_ORDER) if name in table.column_names]).to_pylist()
+    for place, row in enumerate(rows):
+        row["at"] = place, int(federation.ranks[numbers[place]])
+    orders = {}
+    for own in _by_user(rows):
+        places = [row["at"] for row in own]
+        if places != sorted(places) or (most != "all" and len(own) > most):
+            orders[digest(list(map(_content, own)))] = places
+    return orders
+
+
+def _content(row: Row) -> list[str]:
+    return [row.get(name) or "" for name in ("user", *_ORDER)]
+
+
+def _by_user(rows: list[Row]) -> list[list[Row]]:
+    return [list(own) for _, own in groupby(sorted(rows, key=_content), lambda row: row["user"])]
+
+
+def with_classes(federation: Federation, classes: Sequence[str], scale: Sequence[str] = ()) -> Federation:
+    """Return the federation without the examples of other classes. With several labels, only those labels go.
+
+    It then has only these classes, unless a `scale` of ratings is given.
+    """
+    key = [str(federation.folder), "classes", list(classes), list(scale)]
+    return cached_federation(key, partial(_write_with_classes, federation, list(classes), list(scale or classes)))
+
+
+def _write_with_classes(federation: Federation, classes: list[str], named: list[str], folder: Path) -> None:
+    table, labels = federation.examples.table, {name: name for name in classes}
+    if federation.kind.target == "multi-label":
+        labels = {own: joined(set(names_in(own)) & set(classes)) for own in count_values(table["label"])}
+    rows = np.flatnonzero(pc.is_in(table["label"], pa.array(list(labels), table["label"].type)))
+    users = np.unique(owners(run_starts(table["user"]))[rows])
+    counts = {name: federation.class_counts[name] * (name in classes) for name in named}
+    facts = {"classes": named, "class_counts": counts, "fingerprint": digest([federation.fingerprint, classes])[:16]}
+    store(folder, relabelled(table, labels), federation.ranks[rows], federation.held_out[users], federation, facts)

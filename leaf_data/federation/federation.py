@@ -8,9 +8,8 @@ from typing import Literal
 import numpy as np
 import pyarrow.compute as pc
 
-from leaf_data.arrow_files import map_table
+from leaf_data.arrays import Indices, map_table, ranges
 from leaf_data.examples import Examples
-from leaf_data.grouping import Indices, ranges
 from leaf_data.images import IMAGES
 from leaf_data.kinds import Kind
 from leaf_data.targets import Targets

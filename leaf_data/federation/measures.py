@@ -13,10 +13,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from leaf_data.arrow_files import count_values
+from leaf_data.arrays import Indices, count_values
 from leaf_data.examples import Examples
 from leaf_data.federation.federation import Federation
-from leaf_data.grouping import Indices
 from silo_core.errors import listed
 from silo_core.seeds import generator
 from silo_core.storage.cache import cached_folder

@@ -10,11 +10,11 @@ from functools import cached_property
 
 import numpy as np
 
+from leaf_data.arrays import Indices
 from leaf_data.federation.federation import Cap, Federation
-from leaf_data.grouping import Indices
 from leaf_data.options import DataOptions
 from silo_core.errors import InputError
-from silo_core.metrics.metrics import Floats
+from silo_core.metrics import Floats
 from silo_core.seeds import shuffled_order
 
 _STRATA = (2, 10)

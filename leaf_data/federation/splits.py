@@ -10,8 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from leaf_data.arrow_files import with_column, without_rows
-from leaf_data.grouping import Indices, lottery, owners, ranks, run_starts
+from leaf_data.arrays import Indices, lottery, owners, ranks, run_starts, with_column, without_rows
 from leaf_data.options import DataOptions, Partition
 from silo_core.errors import InputError
 from silo_core.seeds import generator

@@ -2,8 +2,7 @@
 
 from pathlib import Path
 
-from leaf_data.readers.formats.files import plain_file
-from leaf_data.readers.formats.text import lines
+from leaf_data.readers.formats.files import lines, plain_file
 from leaf_data.readers.spelling import visible
 from silo_core.errors import InputError
 from silo_core.storage.cache import digest

@@ -1,4 +1,7 @@
-"""A corpus is every example of a data set, parsed once and not yet split. `CorpusWriter` writes one."""
+"""A corpus is every example of a data set, parsed once and not yet split. `CorpusWriter` writes one.
+
+Private attributes of an example's author or subject are stored as JSON. Audits read them; methods never do.
+"""
 
 import json
 from collections import Counter
@@ -13,14 +16,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from leaf_data import images, limits
-from leaf_data.arrow_files import map_table, relabelled, write_table
-from leaf_data.grouping import positions, run_starts
+from leaf_data.arrays import map_table, positions, relabelled, run_starts, write_table
 from leaf_data.kinds import Kind
 from leaf_data.readers import data_warnings, features, rating_levels
 from leaf_data.readers.formats.files import Side
 from leaf_data.readers.spelling import encodable, merge_labels
 from silo_core.errors import InputError, listed
-from silo_core.metrics.label_sets import SEPARATOR
+from silo_core.metrics import SEPARATOR
 
 TEXT = pa.large_string()
 NOBODY = "all"
@@ -272,3 +274,16 @@ def _with_example_ids(table: pa.Table) -> pa.Table:
     numbers = positions(run_starts(table["user"])).astype(np.int64)
     ids = pc.binary_join_element_wise(table["user"], pa.array(numbers).cast(TEXT), pa.scalar("#", TEXT))
     return table.append_column("example", ids)
+
+
+def packed(values: Mapping[str, str | bool]) -> str:
+    """Return an example's attributes as JSON text.
+
+    A string is one of the attribute's values, and is empty if unknown. A boolean says whether something is mentioned.
+    """
+    return json.dumps(values)
+
+
+def unpacked(text: str | None) -> dict[str, str | bool]:
+    """Return the attributes that `packed` wrote, or an empty dictionary if the example has none."""
+    return dict(json.loads(text)) if text else {}

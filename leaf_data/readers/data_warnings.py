@@ -10,11 +10,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from leaf_data import limits
-from leaf_data.arrow_files import count_values, without_rows
+from leaf_data.arrays import count_values, without_rows
 from leaf_data.readers.formats.files import Side
 from leaf_data.readers.spelling import label_key
 from silo_core.errors import InputError, listed, quoted
-from silo_core.metrics.ratings import number_in
+from silo_core.metrics import number_in
 
 if TYPE_CHECKING:
     from leaf_data.readers.corpus import CorpusWriter

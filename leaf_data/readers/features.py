@@ -15,14 +15,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic import BaseModel
 
-from leaf_data.arrow_files import relabelled, without_rows
+from leaf_data.arrays import relabelled, without_rows
 from leaf_data.examples import CATEGORY_CODES, EMPTY, FEATURES
 from leaf_data.readers.data_warnings import is_placeholder
 from leaf_data.readers.formats.columns import text_of
 from leaf_data.readers.rating_levels import codes_for_no_answer, numbers_in
 from leaf_data.readers.spelling import encodable, label_key, visible
 from silo_core.errors import InputError, listed
-from silo_core.metrics.ratings import written
+from silo_core.metrics import written
 
 if TYPE_CHECKING:
     from leaf_data.readers.corpus import CorpusWriter

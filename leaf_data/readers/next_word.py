@@ -6,8 +6,8 @@ import zlib
 from typing import Any
 
 from leaf_data.readers.corpus import CorpusWriter
+from silo_core.answers import WORD, first_word, lacks_spaces
 from silo_core.errors import InputError, quoted
-from silo_core.metrics.answers import WORD, first_word, lacks_spaces
 
 _LINK = re.compile(r"\(?\b(?:https?://|www\.)\S+")
 _LEAF_MARKS = {"<BOS>", "<EOS>", "<PAD>"}

@@ -14,11 +14,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from leaf_data.arrow_files import count_values, with_column, without_rows
+from leaf_data.arrays import count_values, with_column, without_rows
 from leaf_data.readers.data_warnings import is_placeholder
 from leaf_data.readers.spelling import label_key
 from silo_core.errors import InputError, listed
-from silo_core.metrics.ratings import Scale, number_in, written
+from silo_core.metrics import Scale, number_in, written
 
 if TYPE_CHECKING:
     from leaf_data.readers.corpus import CorpusWriter

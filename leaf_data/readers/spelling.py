@@ -6,8 +6,8 @@ from collections import Counter
 
 import pyarrow as pa
 
-from leaf_data.arrow_files import count_values, relabelled
-from silo_core.metrics.label_sets import joined, names_in
+from leaf_data.arrays import count_values, relabelled
+from silo_core.metrics import joined, names_in
 
 _INVISIBLE = re.compile("[\xad\u200b\u200e\u200f\u202a-\u202e\u2060\u2066-\u2069\ufeff]")
 _JOINERS = re.compile("[\u200c\u200d\ufe0e\ufe0f]")

@@ -24,9 +24,9 @@ from baselines_fl.client import optimisation
 from baselines_fl.config.options import CentralOptions, ModelOptions
 from baselines_fl.models.learner import Classifier, Learner, predict
 from foundation_models.finetune import seeded
+from leaf_data.arrays import Indices, owners, run_starts
 from leaf_data.examples import Examples
 from leaf_data.federation.federation import Federation
-from leaf_data.grouping import Indices, owners, run_starts
 from privacy_audit import results
 from privacy_audit.attacks.run_models import AuditedRun, SavedModel, TrainingSet, victim
 from privacy_audit.data_split import text_key
@@ -35,7 +35,7 @@ from privacy_audit.results import CHANCE, Audit, Membership, measured
 from reports.statistics.uncertainty import Measured, interval, resampled_sums
 from silo_core.context import Context
 from silo_core.errors import InputError, MethodError
-from silo_core.metrics.metrics import METRICS, Floats
+from silo_core.metrics import METRICS, Floats
 from silo_core.runtime.progress import progress
 from silo_core.seeds import generator
 from silo_core.storage.cache import cached_folder, code_version

@@ -19,17 +19,16 @@ from baselines_fl.client.trainer import drawn_rows, round_sizes
 from baselines_fl.config.job import Cohorts, first_users, population, training_view
 from baselines_fl.config.options import CentralOptions, FedAvgOptions, RidgeOptions
 from baselines_fl.methods import federated, ridge
-from baselines_fl.models.learner import Learner, predict
+from baselines_fl.models.learner import Learner, ModelSpec, predict
 from baselines_fl.models.public_model import PublicModel
-from baselines_fl.models.spec import ModelSpec
 from baselines_fl.server.round_runner import ServerObserver
 from baselines_fl.sites import Sites
 from baselines_fl.trained_model import TrainedModel
 from leaf_data.access import Access
+from leaf_data.arrays import Indices, owners, run_starts
 from leaf_data.examples import Examples
 from leaf_data.federation.federation import Federation
 from leaf_data.federation.user_lists import users_digest
-from leaf_data.grouping import Indices, owners, run_starts
 from privacy_audit import defences
 from privacy_audit.data_split import Parts, Records, capped, distinct, text_key
 from privacy_audit.options import AuditOptions
@@ -38,7 +37,7 @@ from reports.statistics.uncertainty import Measured
 from reports.store.results import MethodResult
 from silo_core.context import Context
 from silo_core.errors import InputError
-from silo_core.metrics.metrics import Floats
+from silo_core.metrics import Floats
 from silo_core.privacy import Ledger
 from silo_core.seeds import generator
 

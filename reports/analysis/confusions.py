@@ -5,10 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from reports.analysis.comparison import Comparison
-from reports.analysis.entries import Entry
-from silo_core.metrics.metrics import Floats
-from silo_core.metrics.ratings import Scale
+from reports.analysis.comparison import Comparison, Entry
+from silo_core.metrics import Floats, Scale
 
 
 @dataclass(frozen=True)

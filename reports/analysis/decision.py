@@ -12,8 +12,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
 
-from reports.analysis.comparison import Comparison
-from reports.analysis.entries import Entry
+from reports.analysis.comparison import Comparison, Entry
 from reports.analysis.gaps import TIE, Gap, best_minus_best, contenders, lacks_seeds
 from reports.analysis.obstacles import BOTH_SIDES, Obstacle
 from reports.units import Interval

@@ -10,8 +10,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from reports.analysis.comparison import Comparison
-from reports.analysis.entries import Entry
+from reports.analysis.comparison import Comparison, Entry
 from reports.statistics.uncertainty import Measured, SeedNoise, joint_half_widths, undetectable
 from reports.units import Interval
 

@@ -4,8 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from reports.analysis.comparison import Comparison
-from reports.analysis.entries import Entry
+from reports.analysis.comparison import Comparison, Entry
 from reports.store.run import unfinished_methods
 
 Side = Literal["local", "federate"]

@@ -8,20 +8,17 @@ from typing import Any
 import pandas as pd
 
 from leaf_data.datasets.sources import existing
-from leaf_data.readers.formats.columns import MissingColumn, Role, assign, recogniser, text_of
+from leaf_data.readers.formats.columns import MissingColumn, Role, assign, each_row, recogniser, text_of
 from leaf_data.readers.formats.files import data_files
-from leaf_data.readers.formats.rows import each_row
 from leaf_data.readers.formats.tables import tables
 from leaf_data.readers.own_data.label_cells import listed_labels
 from leaf_data.readers.spelling import label_key, unicode_key
-from reports.analysis.comparison import examples_of
-from reports.analysis.entries import Trial
+from reports.analysis.comparison import Trial, examples_of
 from reports.statistics.scores import OF_THE_SAMPLE
 from reports.store.results import UNDECLARED, MethodResult
 from reports.store.run import StoredRun, results_of, slim_predictions
 from silo_core.errors import InputError, quoted
-from silo_core.metrics.label_sets import joined
-from silo_core.metrics.ratings import Scale, number_in, written
+from silo_core.metrics import Scale, joined, number_in, written
 
 _ROLES = {"example": Role(["example"]), "prediction": Role(["prediction"])}
 

@@ -8,16 +8,14 @@ from typing import Any, Literal
 import numpy as np
 from pydantic import BaseModel, Field
 
-from reports.analysis.comparison import Comparison
+from reports.analysis.comparison import Comparison, Entry
 from reports.analysis.confusions import Confusions
-from reports.analysis.entries import Entry
 from reports.store.run import StoredRun, require_examples
 from reports.tables import Table
 from reports.units import Units
 from silo_core.errors import InputError, quoted
 from silo_core.storage import migrations
-from silo_core.storage.files import write_text
-from silo_core.storage.stored import read_stored
+from silo_core.storage.files import read_stored, write_text
 
 _TOLERANCE, _TRAINED_TOLERANCE = 0.005, 0.01
 """A method that trains gets more, since training magnifies another machine's rounding."""

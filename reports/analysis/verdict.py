@@ -9,9 +9,8 @@ from functools import partial
 import pandas as pd
 
 from reports.analysis import obstacles
-from reports.analysis.comparison import Comparison
+from reports.analysis.comparison import Comparison, Entry
 from reports.analysis.decision import Decision, basis_of, margin_of
-from reports.analysis.entries import Entry
 from reports.analysis.gaps import Gap, best_minus_best
 from reports.analysis.obstacles import Obstacle
 from reports.store.run import StoredRun, results_of

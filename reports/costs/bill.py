@@ -8,14 +8,13 @@ from typing import TYPE_CHECKING
 from pydantic import Field, PositiveFloat
 
 from reports.units import counted
-from silo_core.costs import COSTS
 from silo_core.errors import unknown
 from silo_core.options import Options
-from silo_core.storage.text_files import read_toml
+from silo_core.outcome import COSTS
+from silo_core.storage.files import read_toml
 
 if TYPE_CHECKING:
-    from reports.analysis.comparison import Comparison
-    from reports.analysis.entries import Entry
+    from reports.analysis.comparison import Comparison, Entry
 
 BITS = (32, 16, 8, 4)
 """The precisions, in bits for each weight, at which a model is tested for fitting a device."""

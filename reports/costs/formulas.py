@@ -6,7 +6,7 @@ from reports.costs.bill import BITS, FIT_HEADINGS, Bill, BreakEven, Device
 from reports.costs.scenario import Scenario
 from reports.tables import Table
 from reports.units import in_bytes, in_count, in_time
-from silo_core.costs import Shape
+from silo_core.outcome import Shape
 
 
 def bills(scenario: Scenario, icl: Shape | None, fl: Shape | None) -> tuple[Bill, Bill]:

@@ -14,7 +14,7 @@ from reports.store.run import results_of
 from reports.tables import Table
 from reports.wording.decision import about_sites
 from reports.wording.summary import privacy_label, short_model_name
-from silo_core.metrics.ratings import number_in
+from silo_core.metrics import number_in
 from silo_core.privacy import MEANINGS
 
 _MEANINGS = [*MEANINGS.items(), (UNDECLARED, "the predictions were made elsewhere")]

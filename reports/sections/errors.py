@@ -16,8 +16,7 @@ from reports.sections.section import Block, ExampleList, Folded, Report, Section
 from reports.tables import Table
 from reports.units import percent
 from reports.wording.decision import PROGRAM, folder_argument
-from silo_core.metrics.metrics import quotients
-from silo_core.metrics.ratings import Scale
+from silo_core.metrics import Scale, quotients
 
 _MOST_IN_A_HEAT_MAP, _MOST_WITH_NUMBERS, _SIDE_BY_SIDE = 62, 10, 4
 _SLANTED: dict[str, Any] = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}

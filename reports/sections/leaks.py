@@ -10,8 +10,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import NullLocator, ScalarFormatter
 
 from leaf_data.kinds import TABLES_AND_NUMBERS
-from reports.analysis.comparison import Comparison
-from reports.analysis.entries import Entry
+from reports.analysis.comparison import Comparison, Entry
 from reports.plots.lines import legend_height
 from reports.plots.plot import MARKERS, PALETTE, Plot, canvas, panels, short, short_and_distinct
 from reports.sections.section import Block, Folded, Links, Report, Section, relative_path

@@ -10,7 +10,7 @@ from reports.store.run import SETTINGS, StoredRun, results_of
 from reports.tables import Table
 from reports.wording.decision import PROGRAM
 from silo_core.errors import InputError
-from silo_core.storage.text_files import read_toml
+from silo_core.storage.files import read_toml
 
 
 def section(report: Report) -> Section:

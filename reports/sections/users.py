@@ -9,14 +9,13 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from reports.analysis.comparison import Comparison
-from reports.analysis.entries import Entry
+from reports.analysis.comparison import Comparison, Entry
 from reports.plots import distributions
 from reports.sections.section import Block, Folded, Report, Section
 from reports.tables import Table
 from reports.units import counted
 from reports.wording.decision import about_sites
-from silo_core.metrics.metrics import Floats, Metric
+from silo_core.metrics import Floats, Metric
 from silo_core.seeds import generator
 
 _CELLS, _LEAST_DRAWS, _MOST_DRAWS = 2_000_000, 4, 500

@@ -15,9 +15,8 @@ from pydantic import BaseModel
 from reports.statistics import scores
 from reports.statistics.scores import Estimate, Size
 from reports.statistics.uncertainty import Measured, stretch, undetectable, unseen_variance
-from silo_core.metrics.across_sites import column_sums, in_class_order, score_of
-from silo_core.metrics.metrics import Floats, Metric, quotients
-from silo_core.other_sites import OtherSites
+from silo_core.metrics import Floats, Metric, column_sums, in_class_order, quotients, score_of
+from silo_core.privacy import OtherSites
 
 
 class Means(BaseModel):

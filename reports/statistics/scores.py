@@ -19,7 +19,7 @@ import numpy as np
 import pandas as pd
 
 from reports.statistics.uncertainty import RESAMPLES, Measured, over_classes, over_seeds, resampled_sums, undetectable
-from silo_core.metrics.metrics import Floats, Metric, Ratios, quotients
+from silo_core.metrics import Floats, Metric, Ratios, quotients
 from silo_core.seeds import generator
 
 OF_THE_SAMPLE = ("weight", "group", "fold")

@@ -17,7 +17,7 @@ from scipy.sparse import csr_array
 from scipy.special import ndtr, ndtri, stdtrit
 
 from reports.units import Interval
-from silo_core.metrics.metrics import Floats, Ratios
+from silo_core.metrics import Floats, Ratios
 from silo_core.seeds import generator
 
 RESAMPLES = 2000

@@ -11,7 +11,7 @@ from reports.units import Interval
 from silo_core.errors import InputError
 from silo_core.runtime.progress import notice
 from silo_core.storage.cache import digest
-from silo_core.storage.stored import read_stored
+from silo_core.storage.files import read_stored
 
 AUDIT_FOLDER, AUDIT = "audit", "audit.json"
 Leak = Literal["text", "words", "word_precision", "label"]

@@ -12,9 +12,9 @@ from reports.statistics.moments import Moments
 from reports.statistics.uncertainty import RELIABLE_USERS
 from reports.units import Interval
 from silo_core.errors import InputError, quoted
-from silo_core.metrics.metrics import METRICS, Metric
+from silo_core.metrics import METRICS, Metric
 from silo_core.storage import migrations
-from silo_core.storage.stored import FORMAT, read_stored
+from silo_core.storage.files import FORMAT, read_stored
 
 UNDECLARED = "undeclared"
 """The privacy level of predictions that were made outside Silobench."""

@@ -15,8 +15,7 @@ import pyarrow.parquet as pq
 from reports.statistics import scores
 from reports.store.results import REMEDY, MethodResult, Results, read_results
 from silo_core.errors import InputError, first_line
-from silo_core.storage.files import write_text
-from silo_core.storage.text_files import read_toml
+from silo_core.storage.files import read_toml, write_text
 
 RESULTS, PREDICTIONS, USERS, SETTINGS = "results.json", "predictions.parquet", "users.parquet", "run.toml"
 MODELS, UNRELEASED = "models", "unreleased"

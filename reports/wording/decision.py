@@ -10,9 +10,8 @@ from dataclasses import astuple, dataclass, field
 
 import pandas as pd
 
-from reports.analysis.comparison import Comparison
+from reports.analysis.comparison import Comparison, Entry
 from reports.analysis.decision import MANY_SEEN, Decision, margin_of
-from reports.analysis.entries import Entry
 from reports.analysis.gaps import Gap
 from reports.analysis.obstacles import Obstacle
 from reports.analysis.verdict import Verdict, same_model

@@ -113,6 +113,6 @@ def progress(
             skip(seconds / (bar.n - since[0][1]) * (bar.total - bar.n))
             raise _TimedEnough
 
-    bar = tqdm(desc=printable(what), total=total, dynamic_ncols=True, file=sys.stderr, **units, **timing)
+    bar = tqdm(desc=printable(what), total=total, leave=False, dynamic_ncols=True, file=sys.stderr, **units, **timing)
     with bar, suppress(_TimedEnough):
         yield advance_in_trial if may_stop and present_trial() is not None else bar.update

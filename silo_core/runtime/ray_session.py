@@ -11,9 +11,9 @@ from contextlib import contextmanager, suppress
 from ipaddress import ip_address
 from pathlib import Path
 
+from silo_core.answers import is_count
 from silo_core.context import Context
 from silo_core.errors import InputError, MethodError, first_line
-from silo_core.metrics.answers import is_count
 from silo_core.runtime.environment import NO_TELEMETRY, cache_root, patched
 
 _CONNECT_SECONDS = 5

@@ -10,8 +10,8 @@ from transformers import AutoModel, AutoTokenizer
 
 import benchmarks
 from baselines_fl.config.options import ModelOptions
+from baselines_fl.models.learner import ModelSpec
 from baselines_fl.models.networks.transformer import TransformerClassifier, TransformerSpans
-from baselines_fl.models.spec import ModelSpec
 from foundation_models.encoders.text_network import TextNetwork
 from leaf_data.examples import Examples
 from leaf_data.kinds import Kind

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from baselines_fl.config.job import Cohorts
-from baselines_fl.engines.choice import on_engine
+from baselines_fl.engines import on_engine
 from silo_core.errors import MethodError
 from silo_core.seeds import generator
 from tests.support import data, training, tweets

@@ -5,12 +5,11 @@ import pytest
 import torch
 
 import benchmarks
-from baselines_fl import sites
+from baselines_fl import engines, sites
 from baselines_fl.client.trainer import Trainer
 from baselines_fl.config.job import Job
 from baselines_fl.config.options import FrozenOptions
-from baselines_fl.engines import choice
-from baselines_fl.engines.choice import on_engine
+from baselines_fl.engines import on_engine
 from baselines_fl.models.networks.head import write_embeddings
 from foundation_models.encoders.encoder import unit
 from silo_core.context import Context
@@ -48,8 +47,8 @@ def head_trainer(folder, kind="class", class_weights=None, **options):
     ids=str,
 )
 def test_users_who_train_together_end_where_they_do_alone(tmp_path, monkeypatch, options):
-    trainer, groups, descend = head_trainer(tmp_path, **options), [], choice._descend
-    monkeypatch.setattr(choice, "_descend", lambda *given: groups.append(len(given[1])) or descend(*given))
+    trainer, groups, descend = head_trainer(tmp_path, **options), [], engines._descend
+    monkeypatch.setattr(engines, "_descend", lambda *given: groups.append(len(given[1])) or descend(*given))
     start, together = trainer.learner.flat(), trained(trainer)
     trainer.learner.load_flat(start)
     one_by_one, trainer.takes_one_step = partial(map, trainer.train_client), lambda user: False
@@ -62,7 +61,7 @@ def test_users_who_train_together_end_where_they_do_alone(tmp_path, monkeypatch,
 
 def test_a_cohort_that_is_too_large_for_memory_trains_in_groups(tmp_path, monkeypatch):
     whole = trained(head_trainer(tmp_path, epochs=2)).weights
-    monkeypatch.setattr(choice, "_MOST_VALUES", 165)  # two small users, and not the largest
+    monkeypatch.setattr(engines, "_MOST_VALUES", 165)  # two small users, and not the largest
     torch.testing.assert_close(trained(head_trainer(tmp_path, epochs=2)).weights, whole)
 
 

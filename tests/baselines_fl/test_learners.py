@@ -4,8 +4,8 @@ import torch
 
 import benchmarks
 from baselines_fl.config.options import ModelOptions
+from baselines_fl.models.learner import ModelSpec
 from baselines_fl.models.networks.lstm import NextWordLstm, public_words
-from baselines_fl.models.spec import ModelSpec
 from leaf_data.examples import Examples
 from leaf_data.kinds import Kind
 from tests.support import data

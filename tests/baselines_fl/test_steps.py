@@ -7,7 +7,7 @@ import torch
 from baselines_fl.config.job import Cohorts
 from baselines_fl.server.server_app import neighbourhoods
 from baselines_fl.steps import attacks
-from baselines_fl.steps.compression import Codec
+from baselines_fl.steps.pipeline import Codec
 from leaf_data.kinds import Kind
 from tests.support import data, tweets
 from tests.support.training import on_points, trained, trainer_for

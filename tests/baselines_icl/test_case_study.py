@@ -4,7 +4,7 @@ import pytest
 
 import benchmarks
 from baselines_icl import patterns
-from silo_core.metrics.metrics import METRICS
+from silo_core.metrics import METRICS
 from tests.support import data
 
 

@@ -4,12 +4,11 @@ import numpy as np
 import pytest
 
 import benchmarks
-from baselines_icl.prompting.prediction import calibrated
-from baselines_icl.prompting.prompter import decompose, groups
+from baselines_icl.prompter import decompose, groups
+from baselines_icl.prompting import calibrated
 from foundation_models.language.interface import exclusive
 from foundation_models.language.local import LocalModel, PromptTokenizer
-from prompts.spellings import first_words_differ, match, spellings, summed
-from prompts.template import shipped
+from prompts.template import first_words_differ, match, shipped, spellings, summed
 from tests.support import data, tweets
 
 

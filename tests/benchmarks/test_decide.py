@@ -1,6 +1,7 @@
 """Settling a verdict: the later looks of `run`, cross-validation, further seeds, and `decide`."""
 
 import json
+import re
 import shutil
 import sys
 from itertools import count
@@ -94,8 +95,19 @@ def test_run_goes_on_with_the_contenders_until_the_verdict_is_settled(cli):
     assert found["scores"] == pytest.approx(table[["local", "federated"]].to_dict())
     assert table.to_dict() == pytest.approx(run.user_scores.mean().to_dict()) and len(run.users) == found["users"]
     page = (run.folder / "report.html").read_text()
-    assert f"On {found['users']:,} users" in page and "no contender after an early look, so scored on 100 of" in page
+    assert f"On {found['users']:,} users" in page and 'data-label="examples" class="n">100<' in page
     assert cli("report", "run", "--examples")[0] == 0 and len(run.examples) == len(run.predictions)
+
+
+@pytest.mark.page
+def test_the_pages_commands_repeat_the_looks_that_decide_took(cli, monkeypatch):
+    run = by_chance(3000, 2, {"local": 0.7, "federated": 0.72}, users=100)
+    cli("decide", "run", "--examples", 300), cli("decide", "run", "--examples", 900)
+    decided, page = benchmarks.Run("run").decision, (run.folder / "report.html").read_text()
+    monkeypatch.chdir("run")
+    for command in re.findall("<code>(.*?)</code>", page, re.DOTALL)[-1].splitlines():
+        assert cli(*command.split()[1:])[0] == 0
+    assert decided["look"] == "third" and benchmarks.Run("again-0").decision == decided
 
 
 def test_a_clear_case_stops_at_the_first_look_and_decide_then_does_nothing(cli):

@@ -111,7 +111,7 @@ def test_a_model_from_scratch_says_that_it_cannot_split_chinese(tmp_path):
 
 
 def test_a_dry_run_times_a_heads_rounds_on_all_of_a_users_examples(cli, tmp_path, tiny_encoder, monkeypatch):
-    from baselines_fl.server.usage import UsageCounts
+    from baselines_fl.costs import UsageCounts
     from foundation_models.encoders.text_network import TextNetwork
 
     trained, embedded, texts = [], set(), TextNetwork.texts

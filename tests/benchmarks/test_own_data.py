@@ -68,7 +68,7 @@ def test_other_kinds_of_own_data_run(tickets, tiny_lm, kind, metric):
 
 
 def test_embeddings_are_computed_once_for_two_methods(tmp_path, tiny_resnet, empty_cache, monkeypatch):
-    from foundation_models.encoders.image_network import ImageNetwork
+    from foundation_models.encoders.images import ImageNetwork
 
     embedded, embed = [], ImageNetwork.images
     monkeypatch.setattr(ImageNetwork, "images", lambda self, some: embed(self, (embedded.append(1) or i for i in some)))

@@ -4,7 +4,7 @@ import pytest
 from sentence_transformers import SentenceTransformer
 
 import benchmarks
-from foundation_models.encoders.image_encoder import clip_tag, obtain_image_model
+from foundation_models.encoders.images import clip_tag, obtain_image_model
 from foundation_models.encoders.text_encoder import TextEncoder
 from leaf_data.examples import Examples
 from leaf_data.images import decode
@@ -62,7 +62,7 @@ def test_weights_named_by_tag_load_as_open_clip_would(tmp_path, monkeypatch):
 
     import open_clip
 
-    from foundation_models.encoders.image_network import ImageNetwork
+    from foundation_models.encoders.images import ImageNetwork
 
     pictures = [decode(data.picture(colour)) for colour in ("red", "blue")]
     folder = tiny_models.trained_clip(tmp_path, pictures, ["red", "blue"])

@@ -7,7 +7,7 @@ import socket
 import pytest
 
 from foundation_models import hub as downloads
-from foundation_models.encoders.image_encoder import clip_tag, obtain_image_model
+from foundation_models.encoders.images import clip_tag, obtain_image_model
 from foundation_models.hub import obtain, obtain_config
 from silo_core.errors import MethodError
 from tests.support.hubs import client_of, hub

@@ -10,7 +10,7 @@ import pytest
 import benchmarks
 from foundation_models.language.options import LanguageModelOptions
 from foundation_models.language.served import Connection, StatusError, first_token_scores
-from prompts.spellings import first_words_differ, spellings, summed
+from prompts.template import first_words_differ, spellings, summed
 from tests.support import tweets
 from tests.support.apis import api, error, hosted, ignores_echo, truth, vllm
 from tests.support.servers import serving

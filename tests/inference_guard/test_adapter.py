@@ -9,7 +9,7 @@ import pytest
 from inference_guard.model import model_folder
 from inference_guard.model.adapter import Adapter, AdapterTraining
 from inference_guard.options import RewriteOptions
-from inference_guard.rewrite.models import Rewriter
+from inference_guard.rewriting import Rewriter
 from silo_core.storage.checkpoints import Checkpoint
 
 

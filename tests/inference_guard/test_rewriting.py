@@ -8,8 +8,7 @@ import pytest
 from benchmarks import Guard
 from inference_guard.model.adapter import request
 from inference_guard.options import RewriteOptions
-from inference_guard.rewrite.models import Rewriter
-from inference_guard.rewrite.rewriting import deleted, rewrite
+from inference_guard.rewriting import Rewriter, deleted, rewrite
 from inference_guard.scan.code import code_ranges
 from inference_guard.scan.placeholders import Placeholders
 from inference_guard.scan.results import Span

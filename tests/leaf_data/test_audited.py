@@ -7,7 +7,7 @@ from leaf_data.datasets import audited, blog
 from leaf_data.kinds import Kind
 from leaf_data.loading import load_corpus
 from leaf_data.options import DataOptions
-from leaf_data.readers.attributes import unpacked
+from leaf_data.readers.corpus import unpacked
 from silo_core.errors import InputError
 
 

@@ -10,8 +10,8 @@ import pytest
 from PIL import Image
 
 from leaf_data.images import decode
+from silo_core.answers import AFTER_FIRST_WORD, words
 from silo_core.errors import InputError
-from silo_core.metrics.answers import AFTER_FIRST_WORD, words
 from tests.support.data import content, federation, picture, picture_folder, write
 
 

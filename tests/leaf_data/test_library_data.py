@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import benchmarks
-from leaf_data.readers.own_data import hub_data, in_memory
+from leaf_data.readers.own_data import library_data
 from silo_core.errors import InputError
 from tests.support import hubs
 from tests.support.data import content, federation, loaded, write
@@ -40,7 +40,7 @@ EXPECTED = sorted((*row, place >= 18) for place, row in enumerate(frame().itertu
 def test_each_split_keeps_the_names_of_its_own_class_numbers(encoded):
     data = as_datasets()
     data.update({side: data[side].class_encode_column("label") for side in encoded})
-    assert rows(federation(in_memory.stored(data))) == EXPECTED
+    assert rows(federation(library_data.stored(data))) == EXPECTED
 
 
 def test_a_saved_data_set_is_read_without_its_cached_results_and_other_splits(tmp_path):
@@ -83,7 +83,7 @@ def test_json_with_a_record_for_each_index_is_read(tmp_path):
 
 def test_intervals_are_classes_in_their_order():
     binned = frame().assign(label=pd.cut(range(24), [0, 5, 10, 100]))
-    found = federation(in_memory.stored(binned), kind="ordinal")
+    found = federation(library_data.stored(binned), kind="ordinal")
     assert found.class_counts == {"(0, 5]": 5, "(5, 10]": 5, "(10, 100]": 13} and found.classes[1] == "(5, 10]"
     assert found.dropped == {"without a label": 1}
 
@@ -91,16 +91,16 @@ def test_intervals_are_classes_in_their_order():
 def test_classes_that_a_library_sorted_give_no_scale():
     data = as_datasets()["train"]
     with pytest.raises(InputError, match=r"by the alphabet.*--classes"):
-        federation(in_memory.stored(data.class_encode_column("label")), kind="ordinal")
+        federation(library_data.stored(data.class_encode_column("label")), kind="ordinal")
     listed = data.cast_column("label", datasets.ClassLabel(names=HEAT))
-    assert federation(in_memory.stored(listed), kind="ordinal").classes == HEAT
+    assert federation(library_data.stored(listed), kind="ordinal").classes == HEAT
 
 
 def test_an_index_may_repeat_a_level_but_not_a_name_for_other_values():
     twice = frame().set_index("user").set_index(frame()["user"], append=True)
     assert benchmarks.run(twice, methods=["majority"]).examples["user"].nunique() == 3
     with pytest.raises(InputError, match="index has several levels called 'user'"):
-        in_memory.stored(frame().set_index(["user", "text"]).rename_axis(["user", "user"]))
+        library_data.stored(frame().set_index(["user", "text"]).rename_axis(["user", "user"]))
 
 
 @pytest.mark.parametrize("as_frame", [False, True])
@@ -112,7 +112,7 @@ def test_a_partitioner_gives_every_user_both_sides_of_the_split(as_frame):
 
 
 def from_hub(address):
-    return federation(hub_data.fetch(f"hf://datasets/{address}", offline=False)[1])
+    return federation(library_data.fetch(f"hf://datasets/{address}", offline=False)[1])
 
 
 @pytest.mark.parametrize("ending", ["", "/data/*.csv"])

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from benchmarks.cli.commands.listing import method_fields
 from benchmarks.cli.parsing import choices_of
-from benchmarks.config.run_options import RunOptions
+from benchmarks.config.config_file import RunOptions
 from leaf_data.options import DataOptions
 from tests.support.command_line import commands
 

@@ -9,7 +9,7 @@ import pytest
 
 import benchmarks
 from baselines_fl.steps.differential_privacy import NoisyMean
-from privacy_audit.attacks.training.canaries import from_scores, lower_bound
+from privacy_audit.attacks.canaries import from_scores, lower_bound
 from tests.support.command_line import output_of
 
 pytestmark = pytest.mark.xdist_group("canaries")

@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from privacy_audit import defences
-from privacy_audit.attacks.network import nasty_loss
+from privacy_audit.attacks.extraction import nasty_loss
 from privacy_audit.attacks.run_models import Victim
 from privacy_audit.options import GRID
 

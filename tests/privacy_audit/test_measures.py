@@ -5,9 +5,9 @@ import torch
 import transformers
 
 from leaf_data.examples import Examples
-from leaf_data.readers.attributes import packed
+from leaf_data.readers.corpus import packed
 from privacy_audit import data_split, results
-from privacy_audit.attacks.network import Network
+from privacy_audit.attacks.extraction import Network
 from privacy_audit.data_split import Records
 from privacy_audit.options import AuditOptions, Recipe
 

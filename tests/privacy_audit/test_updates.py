@@ -11,12 +11,12 @@ import torch
 from scipy.stats import binomtest
 
 import benchmarks
-from baselines_fl.engines.choice import on_engine
+from baselines_fl.engines import on_engine
 from baselines_fl.models.networks.lstm import public_words
 from baselines_fl.server.round_runner import ServerObserver, assign_roles
 from baselines_fl.server.server_app import serve
-from privacy_audit.attacks.training import update_audit
-from privacy_audit.attacks.training.update_audit import mean_share
+from privacy_audit.attacks import update_audit
+from privacy_audit.attacks.update_audit import mean_share
 from reports.store.audit import LeakPoint
 from reports.wording.leaks import main_point
 from tests.support import tiny_models

@@ -2,8 +2,7 @@ from functools import partial
 
 import pytest
 
-from prompts.fitting import Fitter
-from prompts.template import Shot, Template, shipped
+from prompts.template import Fitter, Shot, Template, shipped
 from silo_core.errors import MethodError
 
 CLASSES = ["negative", "positive"]

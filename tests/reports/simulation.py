@@ -11,9 +11,8 @@ from functools import cache
 import numpy as np
 import pandas as pd
 
-from reports.analysis.comparison import Comparison
+from reports.analysis.comparison import Comparison, Trial, entries_of
 from reports.analysis.decision import Decision
-from reports.analysis.entries import Trial, entries_of
 from reports.store.results import DataFacts, Look, MethodResult, Results
 
 MARGIN = 0.02

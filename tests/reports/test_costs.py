@@ -9,7 +9,7 @@ from safetensors.torch import load_file, save_file
 from torch.utils.flop_counter import FlopCounterMode
 
 import benchmarks
-from foundation_models.flops import measure
+from foundation_models.architectures import measure
 from reports.analysis.comparison import Comparison
 from reports.costs.bill import DEVICES, Bill, BreakEven, Device, bill_of, device_named
 from reports.units import in_bytes

@@ -13,7 +13,7 @@ from reports.statistics.scores import Estimate
 from reports.store.results import Look
 from reports.store.run import results_of
 from reports.wording.decision import headline, sentences
-from silo_core.metrics.metrics import METRICS
+from silo_core.metrics import METRICS
 from tests.reports import simulation
 from tests.support import runs
 

@@ -4,11 +4,11 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from reports.analysis.entries import Trial
+from reports.analysis.comparison import Trial
 from reports.analysis.gaps import best_minus_best
 from reports.statistics.scores import Estimate
 from reports.store.results import DataFacts, Results
-from silo_core.metrics.metrics import METRICS
+from silo_core.metrics import METRICS
 from tests.reports import simulation
 
 

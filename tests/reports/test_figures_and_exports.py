@@ -184,7 +184,7 @@ def test_two_long_labels_never_shorten_to_the_same():
 
 
 def test_memory_follows_the_examples_not_users_times_classes():
-    from silo_core.metrics.metrics import METRICS
+    from silo_core.metrics import METRICS
 
     labels, users = [f"c{n % 1000}" for n in range(20_000)], np.arange(20_000) // 2
     ratios = METRICS["macro-f1"].ratios(labels, ["c0"] * 20_000, np.array([x == "c0" for x in labels], float), users)

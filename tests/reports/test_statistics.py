@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 from reports.statistics.scores import Estimate, by_user
-from silo_core.metrics.metrics import METRICS
+from silo_core.metrics import METRICS
 
 
 def rows_of(marks, users, method="m"):

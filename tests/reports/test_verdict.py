@@ -9,7 +9,7 @@ from reports.render import plain
 from reports.sections import users as incentives
 from reports.statistics.uncertainty import Measured, joint_intervals, resampled_sums
 from reports.wording import decision
-from silo_core.metrics.metrics import METRICS
+from silo_core.metrics import METRICS
 from tests.support import runs
 
 

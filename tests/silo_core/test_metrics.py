@@ -9,8 +9,8 @@ from leaf_data.kinds import Kind
 from leaf_data.targets import Targets
 from reports.statistics.scores import Estimate
 from reports.statistics.uncertainty import draw_counts
-from silo_core.metrics.answers import exact_match, f1, first_word
-from silo_core.metrics.metrics import METRICS
+from silo_core.answers import exact_match, f1, first_word
+from silo_core.metrics import METRICS
 
 
 @pytest.mark.parametrize(

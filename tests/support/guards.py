@@ -73,7 +73,7 @@ def proxy(folder, upstream, rewriter=None, **options):
 
     from inference_guard.proxy.requests import guarded
     from inference_guard.proxy.server import application
-    from inference_guard.rewrite.models import Rewriter
+    from inference_guard.rewriting import Rewriter
     from inference_guard.scan.guard import Guard
 
     options = ProxyOptions(**options)

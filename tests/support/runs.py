@@ -6,8 +6,8 @@ import pandas as pd
 from reports.statistics.scores import Estimate
 from reports.store import run_folder
 from reports.store.results import CurvePoint, DataFacts, MethodResult, Results
-from silo_core.costs import user_costs
-from silo_core.metrics.metrics import METRICS
+from silo_core.metrics import METRICS
+from silo_core.outcome import user_costs
 
 KINDS = [("user-majority", "local"), ("fedavg", "federated"), ("few-shot", "local"), ("few-shot", "pooled")]
 KINDS += [("fedavg", "federated-dp")]

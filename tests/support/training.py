@@ -8,7 +8,7 @@ import torch
 from baselines_fl.client.trainer import Trainer
 from baselines_fl.config.job import Job
 from baselines_fl.config.options import FedAvgOptions
-from baselines_fl.engines.choice import on_engine
+from baselines_fl.engines import on_engine
 from baselines_fl.models.learner import Learner
 from baselines_fl.server.round_runner import assign_roles
 from baselines_fl.server.server_app import serve

@@ -7,11 +7,11 @@ from sklearn.linear_model import LogisticRegression
 from leaf_data.examples import CATEGORY_CODES, EMPTY
 from leaf_data.kinds import Kind
 from leaf_data.targets import Targets
-from silo_core.metrics.numbers import spread_of
+from silo_core.metrics import spread_of
 from table_models import encoding, linear
 from table_models.encoding import Rows
 from table_models.losses import Loss
-from table_models.model import OwnModel, TableModel
+from table_models.predicting import OwnModel, TableModel
 from table_models.trees import Boosting
 
 NUMBER = Loss(Targets(Kind.TABLE_NUMBER, []))

@@ -7,8 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from baselines_fl.models.learner import Classifier, LayerTrace, Learner
-from baselines_fl.models.spec import ModelSpec
+from baselines_fl.models.learner import Classifier, LayerTrace, Learner, ModelSpec
 from foundation_models.encoders.encoder import Vectors
 from leaf_data.examples import Examples
 

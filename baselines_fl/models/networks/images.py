@@ -7,9 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from baselines_fl.models.learner import Classifier
-from baselines_fl.models.spec import ModelSpec
-from foundation_models.encoders.image_network import load_timm
+from baselines_fl.models.learner import Classifier, ModelSpec
+from foundation_models.encoders.images import load_timm
 from leaf_data.examples import Examples
 
 _DECODED_BYTES = 128 * 2**20

@@ -19,9 +19,8 @@ from peft.utils import SAFETENSORS_WEIGHTS_NAME
 from safetensors.torch import save_file
 from torch import Tensor, nn
 
-from baselines_fl.models.learner import Classifier, FrozenModel
+from baselines_fl.models.learner import Classifier, FrozenModel, ModelSpec
 from baselines_fl.models.prompted import LEAST_SCORE, ZeroShotPrompts
-from baselines_fl.models.spec import ModelSpec
 from foundation_models.cpu_linear import pack_linear_layers
 from foundation_models.language.local import LocalModel
 from foundation_models.loading import loaded

@@ -13,10 +13,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from baselines_fl.models.learner import Classifier, LayerTrace, Learner
-from baselines_fl.models.spec import ModelSpec
+from baselines_fl.models.learner import Classifier, LayerTrace, Learner, ModelSpec
 from leaf_data.examples import Examples
-from silo_core.metrics.answers import words
+from silo_core.answers import words
 
 BUCKETS = 10_000
 TOKEN = re.compile(r"[\w']+|[^\w\s]")

@@ -5,10 +5,9 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
-from baselines_fl.models.learner import Answers, Classifier, LayerTrace
-from baselines_fl.models.spec import ModelSpec
+from baselines_fl.models.learner import Answers, Classifier, LayerTrace, ModelSpec
 from leaf_data.examples import Examples
-from silo_core.metrics.numbers import numbers_of, predicted
+from silo_core.metrics import numbers_of, predicted
 from table_models.encoding import Rows
 from table_models.losses import HUBER, Loss
 

@@ -5,8 +5,7 @@ from pathlib import Path
 
 from torch import Tensor, nn
 
-from baselines_fl.models.learner import Classifier, Learner
-from baselines_fl.models.spec import ModelSpec
+from baselines_fl.models.learner import Classifier, Learner, ModelSpec
 from leaf_data.examples import Examples
 from leaf_data.kinds import Kind
 from silo_core.errors import InputError, first_line

@@ -13,9 +13,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from baselines_fl.models.learner import Learner
+from baselines_fl.models.learner import Learner, ModelSpec
 from baselines_fl.models.networks.lstm import BUCKETS, bucket
-from baselines_fl.models.spec import ModelSpec
 from leaf_data.examples import Examples
 
 LONGEST_ANSWER = 15

@@ -10,9 +10,8 @@ import torch
 from torch import Tensor, nn
 from transformers import AutoConfig, AutoModel
 
-from baselines_fl.models.learner import Classifier, Pooling
+from baselines_fl.models.learner import Classifier, ModelSpec, Pooling
 from baselines_fl.models.networks.spans import SpanExtractor, SpanLogits, passages
-from baselines_fl.models.spec import ModelSpec
 from foundation_models.architectures import pad_on_the_right
 from foundation_models.loading import silence_transformers
 from foundation_models.readability import load_tokenizer

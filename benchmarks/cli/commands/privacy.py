@@ -17,7 +17,7 @@ from silo_core.errors import InputError
 from silo_core.runtime.progress import notice, printable
 
 if TYPE_CHECKING:
-    from inference_guard.rewrite.models import Rewriter
+    from inference_guard.rewriting import Rewriter
     from inference_guard.scan.guard import Guard
     from inference_guard.scan.results import Scan
 
@@ -133,7 +133,7 @@ def _rewrite(arguments: Namespace) -> int:
     texts, guard = _texts(arguments), _guard(arguments.model, arguments)
 
     from inference_guard import terminal
-    from inference_guard.rewrite.rewriting import rewrite_each
+    from inference_guard.rewriting import rewrite_each
 
     rewriter, failures = _rewriter(guard, arguments), []
     for prefix, _, rewrite in _results(texts, lambda batch: rewrite_each(batch, guard, rewriter), arguments):
@@ -201,7 +201,7 @@ def _guard(named: str | None, arguments: Namespace) -> "Guard":
 
 
 def _rewriter(guard: "Guard", arguments: Namespace) -> "Rewriter":
-    from inference_guard.rewrite.models import Rewriter
+    from inference_guard.rewriting import Rewriter
 
     options = RewriteOptions.parse(given(arguments, RewriteOptions), "rewriting")
     return Rewriter(options, guard.folder, guard.device, arguments.offline)

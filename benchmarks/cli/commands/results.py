@@ -169,12 +169,12 @@ def costs(arguments: Namespace) -> None:
 
     Default: the paper's Table 3.
     """
-    from foundation_models.flops import shape_of
+    from foundation_models.architectures import shape_of
     from foundation_models.hub import obtain_config
     from reports.costs import formulas
     from reports.costs.bill import BreakEven, device_named
     from reports.tables import aligned
-    from silo_core.costs import Shape
+    from silo_core.outcome import Shape
 
     def shape(side: str) -> Shape | None:
         if (model := named.get(f"{side}_model")) is None:

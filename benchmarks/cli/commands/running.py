@@ -10,7 +10,7 @@ from typing import Any
 from benchmarks import catalog
 from benchmarks.cli import parsing
 from benchmarks.cli.parsing import OFFLINE, Flags, command, given, method_options, show, switch, value
-from benchmarks.config.run_options import OF_THE_DECISION, RunOptions
+from benchmarks.config.config_file import OF_THE_DECISION, RunOptions
 from benchmarks.config.settings import Settings, resolve, with_each_seed
 from benchmarks.declarations import Step
 from leaf_data.options import DEMO, READING, DataOptions

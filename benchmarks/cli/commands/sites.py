@@ -5,8 +5,7 @@ from argparse import Namespace
 from pathlib import Path
 
 from benchmarks.cli.parsing import CONFIG, METHODS, Flags, command, given, method_options, one_of, show, switch, value
-from benchmarks.config.config_file import Config, read_config
-from benchmarks.config.run_options import NOT_OF_A_STUDY, OF_A_SITE, RunOptions
+from benchmarks.config.config_file import NOT_OF_A_STUDY, OF_A_SITE, Config, RunOptions, read_config
 from leaf_data.options import DataOptions
 from silo_core.runtime.progress import notice
 
@@ -28,7 +27,7 @@ _PEERS_HELP = (
 )
 def _init(arguments: Namespace) -> None:
     """Write a study's settings and certificates, and a folder for each site."""
-    from benchmarks.sites import study, study_settings
+    from benchmarks.sites import study
 
     def split(text: str) -> list[str]:
         return [name.strip() for name in text.split(",") if name.strip()]
@@ -40,7 +39,7 @@ def _init(arguments: Namespace) -> None:
     methods = split(arguments.methods or "") or list(file.methods) or None
     tables = {name: file.methods.get(name, {}) | flags.get(name, {}) for name in [*file.methods, *flags]}
     new = study.new_study(folder, names, arguments.address, classes, settings=settings, methods=methods, options=tables)
-    study_settings.check(new, wording)
+    study.check(new, wording)
     study.write(new, folder, wording)
     show(f"Wrote the study {folder}. Hand each site its own folder in it, by a safe channel: it holds the site's key.")
     show(*(f"    at {name}: silobench sites join {name} --data FILE --preview" for name in names))

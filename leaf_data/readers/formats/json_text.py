@@ -6,8 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from leaf_data import limits
-from leaf_data.readers.formats.files import DataFile
-from leaf_data.readers.formats.text import at, lines
+from leaf_data.readers.formats.files import DataFile, at, lines
 from silo_core.errors import InputError
 
 LINE_SUFFIXES = {".jsonl", ".ndjson"}

@@ -20,8 +20,7 @@ import pyarrow as pa
 
 from leaf_data import limits
 from leaf_data.readers.formats import arrow_tables, json_text
-from leaf_data.readers.formats.files import DataFile, Side, side_in, side_of, too_large
-from leaf_data.readers.formats.text import at, encoding_used, lines
+from leaf_data.readers.formats.files import DataFile, Side, at, encoding_used, lines, side_in, side_of, too_large
 from silo_core.errors import InputError, first_line
 
 Keys = tuple[str, ...]

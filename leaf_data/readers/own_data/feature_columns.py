@@ -13,12 +13,12 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from scipy.stats import rankdata
 
-from leaf_data.arrow_files import with_column
+from leaf_data.arrays import with_column
 from leaf_data.examples import EMPTY
 from leaf_data.readers import data_warnings, features
 from leaf_data.readers.corpus import CorpusWriter
 from leaf_data.readers.features import Features
-from leaf_data.readers.formats.rows import key
+from leaf_data.readers.formats.columns import key
 from silo_core.errors import InputError, quoted, unknown
 from silo_core.seeds import generator
 

@@ -12,8 +12,7 @@ import pyarrow as pa
 from leaf_data import images
 from leaf_data.readers import features, next_word
 from leaf_data.readers.features import Features
-from leaf_data.readers.formats.columns import text_of
-from leaf_data.readers.formats.rows import key
+from leaf_data.readers.formats.columns import key, text_of
 from leaf_data.readers.own_data.label_cells import listed_labels
 from leaf_data.readers.own_data.layouts import distinct
 from leaf_data.readers.own_data.row_reader import cleaned, with_context
@@ -21,8 +20,7 @@ from leaf_data.readers.rating_levels import on_scale
 from leaf_data.readers.spelling import encodable, label_key, visible
 from leaf_data.targets import Targets
 from silo_core.errors import InputError, listed, quoted, unknown
-from silo_core.metrics.label_sets import joined
-from silo_core.metrics.ratings import Scale, written
+from silo_core.metrics import Scale, joined, written
 
 Row = dict[str, Any]
 _TRUTH = {"true": "1", "false": "0", "1": "true", "0": "false"}

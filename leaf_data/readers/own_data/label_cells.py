@@ -16,12 +16,10 @@ from typing import Any, NamedTuple
 
 from leaf_data.readers.corpus import CorpusWriter
 from leaf_data.readers.data_warnings import is_placeholder
-from leaf_data.readers.formats.columns import text_of
-from leaf_data.readers.formats.rows import key
+from leaf_data.readers.formats.columns import key, text_of
 from leaf_data.readers.spelling import encodable, label_key, visible
 from silo_core.errors import InputError, listed, quoted
-from silo_core.metrics.label_sets import SEPARATOR
-from silo_core.metrics.ratings import number_in
+from silo_core.metrics import SEPARATOR, number_in
 
 Cell = str | tuple[str, ...]
 """A text that is yet to be split, or the items of a list."""

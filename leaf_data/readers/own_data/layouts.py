@@ -12,16 +12,15 @@ from leaf_data.kinds import Kind
 from leaf_data.options import DataOptions
 from leaf_data.readers import image_readers
 from leaf_data.readers.data_warnings import are_sentences, is_placeholder
-from leaf_data.readers.formats.columns import MissingColumn, Role, assign, recogniser
+from leaf_data.readers.formats.columns import MissingColumn, Role, assign, key, recogniser
 from leaf_data.readers.formats.files import DataFile, side_in
-from leaf_data.readers.formats.rows import key
 from leaf_data.readers.formats.tables import DataTable, tables
 from leaf_data.readers.own_data import times
 from leaf_data.readers.own_data.feature_columns import chosen_columns, parts_of
 from leaf_data.readers.own_data.label_cells import class_names, label_columns
 from leaf_data.readers.own_data.row_reader import ATTRIBUTE, CLASS
 from silo_core.errors import InputError, listed, quoted
-from silo_core.metrics.ratings import number_in
+from silo_core.metrics import number_in
 
 _PEOPLE = "user author client customer writer account speaker sender owner person patient member reviewer participant"
 USUAL_NAMES = {

@@ -15,11 +15,9 @@ from leaf_data.options import READING, DataOptions
 from leaf_data.readers import next_word
 from leaf_data.readers.corpus import CorpusWriter
 from leaf_data.readers.formats import arrow_tables, tables
-from leaf_data.readers.formats.columns import Role, text_of
-from leaf_data.readers.formats.files import MIXED, DataFile, Side, data_files, side_in
-from leaf_data.readers.formats.rows import data_rows, key
+from leaf_data.readers.formats.columns import Role, data_rows, key, text_of
+from leaf_data.readers.formats.files import MIXED, DataFile, Side, data_files, encoding_used, side_in
 from leaf_data.readers.formats.tables import DataTable, Rows, cell_at
-from leaf_data.readers.formats.text import encoding_used
 from leaf_data.readers.image_readers import Entry, ImageFinder, add_folders, add_named, image_files
 from leaf_data.readers.leaf import Pairs, leaf_files, read_leaf
 from leaf_data.readers.own_data import layouts

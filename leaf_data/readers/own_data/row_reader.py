@@ -8,8 +8,7 @@ from typing import Any
 from leaf_data import images, limits
 from leaf_data.kinds import Kind
 from leaf_data.readers import image_readers, next_word
-from leaf_data.readers.attributes import packed
-from leaf_data.readers.corpus import NOBODY, CorpusWriter
+from leaf_data.readers.corpus import NOBODY, CorpusWriter, packed
 from leaf_data.readers.formats.columns import text_of
 from leaf_data.readers.formats.files import SIDES, DataFile, Side
 from leaf_data.readers.own_data import times
@@ -18,8 +17,7 @@ from leaf_data.readers.own_data.label_cells import LabelColumns, Marks, parsed, 
 from leaf_data.readers.rating_levels import has_number
 from leaf_data.readers.spelling import label_key, unicode_key, visible
 from silo_core.errors import InputError, quoted
-from silo_core.metrics.label_sets import SEPARATOR, joined
-from silo_core.metrics.ratings import number_in
+from silo_core.metrics import SEPARATOR, joined, number_in
 
 ATTRIBUTE = "attribute "
 """The prefix of the role of a private column, which is followed by the column's name."""

@@ -22,11 +22,10 @@ import pyarrow as pa
 from leaf_data.kinds import Kind
 from leaf_data.options import DataOptions
 from leaf_data.readers.formats import arrow_tables
-from leaf_data.readers.formats.columns import Role, recogniser
+from leaf_data.readers.formats.columns import Role, data_rows, key, recogniser
 from leaf_data.readers.formats.files import DataFile, data_files
-from leaf_data.readers.formats.rows import data_rows, key
+from leaf_data.readers.formats.files import lines as text_lines
 from leaf_data.readers.formats.tables import cell_at, delimited_rows, is_blank, records_in, sheet_rows, tables
-from leaf_data.readers.formats.text import lines as text_lines
 from leaf_data.readers.own_data.label_cells import label_columns
 from leaf_data.readers.own_data.layouts import ROWS_OF_A_TABLE, USUAL_NAMES, Layout, all_layouts, distinct, roles_for
 from leaf_data.readers.own_data.path_reader import data_tables

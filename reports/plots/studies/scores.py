@@ -10,8 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 
-from reports.analysis.comparison import Comparison
-from reports.analysis.entries import Entry
+from reports.analysis.comparison import Comparison, Entry
 from reports.plots import dots, lines
 from reports.plots.plot import MARKERS, PALETTE, Plot, canvas, extremes, named_columns, panels
 from reports.statistics import uncertainty

@@ -26,17 +26,17 @@ from baselines_fl.server.round_runner import Received, ServerObserver
 from foundation_models.encoders.encoder import unit
 from foundation_models.hub import obtain
 from leaf_data.access import Access
+from leaf_data.arrays import Indices
 from leaf_data.examples import Examples
 from leaf_data.federation.federation import Federation
-from leaf_data.grouping import Indices
 from leaf_data.targets import Targets
 from privacy_audit.attacks.run_models import AuditedRun, Replay, SavedModel
 from privacy_audit.data_split import text_key
 from reports.store.audit import AuditEstimate, Leak, LeakPoint, Recovered, UpdateLeaks
+from silo_core.answers import words
 from silo_core.context import Context
 from silo_core.errors import MethodError
-from silo_core.metrics.answers import words
-from silo_core.metrics.metrics import Floats
+from silo_core.metrics import Floats
 from silo_core.runtime.progress import progress
 from silo_core.seeds import generator
 

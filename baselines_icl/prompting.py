@@ -15,23 +15,18 @@ from scipy.special import log_softmax
 
 from baselines_icl import caveats
 from baselines_icl.options import PromptOptions
-from baselines_icl.prompting.demonstrations import Question
-from baselines_icl.prompting.prompter import Ask, Prompter, decompose
-from baselines_icl.prompting.screening import Judge, Screen
+from baselines_icl.prompter import Ask, Judge, Prompter, Question, Screen, decompose
 from foundation_models.language.cached import CachedModel
 from foundation_models.language.interface import Completion, LanguageModel, Request
 from foundation_models.readability import class_warnings, count_unreadable, unreadable
 from leaf_data.access import Access
 from leaf_data.kinds import Kind
 from leaf_data.targets import Targets
-from prompts.fitting import FittedPrompt
-from prompts.spellings import first_words_differ, match, spellings, summed
-from prompts.template import Shot, Template
+from prompts.template import FittedPrompt, Shot, Template, first_words_differ, match, spellings, summed
+from silo_core.answers import AFTER_FIRST_WORD, first_word
 from silo_core.context import Context
-from silo_core.costs import UserCosts, frozen_model_costs, user_costs
 from silo_core.errors import MethodError, quoted
-from silo_core.metrics.answers import AFTER_FIRST_WORD, first_word
-from silo_core.outcome import Outcome
+from silo_core.outcome import Outcome, UserCosts, frozen_model_costs, user_costs
 
 LISTED_ANSWERS = 5
 """How many of the most common answers that named no class are listed in a result."""

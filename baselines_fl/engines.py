@@ -26,12 +26,11 @@ from flwr.serverapp import Grid, ServerApp
 from flwr.supercore.task_identity import TaskIdentity
 from torch import Tensor
 
-from baselines_fl.client.client_app import app, fields_of, to_content
-from baselines_fl.client.trainer import ClientUpdate, Trainer, TrainRequest, client_failure
+from baselines_fl.client.trainer import ClientUpdate, Trainer, TrainRequest, app, client_failure, fields_of, to_content
 from baselines_fl.models.networks.head import Head
 from baselines_fl.server.round_runner import Engine
+from leaf_data.arrays import Indices
 from leaf_data.examples import Examples
-from leaf_data.grouping import Indices
 from silo_core.context import Context
 from silo_core.errors import MethodError, first_line
 from silo_core.runtime import ray_session

@@ -24,12 +24,12 @@ from baselines_fl.server.round_runner import ServerObserver
 from baselines_fl.steps.accounting import Budget
 from baselines_fl.steps.differential_privacy import clip_bound
 from leaf_data.access import Access
-from leaf_data.grouping import Indices
+from leaf_data.arrays import Indices
 from privacy_audit.attacks.run_models import Replay, SavedModel
 from reports.store.audit import MeasuredEpsilon
 from silo_core.context import Context
 from silo_core.errors import InputError
-from silo_core.metrics.metrics import Floats
+from silo_core.metrics import Floats
 from silo_core.seeds import generator
 
 _GUESSES = (25, 100, 400, 1600)

@@ -1,1 +1,0 @@
-"""In-context learning: write prompts, ask a frozen language model, and read its answers."""

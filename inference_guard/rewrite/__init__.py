@@ -1,1 +1,0 @@
-"""Rewrite a text to lower its risk."""

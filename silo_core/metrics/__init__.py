@@ -1,1 +1,0 @@
-"""Metrics, and the rules that decide whether a text answer is right."""

@@ -28,17 +28,13 @@ def section(report: Report) -> Section:
     if names := [method.name for method in results.methods if method.has_secret_noise]:
         blocks.append([f"The noise of {', '.join(names)} is secret, so a repeated run gives slightly other scores."])
 
-    rows = [["data", "source", results.data.source], ["data", "fingerprint", results.data.fingerprint]]
+    given = {"source": results.data.source, "fingerprint": results.data.fingerprint}
     for _, settings in found[:1]:
-        given = {name: settings[name] for name in ("task", "preset", "metric") if name in settings} | settings["data"]
-        rows += [["data", name, _shown(value)] for name, value in given.items()]
-    for method in results.methods:
-        rows += [
-            [method.name, name, _shown(value)] for name, value in method.options.items() if value not in (None, {})
-        ]
+        given |= {name: settings[name] for name in ("task", "preset", "metric") if name in settings} | settings["data"]
+    rows = [["the data", _shown(given)], *([one.name, _shown(one.options)] for one in results.methods if one.options)]
     versions = [f"{name} {number}" for run in comparison.runs for name, number in results_of(run).versions.items()]
     facts = [f"Seeds: {', '.join(map(str, comparison.seeds))}.", f"Versions: {', '.join(dict.fromkeys(versions))}."]
-    settings_table = Table(["of", "setting", "value"], rows, 3)
+    settings_table = Table(["of", "settings"], rows, 2)
     return Section("repeat", "How to repeat it", [*blocks, Folded("Settings and versions", facts, settings_table)])
 
 
@@ -64,7 +60,10 @@ def _commands(run: StoredRun, page: Path) -> str:
 def _shown(value: object) -> str:
     """Format a setting. A path loses its folders, which could name the author of a page that is shared."""
     if isinstance(value, dict):
-        return ", ".join(f"{name}={_shown(own)}" for name, own in value.items() if own is not None)
+        forms = {
+            name: "({})" if isinstance(own, dict) else "{}" for name, own in value.items() if own not in (None, {})
+        }
+        return ", ".join(f"{name}={form.format(_shown(value[name]))}" for name, form in forms.items())
     if isinstance(value, str):
         return PurePath(value).name if PurePath(value).is_absolute() else value
     return json.dumps(value, ensure_ascii=False, default=str)

@@ -14,7 +14,7 @@ from reports.analysis.comparison import Comparison, Entry
 from reports.analysis.decision import MANY_SEEN, Decision, margin_of
 from reports.analysis.gaps import Gap
 from reports.analysis.obstacles import Obstacle
-from reports.analysis.verdict import Verdict, same_model
+from reports.analysis.verdict import Verdict
 from reports.costs.bill import Device, bill_of, upload_of
 from reports.store.run import MODELS, results_of
 from reports.units import counted, in_bytes
@@ -294,8 +294,8 @@ def _next_step(decision: Decision, folders: Sequence[str]) -> str:
         predict = "each site has the models, and its own report has the command."
     if decision.choice != "undecided":
         return (
-            f"Next, export {decision.recommended.name} for an app, or predict with it, given a table of new inputs and "
-            f"a table of the users' labelled examples: {predict}"
+            f"Next, use {decision.recommended.name}. Most methods can be exported for an app. To predict, given a "
+            f"table of new inputs and a table of the users' labelled examples: {predict}"
         )
     if decision.can_look_again or (comparison.results.refits and decision.to_refit(is_last_look=True)):
         return f"To settle it, score the best methods further: {PROGRAM}decide {shlex.join(folders)}"
@@ -321,9 +321,8 @@ def _on_privacy(comparison: Comparison, verdict: Verdict, private: Entry) -> str
     )
     too_few = any("too few" in warning for warning in result.warnings)
     if cost:
-        other = "without" if same_model(cost.first, private) else cost.first.name
         direction = "less" if comparison.metric.sign * cost.value >= 0 else "more"
-        text += f", {units.number(abs(cost.value))}{units.points} {direction} than {other}"
+        text += f", {units.number(abs(cost.value))}{units.points} {direction} than {cost.first.name}"
         too_few |= cost.value / comparison.metric.span > (_NOTABLE if cost.sign > 0 else _RUINOUS)
     text += "."
     # Users are not too few if the private method still beats staying local.

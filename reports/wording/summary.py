@@ -100,7 +100,7 @@ def _on_training(result: MethodResult, units: Units) -> Iterator[Remark]:
         elif "secret_seed" in options:
             yield Remark("noise from the run's seed, so it simulates DP and protects no model", True)
     if result.epsilon is not None and "protected_unit" in details:
-        yield Remark(_whom_epsilon_protects(details), details["protected_unit"] == "made user")
+        yield Remark(_whom_epsilon_protects(details), details["protected_unit"] != "user")
     # What a simulated attack, compression or drop-out did is the reason for running it.
     if "attacking_users" in details:
         scored = f", {details['scored_attackers']:,} of them scored" if details["scored_attackers"] else ""

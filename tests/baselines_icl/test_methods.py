@@ -47,6 +47,7 @@ def test_pooled_demonstrations_change_the_privacy_level(prompted):
     assert run(demos="pooled", shots=0).table["privacy"].tolist() == ["local"]
 
 
+@pytest.mark.slow
 def test_real_models_tell_plain_praise_from_plain_complaint(tmp_path, real_model):
     real_model("all-mpnet-base-v2"), real_model("SmolLM2-135M-Instruct")
     good = [

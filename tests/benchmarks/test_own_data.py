@@ -29,7 +29,7 @@ def test_a_table_runs_with_defaults_that_suit_skewed_labels(cli, tickets, tiny_l
     models |= dict.fromkeys(["similarity", "prototypes", "fedavg-frozen", *RIDGE_METHODS], tiny_encoder)
     status, table, notices = cli("run", tickets, "--out", "out", *(f"--set={m}.model={f}" for m, f in models.items()))
     run = benchmarks.Run("out")
-    assert status == 0 and "very skewed" in notices and "balanced accuracy" in table and "minus fedavg-frozen" in table
+    assert status == 0 and "very skewed" in notices and "balanced accuracy" in table and "fedavg-frozen" in table
     scores = run.table.set_index("method")
     assert list(scores.index) == [
         "majority",

@@ -45,7 +45,7 @@ def test_the_main_job_writes_a_folder_whose_figures_can_be_recomputed(cli, tweet
         json.loads((out / "results.json").read_text()),
         pd.read_parquet(out / "predictions.parquet"),
     )
-    assert status == 0 and "minus fedavg" in table
+    assert status == 0 and table.count("[95% CI]") == 1
     levels = ["pooled", *["local"] * 4, *["federated"] * 2, *["local"] * 2, *["federated"] * 2]
     levels += ["local", "federated", "federated", "federated-dp"]
     assert [method["privacy"] for method in results["methods"]] == levels

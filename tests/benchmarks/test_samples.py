@@ -35,7 +35,7 @@ def test_a_slow_method_gets_a_part_of_the_same_users_examples(tmp_path, tiny_lm,
     slow, wrapped, cheap = (run.predictions.query(f"method == '{name}'") for name in methods)
     assert slow["user"].value_counts().sort_index().tolist() == [2, 4, 4] and len(cheap) == 22
     assert set(slow["example"]) == set(wrapped["example"]) < set(cheap["example"])
-    assert "scored on 10 of the 22 test examples" in (run.folder / "report.html").read_text()
+    assert 'data-label="examples" class="n">10<' in (run.folder / "report.html").read_text()
     if metric == "accuracy":  # the pooled difference is taken on the examples that both have
         shared = cheap[cheap["example"].isin(slow["example"])]["score"].mean()
         assert run.results["methods"][0]["difference"]["score"] == pytest.approx(slow["score"].mean() - shared)

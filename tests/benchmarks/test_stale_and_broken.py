@@ -47,8 +47,9 @@ def test_an_edited_method_runs_again_and_the_earlier_results_are_kept_and_marked
 def test_a_run_of_the_first_release_is_marked_and_left_as_it_is(cli, tmp_path):
     stored = (ROOT / "tests/formats/1/run/results.json").read_bytes()
     shutil.copytree(ROOT / "tests/formats/1/run", tmp_path / "old")
-    status, out, _ = cli("report", "old", "--out", "t.md")
-    assert status == 0 and "Made by other code than the installed Silobench: user-majority, majority, fedavg" in out
+    assert cli("report", "old", "--out", "old.html")[0] == 0
+    page = (tmp_path / "old.html").read_text()
+    assert "Made by other code than the installed Silobench: user-majority, majority, fedavg" in page
     assert (tmp_path / "old/results.json").read_bytes() == stored
 
 

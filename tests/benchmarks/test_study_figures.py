@@ -42,6 +42,7 @@ def by_user(*folders):
     return rows.assign(right=rows["label"] == rows["prediction"]).pivot_table("right", "user", "method")
 
 
+@pytest.mark.slow
 def test_scale(study, tiny_lm, tiny_encoder):
     tiny = models(zero_shot=tiny_lm, similarity=tiny_encoder, fed_ridge=tiny_encoder)
     numbers = study("scale", "--data=demo", "--users=3", "--set=zero-shot.precision=float32", *tiny)

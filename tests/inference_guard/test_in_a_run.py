@@ -74,7 +74,7 @@ def test_the_report_shows_exposure_and_what_the_protection_cost(run):
     done, arrived = run("report", "block")
     page = (done.folder / "report.html").read_text()
     assert all(secret in arrived for secret in SECRETS) and done.table["score"].tolist() == [1, 3 / 7]
-    assert f"{100 * (1 + 2 / 3 + 0) / 3:.1f} [" in page.partition("What prompts gave away</h")[2]
+    assert f"{100 * (1 + 2 / 3 + 0) / 3:.1f} [" in page.partition("What prompts gave away")[2]
     assert "against report" in page and len(pd.read_csv(done.folder / "figures/exposure.csv")) == 6
 
 

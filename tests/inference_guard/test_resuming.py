@@ -26,6 +26,7 @@ WEIGHTS = ["model.safetensors", "rewriter/adapter_model.safetensors"]
 
 
 @pytest.mark.skipif(os.name == "nt", reason="needs SIGKILL")
+@pytest.mark.slow
 def test_a_training_that_is_interrupted_and_killed_ends_with_the_same_weights(cli, tiny_guard, tmp_path, monkeypatch):
     base, beside = tiny_models.encoder_decoder(tmp_path / "t5"), tiny_guard.parent
     asked = ["guard", "train", "--offline", "--device=cpu", f"--data={beside / 'synthpai.jsonl'}", "--dropout"]

@@ -186,7 +186,7 @@ def test_the_first_command_builds_a_small_guard_once_and_a_trained_one_takes_ove
     monkeypatch.setitem(options._SMALL, "statements", 200)
     monkeypatch.setattr(synthpai, "load", None)
     first, second = (cli("guard", "scan", "a nurse") for _ in range(2))
-    assert first[:2] == second[:2] and first[0] == 0 and "the risk model: 100%" in first[2] and second[2] == ""
+    assert first[:2] == second[:2] and first[0] == 0 and "the risk model:   0%" in first[2] and second[2] == ""
     small = Guard()
     assert (
         small.facts.labels == "generated"

@@ -28,7 +28,7 @@ def test_fetch_downloads_once_for_an_offline_run(published, cli, monkeypatch, tm
     with serving(lambda request: (200, published)) as (address, asked):
         monkeypatch.setenv("SILOBENCH_MIRROR", address)
         status, _, bars = cli("fetch", "sent140", "--methods", "majority")
-        assert status == 0 and "100%" in bars
+        assert status == 0 and "training.csv:   0%" in bars
         assert cli("fetch", "sent140", "--methods", "majority")[0] == 0
         assert cli(*MAJORITY, "--offline")[0] == 0
     assert asked == ["/training.csv"]

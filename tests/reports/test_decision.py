@@ -127,7 +127,7 @@ def test_the_verdict_says_what_dp_costs(tmp_path, chance, too_few):
     run = runs.write(tmp_path, methods | {"dp": ("fedavg", "federated-dp", chance)}, 400)
     results_of(run).methods[2].options["secret_seed"] = False
     said, cost = words(run), 100 * abs(run.table["user_mean"][1] - run.table["user_mean"][2])
-    assert f"{cost:.1f} points" in said and "than without" in said and "only simulated" in said
+    assert f"{cost:.1f} points" in said and "than fl." in said and "only simulated" in said
     assert ("400 users are too few for it" in said) == too_few
 
 

@@ -141,7 +141,7 @@ def test_the_page_tells_how_to_repeat_its_run_and_its_links_lead_to_files(cli, t
         assert any(link.endswith("run.toml") for link in links) and all((file.parent / one).is_file() for one in links)
     page, file_page = (tmp_path / "page.html").read_text(), (run.folder / "report.html").read_text()
     assert 'href="figures/users.csv"' in file_page and str(tmp_path) not in page
-    assert re.search(r">split_seed</td><td[^>]*>7<", page) and 'href="tables/table1.tex"' in file_page
+    assert "split_seed=7," in page and 'href="tables/table1.tex"' in file_page
     command = shlex.split(re.findall("<code>(.*)</code>", page)[-1].replace("&#39;", "'").replace("&#34;", '"'))
     assert cli(*command[1:])[0] == 0
     assert benchmarks.Run("again-0").predictions.equals(run.predictions)

@@ -18,8 +18,8 @@ SECTIONS += ["How to repeat it"]
 SCORES = "On 200 users, in mean accuracy of a user, icl (prompted) scores {local}%, and fl (lstm) {federated}%. "
 MARGIN = "(95% interval {low} to {high}). To be worth it, it must gain over "
 PREDICT = (
-    "for an app, or predict with it, given a table of new inputs and a table of the {who}' labelled examples "
-    "(in this page's folder): silobench predict . inputs.csv --history labelled.csv --out predicted.csv"
+    "Most methods can be exported for an app. To predict, given a table of new inputs and a table of the {who}' "
+    "labelled examples (in this page's folder): silobench predict . inputs.csv --history labelled.csv --out predicted.csv"
 )
 
 
@@ -45,11 +45,11 @@ STATES = {
     "local": (
         lambda _: made_up(0.8, 0.6),
         f"Stay local: use icl {SCORES}So federating loses {{size}} points, a gain of {{gain}} points {MARGIN}2. "
-        f"Next, export icl {PREDICT}",
+        f"Next, use icl. {PREDICT}",
     ),
     "federate": (
         lambda _: made_up(0.6, 0.8),
-        f"Federate: use fl {SCORES}So federating gains {{gain}} points {MARGIN}2. Next, export fl {PREDICT}",
+        f"Federate: use fl {SCORES}So federating gains {{gain}} points {MARGIN}2. Next, use fl. {PREDICT}",
     ),
     "undecided": (
         lambda _: made_up(0.7, 0.7),
@@ -66,13 +66,13 @@ STATES = {
         "Federate: use fed-ridge On 40 users, in mean absolute error of a user (lower is better), user-majority (the "
         "user's own commonest training label, or their median rating) scores {local}, and fed-ridge (a small model "
         "that users fit together) {federated}. So federating lowers the error by {size}, a gain of {gain} "
-        f"{MARGIN}0.08. Next, export fed-ridge {PREDICT}",
+        f"{MARGIN}0.08. Next, use fed-ridge. {PREDICT}",
     ),
     "sites": (
         real_sites,
         "Stay local: use local-linear On 3 sites, in mean accuracy of a site, local-linear (a linear model that each "
         "site fits alone) scores {local}%, and fed-linear (a linear model that sites fit together) {federated}%. So "
-        f"federating gains {{gain}} points {MARGIN}30. Next, export local-linear {PREDICT}",
+        f"federating gains {{gain}} points {MARGIN}30. Next, use local-linear. {PREDICT}",
     ),
 }
 

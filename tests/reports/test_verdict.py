@@ -119,9 +119,9 @@ def test_the_whole_text_of_a_verdict(tmp_path):
         "icl sends nothing; a phone downloads 200 MB and needs 200 MB of memory. fl sends model updates (3 MB from a "
         "user who takes part); a phone downloads 3 MB and needs 3 MB of memory. With icl, nothing is revealed. With "
         "fl, the server sees each user's own update, which can reveal their data. With differential privacy (noise "
-        "that hides each user in the model; ε=2, lower hides more), dp scores 55.6%, 24.3 points less than without. "
+        "that hides each user in the model; ε=2, lower hides more), dp scores 55.6%, 24.3 points less than fl. "
         "200 users are too few for it. The noise follows from the run's seed, so it is only simulated, and protects no "
-        "model. Next, export fl for an app, or predict with it, given a table of new inputs and a table of the users' "
-        "labelled examples: "
+        "model. Next, use fl. Most methods can be exported for an app. To predict, given a table of new inputs and a "
+        "table of the users' labelled examples: "
         f"silobench predict {tmp_path} inputs.csv --history labelled.csv --out predicted.csv"
     )

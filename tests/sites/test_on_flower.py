@@ -219,6 +219,7 @@ def test_a_coordinator_whose_sites_do_not_come_fails(cli):
     assert status == 3 and "'a', 'b' and 'c' did not join" in errors and not Path("runs").exists()
 
 
+@pytest.mark.slow
 def test_the_manuals_commands_lead_to_a_verdict_and_predictions():
     blocks = re.findall(r"```sh\n(.*?)```", (ROOT / "docs/sites.md").read_text(encoding="utf-8"), re.DOTALL)
     script = "".join(blocks).replace("127.0.0.1:9092", sites.free_address()).replace(" examples/", f" {ROOT}/examples/")

@@ -60,10 +60,11 @@ def _commands(run: StoredRun, page: Path) -> str:
 def _shown(value: object) -> str:
     """Format a setting. A path loses its folders, which could name the author of a page that is shared."""
     if isinstance(value, dict):
-        forms = {
-            name: "({})" if isinstance(own, dict) else "{}" for name, own in value.items() if own not in (None, {})
-        }
-        return ", ".join(f"{name}={form.format(_shown(value[name]))}" for name, form in forms.items())
+        return ", ".join(
+            f"{name}=({_shown(own)})" if isinstance(own, dict) else f"{name}={_shown(own)}"
+            for name, own in value.items()
+            if own not in (None, {})
+        )
     if isinstance(value, str):
         return PurePath(value).name if PurePath(value).is_absolute() else value
     return json.dumps(value, ensure_ascii=False, default=str)

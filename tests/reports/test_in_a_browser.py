@@ -19,7 +19,8 @@ SCORES = "On 200 users, in mean accuracy of a user, icl (prompted) scores {local
 MARGIN = "(95% interval {low} to {high}). To be worth it, it must gain over "
 PREDICT = (
     "Most methods can be exported for an app. To predict, given a table of new inputs and a table of the {who}' "
-    "labelled examples (in this page's folder): silobench predict . inputs.csv --history labelled.csv --out predicted.csv"
+    "labelled examples (in this page's folder): silobench predict . inputs.csv --history labelled.csv "
+    "--out predicted.csv"
 )
 
 

@@ -13,7 +13,7 @@ from leaf_data.federation.sample import Sample
 from reports.store.results import Look
 from reports.tables import aligned
 from reports.units import in_time
-from reports.wording.summary import summarise
+from reports.wording.summary import notes_of, scope_of, title_of
 from silo_core.errors import MethodError, first_line
 from silo_core.runtime import progress
 from silo_core.runtime.progress import notice
@@ -24,18 +24,24 @@ _FIRST_EXAMPLES, _GROWTH, _ENOUGH_SECONDS = 4, 4, 1.0
 def as_text(seeds: list[Settings], offline: bool, allow_remote: bool, use_cache: bool) -> tuple[str, bool]:
     """Return the table of the estimates, and whether a method failed."""
     planned = plan(seeds[0], None, offline=offline, allow_remote=allow_remote)
-    summary, estimates = summarise(planned.results), estimate(planned, use_cache)
+    results, estimates = planned.results, estimate(planned, use_cache)
     times = [seconds for seconds in estimates.values() if not isinstance(seconds, str)]
     total = f"total for {len(seeds)} seeds" if len(seeds) > 1 else "total", len(seeds) * sum(times)
     rows = [
         [name, f"fails: {seconds}" if isinstance(seconds, str) else in_time(round(float(f"{seconds:.2g}")))]
         for name, seconds in [*estimates.items(), total]
     ]
-    lines = [summary.title, summary.scope, "", *aligned(["method", "estimated time"], rows), ""]
+    lines = [
+        title_of(results),
+        scope_of(results.data, results.look.folds),
+        "",
+        *aligned(["method", "estimated time"], rows),
+        "",
+    ]
     lines.append("Scaled up from a few examples. Nothing was stored.")
     if planned.results.look.planned > 1:
         lines.append("This is the first look. If it leaves the verdict open, the best methods are scored on more.")
-    return "\n".join([*lines, "", *summary.notes]), len(times) < len(estimates)
+    return "\n".join([*lines, "", *notes_of(results)]), len(times) < len(estimates)
 
 
 def estimate(plan: Plan, use_cache: bool = True) -> dict[str, float | str]:

@@ -188,6 +188,8 @@ class Comparison:
         self.classes, self.demo = first.classes, first.data.demo
 
         self._path = "all"
+        self.is_unseen = False
+        """Whether it is only on the test inputs that are no training inputs."""
         self.examples = examples_of([] if first.real_sites else runs)
         """`user`, `example` and `label` of each scored example. Like `users`, it is empty for real sites."""
         if self.classes and first.targets.kind.has_plain_labels and not self.examples["label"].isin(self.classes).all():
@@ -210,7 +212,7 @@ class Comparison:
         self.seeds = sorted({results_of(run).seed for run in runs})
         self._subtract_baseline()
 
-    def _subtract_baseline(self) -> "Comparison":
+    def _subtract_baseline(self) -> None:
         """Give each entry its difference from the baseline, and put the entries' figures into `results`."""
         methods = [entry.result for entry in self.entries.values()]
         self.baseline = self.chosen_baseline if self.chosen_baseline in self.entries else default_baseline(methods)
@@ -219,7 +221,6 @@ class Comparison:
                 gap = entry.minus(self.entries[self.baseline], self.metric)
                 entry.result.difference = Difference(baseline=self.baseline, **gap.figures()) if gap else None
         self.results = self.results.model_copy(update={"methods": methods})
-        return self
 
     @cached_property
     def audit(self) -> RunFindings:
@@ -229,8 +230,10 @@ class Comparison:
     @cached_property
     def unseen(self) -> "Comparison | None":
         """The comparison on the test inputs that are no training inputs. None if there are none."""
-        part = self.part("unseen", self.entries)
-        return part and part._subtract_baseline()
+        if part := self.part("unseen", self.entries):
+            part.is_unseen = True
+            part._subtract_baseline()
+        return part
 
     def part(self, which: Part, names: Collection[str]) -> "Comparison | None":
         """Return the comparison of these methods on a part of the examples, or None if none of them has any."""

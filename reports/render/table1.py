@@ -71,7 +71,7 @@ def _caption(comparisons: Sequence[Comparison]) -> str:
         sentences.append(
             "So too for micro-F1 and kappa. Kappa and the absolute error are not in %; a lower error is better."
         )
-    if any(one.test_examples < one.results.data.test_examples and not one.seen_share for one in comparisons):
+    if any(one.is_unseen for one in comparisons):
         sentences.append("Test inputs that are also training inputs are left out.")
     if any(result.seeds > 1 for result in results):
         sentences.append("± is the standard deviation over seeds, which the intervals allow for.")

@@ -12,10 +12,10 @@ import pandas as pd
 from reports.analysis.comparison import Comparison
 from reports.analysis.confusions import Confusions
 from reports.plots.plot import NARROW, Plot, canvas, extremes, look, panels, short, short_and_distinct
-from reports.sections.section import Block, ExampleList, Folded, Report, Section, relative_path
+from reports.sections.section import Block, ExampleList, Folded, Report, Section
 from reports.tables import Table
 from reports.units import percent
-from reports.wording.decision import PROGRAM, folder_argument
+from reports.wording.decision import PROGRAM
 from silo_core.metrics import Scale, quotients
 
 _MOST_IN_A_HEAT_MAP, _MOST_WITH_NUMBERS, _SIDE_BY_SIDE = 62, 10, 4
@@ -107,7 +107,7 @@ def section(report: Report) -> Section:
         blocks.append(Folded("Every class", _heat_maps(classes, found), *tables))
     if report.texts is not None:
         return Section("errors", "Where it errs", [*blocks, *_disagreements(report, report.texts)])
-    folders = shlex.join(folder_argument(relative_path(run.folder, report.page)) for run in report.comparison.runs)
+    folders = shlex.join(report.folders)
     advice = "To list the examples on which two methods disagree, with users' texts, run in this page's folder:"
     return Section("errors", "Where it errs", [*blocks, f"{advice} {PROGRAM}report {folders} --examples"])
 

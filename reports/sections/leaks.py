@@ -13,13 +13,13 @@ from leaf_data.kinds import TABLES_AND_NUMBERS
 from reports.analysis.comparison import Comparison, Entry
 from reports.plots.lines import legend_height
 from reports.plots.plot import MARKERS, PALETTE, Plot, canvas, panels, short, short_and_distinct
-from reports.sections.section import Block, Folded, Links, Report, Section, relative_path
+from reports.sections.section import Block, Folded, Links, Report, Section
 from reports.store.audit import AUDIT_FOLDER, RunFindings, UpdateLeaks
 from reports.store.results import MethodResult, Results
 from reports.tables import Table
 from reports.units import percent, with_interval
 from reports.wording import leaks
-from reports.wording.decision import PROGRAM, folder_argument
+from reports.wording.decision import PROGRAM
 from reports.wording.leaks import LEAK_NAMES
 
 NAME = "update-leaks"
@@ -93,7 +93,7 @@ def section(report: Report) -> Section:
     }:
         blocks.append(Links("Attacks on this run, in full:", pages))
     if result.privacy.startswith("federated") and result.name not in found.updates and not results.real_sites:
-        folder = shlex.quote(folder_argument(relative_path(comparison.runs[0].folder, report.page)))
+        folder = shlex.quote(report.folders[0])
         advice = f"For built-in methods with a server, run in this page's folder: {PROGRAM}audit {folder} --updates"
         advice = "There is no audit for tables and numbers." if results.kind in TABLES_AND_NUMBERS else advice
         blocks.append(f"What the server learns is not measured for {result.name}. {advice}")

@@ -8,7 +8,7 @@ from typing import Any
 from reports.sections.section import Block, Folded, Links, Report, Section, relative_path
 from reports.store.run import SETTINGS, StoredRun, results_of
 from reports.tables import Table
-from reports.wording.decision import PROGRAM
+from reports.wording.decision import PROGRAM, folder_argument
 from silo_core.errors import InputError
 from silo_core.storage.files import read_toml
 
@@ -50,7 +50,7 @@ def _commands(run: StoredRun, page: Path) -> str:
     """Return the `run`, and each `decide` that took a further look."""
     path, results = relative_path(run.folder / SETTINGS, page), results_of(run)
     again = f"again-{results.seed}"
-    commands = [["run", "--config", f"./{path}" if path.startswith("-") else path, "--out", again]]
+    commands = [["run", "--config", folder_argument(path), "--out", again]]
     commands += [["decide", again, "--examples", str(examples)] for examples in results.look.added]
     commands += [["decide", again]] * bool(results.look.decided_in)
     remote = ["--allow-remote"] * any(method.privacy == "remote" for method in results.methods)

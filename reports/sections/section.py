@@ -12,7 +12,7 @@ from reports.analysis.verdict import Verdict
 from reports.costs.bill import Device
 from reports.plots.plot import Plot
 from reports.tables import Table
-from reports.wording.decision import Words
+from reports.wording.decision import Words, folder_argument
 from reports.wording.summary import Summary
 
 
@@ -37,6 +37,11 @@ class Report:
     """With `--examples`, the columns `text` and `id` for each example. `id` is empty if ids are hidden."""
     few_plots: bool = False
     """Whether to leave out the plots of scores, as a tiny run of constant baselines does."""
+
+    @property
+    def folders(self) -> list[str]:
+        """The run folders, as a command in the page's own folder names them."""
+        return [folder_argument(relative_path(run.folder, self.page)) for run in self.comparison.runs]
 
 
 class Folded:

@@ -174,7 +174,6 @@ class Summary:
 def summary_of(comparison: Comparison, verdict: Verdict) -> Summary:
     """Return the summary of the scores that the verdict rests on."""
     scored, methods = verdict.scored, []
-    is_unseen = scored.test_examples < scored.results.data.test_examples
     # If there is a decision, it has the difference that counts.
     baseline = comparison.chosen_baseline if verdict.decision else scored.baseline
     # A method that has none of the examples that decided keeps the scores that it has.
@@ -186,30 +185,27 @@ def summary_of(comparison: Comparison, verdict: Verdict) -> Summary:
         if len(comparison.seeds) == 1:  # the further seeds of a finalist need only a remark
             result.score_sd = result.user_mean_sd = None
     results = comparison.results.model_copy(update={"methods": methods})
-    summary = summarise(results, comparison.seeds, comparison.title)
     sizes = {"scored_users": scored.scored_users, "test_examples": scored.test_examples}
-    return replace(
-        summary,
-        scope=_scope(results.data.model_copy(update=sizes), results.look.folds, is_unseen),
-        table=_table(results, [entry.estimate.size.examples for entry in entries], with_second=not is_unseen),
-        notes=summary.notes if verdict.decision else summary.all_notes,
+    return Summary(
+        title_of(results, comparison.seeds, comparison.title),
+        scope_of(results.data.model_copy(update=sizes), results.look.folds, scored.is_unseen),
+        _table(results, [entry.estimate.size.examples for entry in entries], with_second=not scored.is_unseen),
+        list(notes_of(results, only_bearing=verdict.decision is not None)),
+        list(notes_of(results)),
     )
 
 
-def summarise(results: Results, seeds: Sequence[int] = (), name: str | None = None) -> Summary:
-    """Return the summary of a run's results, without a table. `seeds` are those of all runs that were joined into them.
-
-    `name` replaces the task's in the title.
-    """
+def title_of(results: Results, seeds: Sequence[int] = (), name: str | None = None) -> str:
+    """Return a run's title. `seeds` are those of all runs that were joined, and `name` replaces the task's."""
     task = (name or results.task) + (" on synthetic demo data" if results.data.demo else "")
     title = f"{task}, {'seeds' if len(seeds) > 1 else 'seed'} {', '.join(map(str, seeds or [results.seed]))}"
     if real := results.real_sites:
         title += f", at the sites {', '.join(real.names)}"
-    notes = (list(_notes(results, only_bearing)) for only_bearing in (True, False))
-    return Summary(title, _scope(results.data, results.look.folds), Table([], []), *notes)
+    return title
 
 
-def _scope(data: DataFacts, folds: int, is_unseen: bool = False) -> str:
+def scope_of(data: DataFacts, folds: int, is_unseen: bool = False) -> str:
+    """Say how many users and examples were scored."""
     users = counted(data.users, "site" if data.has_sites else "user")
     scope = f"{data.scored_users:,} of {users} scored on {counted(data.test_examples, 'test example')}"
     scope += ", those that were not seen in training" * is_unseen
@@ -250,7 +246,8 @@ def _table(results: Results, sizes: Sequence[int], with_second: bool) -> Table:
     return Table(list(columns), list(map(list, zip(*columns.values(), strict=True))), 2)
 
 
-def _notes(results: Results, only_bearing: bool) -> Iterator[str]:
+def notes_of(results: Results, only_bearing: bool = False) -> Iterator[str]:
+    """Yield the notes below a run's table: all, or only those that bear on a result."""
     methods, data, metric = results.methods, results.data, results.scoring
     if metric.is_pooled and any(method.difference for method in methods):
         yield f"Differences are in {metric.title} over all examples, not in the user mean."

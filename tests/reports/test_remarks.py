@@ -4,7 +4,7 @@ import json
 
 from reports.analysis.comparison import Comparison
 from reports.analysis.verdict import verdict_of
-from reports.render import plain
+from reports.render import plain, table1
 from reports.store.run import StoredRun
 from reports.wording.summary import summary_of
 from tests.support import runs
@@ -72,3 +72,11 @@ def test_a_method_that_wraps_another_may_pass_on_its_details_without_its_options
     run = runs.write(tmp_path, {"outer": ("wrapper", "federated-dp", 0.7), "icl": ("few-shot", "local", 0.6)}, 5)
     text = all_notes(edited(run, outer={"details": details, "epsilon": 2}))
     assert "noise multiplier 1.5;" in text and "2 users attack" in text and "the guard flagged 4 of 9 texts" in text
+
+
+def test_a_look_that_has_only_begun_is_not_called_one_on_unseen_inputs(tmp_path):
+    run = runs.write(tmp_path, {"icl": ("few-shot", "local", 0.6), "fl": ("fedavg", "federated", 0.7)}, 40)
+    comparison = Comparison([run])
+    comparison.results.data.test_examples *= 2
+    assert "scored on 200 test examples. " in plain.text(comparison)
+    assert "left out" not in table1.table([comparison]).caption

@@ -10,8 +10,9 @@ import numpy as np
 from leaf_data.arrays import Indices
 from leaf_data.examples import Examples
 from leaf_data.federation.federation import Cap, Federation
+from silo_core.other_sites import ALONE
 from silo_core.outcome import by_user
-from silo_core.privacy import ALONE, Ledger, Privacy
+from silo_core.privacy import Ledger, Privacy
 
 
 @dataclass(frozen=True)

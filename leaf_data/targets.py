@@ -14,7 +14,7 @@ from scipy.special import log_expit, log_softmax, logit
 from leaf_data.kinds import Kind
 from silo_core import metrics
 from silo_core.metrics import METRICS, Floats, Metric
-from silo_core.privacy import ALONE, OtherSites
+from silo_core.other_sites import ALONE, OtherSites
 
 LEAST_PROBABILITY = 1e-4
 

@@ -18,7 +18,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from silo_core import answers
-from silo_core.privacy import OtherSites
+from silo_core.other_sites import OtherSites
 
 Floats = NDArray[np.float64]
 Groups = NDArray[np.intp]

@@ -12,7 +12,7 @@ from baselines_fl.sites import Sites
 from leaf_data.examples import Examples
 from silo_core.context import Context
 from silo_core.metrics import Floats
-from silo_core.privacy import LEAST_COUNT
+from silo_core.other_sites import LEAST_COUNT
 from silo_core.storage.checkpoints import Checkpoint
 from table_models import encoding, linear
 from table_models.encoding import Encoding, Rows

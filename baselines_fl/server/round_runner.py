@@ -42,8 +42,8 @@ from leaf_data.examples import Examples
 from leaf_data.federation.federation import Federation
 from silo_core.context import Context
 from silo_core.errors import MethodError, first_line
+from silo_core.other_sites import ALONE, OtherSites
 from silo_core.plugins import is_import_path
-from silo_core.privacy import ALONE, OtherSites
 from silo_core.runtime.progress import progress
 
 Engine = Callable[[Iterable[TrainRequest]], Iterator[ClientUpdate]]

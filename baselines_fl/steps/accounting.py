@@ -15,7 +15,8 @@ from baselines_fl.config.options import FedAvgOptions, SumOptions
 from leaf_data.arrays import Indices
 from leaf_data.federation.federation import Federation
 from silo_core.errors import InputError
-from silo_core.privacy import ALONE, OtherSites, PrivateRelease, accountant, compose
+from silo_core.other_sites import ALONE, OtherSites
+from silo_core.privacy import PrivateRelease, accountant, compose
 
 _COUNTS_SHARE = 0.1
 """The share of epsilon for which the noise on the class counts is calibrated."""

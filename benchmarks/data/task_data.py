@@ -35,7 +35,7 @@ from reports.statistics.uncertainty import RELIABLE_USERS
 from reports.store.results import DataFacts, Look
 from reports.store.run import SETTINGS, StoredRun, require_examples, results_of
 from silo_core.errors import InputError, first_line, listed
-from silo_core.privacy import ALONE, OtherSites
+from silo_core.other_sites import ALONE, OtherSites
 from silo_core.runtime.progress import notice
 from silo_core.storage.cache import cached_folder, digest
 from silo_core.storage.files import write_text

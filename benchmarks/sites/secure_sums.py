@@ -26,7 +26,8 @@ from reports.tables import aligned
 from reports.units import in_bytes
 from silo_core.errors import MethodError
 from silo_core.metrics import Floats
-from silo_core.privacy import OtherSites, PrivateRelease, Result, compose
+from silo_core.other_sites import OtherSites, Result
+from silo_core.privacy import PrivateRelease, compose
 from silo_core.runtime.progress import Stopwatch, notice
 from silo_core.storage.cache import digest
 from silo_core.storage.files import write_text

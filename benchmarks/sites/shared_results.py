@@ -22,8 +22,8 @@ from reports.statistics.moments import Moments, moments_of
 from reports.store.results import DataFacts, Look, MethodResult, Results, Totals
 from silo_core.errors import InputError
 from silo_core.metrics import pooled_score
+from silo_core.other_sites import ALONE, LEAST_COUNT, OtherSites
 from silo_core.outcome import COSTS, Outcome
-from silo_core.privacy import ALONE, LEAST_COUNT, OtherSites
 
 _ALIKE = "parameters model_bytes delta noise_multiplier sampling_rate protected_unit neighbouring seeded_noise".split()
 _ALIKE += ["secure_aggregation", "tuned_learning_rate", "tuning_examples", "tuning"]

@@ -28,7 +28,8 @@ from reports.store.results import Look
 from reports.units import counted
 from silo_core.errors import InputError, listed
 from silo_core.metrics import Floats, numbers_of, spread_of
-from silo_core.privacy import LEAST_COUNT, OtherSites, Privacy
+from silo_core.other_sites import LEAST_COUNT, OtherSites
+from silo_core.privacy import Privacy
 from silo_core.storage.cache import code_version, digest, results_version
 
 _REFINEMENTS, _STEPS = 3, 64

@@ -16,7 +16,7 @@ from reports.statistics import scores
 from reports.statistics.scores import Estimate, Size
 from reports.statistics.uncertainty import Measured, stretch, undetectable, unseen_variance
 from silo_core.metrics import Floats, Metric, column_sums, in_class_order, quotients, score_of
-from silo_core.privacy import OtherSites
+from silo_core.other_sites import OtherSites
 
 
 class Means(BaseModel):
